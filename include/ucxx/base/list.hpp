@@ -1,0 +1,67 @@
+// An intrusive doubly linked list: a node leaves it in constant time, without knowing which list holds it.
+#pragma once
+
+namespace ucxx::impl {
+
+struct list_node {
+  list_node* next = nullptr;
+  list_node* prev = nullptr;
+
+  [[nodiscard]] bool linked() const noexcept { return next != nullptr; }
+
+  /// Does nothing to a node that is in no list.
+  void unlink() noexcept {
+    if (!linked()) return;
+    prev->next = next;
+    next->prev = prev;
+    next = nullptr;
+  }
+
+  void link_before(list_node& position) noexcept {
+    next = &position;
+    prev = position.prev;
+    prev->next = this;
+    position.prev = this;
+  }
+};
+
+/// `Node` derives from list_node. The list owns nothing, and cannot move because its nodes point at it.
+template <class Node>
+class list {
+ public:
+  class iterator {
+   public:
+    explicit iterator(list_node* at) noexcept : at_(at), next_(at->next) {}
+    Node& operator*() const noexcept { return static_cast<Node&>(*at_); }
+    /// The successor was read in advance, so a loop may unlink the node it stands on.
+    iterator& operator++() noexcept { return *this = iterator(next_); }
+    bool operator==(const iterator& other) const noexcept { return at_ == other.at_; }
+
+   private:
+    list_node* at_;
+    list_node* next_;
+  };
+
+  list() noexcept : head_{&head_, &head_} {}
+  list(const list&) = delete;
+  list& operator=(const list&) = delete;
+  ~list() = default;
+
+  [[nodiscard]] bool empty() const noexcept { return head_.next == &head_; }
+  [[nodiscard]] Node& front() const noexcept { return static_cast<Node&>(*head_.next); }
+  [[nodiscard]] iterator begin() noexcept { return iterator(head_.next); }
+  [[nodiscard]] iterator end() noexcept { return iterator(&head_); }
+
+  void push_back(Node& node) noexcept { node.link_before(head_); }
+  void push_front(Node& node) noexcept { node.link_before(*head_.next); }
+  Node& pop_front() noexcept {
+    Node& node = front();
+    node.unlink();
+    return node;
+  }
+
+ private:
+  list_node head_;
+};
+
+}  // namespace ucxx::impl

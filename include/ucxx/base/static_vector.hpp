@@ -1,0 +1,48 @@
+// A vector with its capacity in its type: unlike std::vector, it can be the value of a constexpr variable.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <initializer_list>
+
+#include <ucxx/base/error.hpp>
+
+namespace ucxx::impl {
+
+template <class T, std::size_t Capacity>
+class static_vector {
+ public:
+  using value_type = T;
+
+  constexpr static_vector() = default;
+  constexpr static_vector(std::initializer_list<T> items) {
+    for (const T& item : items) push_back(item);
+  }
+
+  constexpr T& push_back(const T& item) {
+    if (size_ == Capacity) raise(errc::out_of_range, "a fixed-size table is full");
+    return items_[size_++] = item;
+  }
+  constexpr void pop_back() noexcept { --size_; }
+  constexpr void clear() noexcept { size_ = 0; }
+
+  [[nodiscard]] static constexpr std::size_t capacity() noexcept { return Capacity; }
+  [[nodiscard]] constexpr std::size_t size() const noexcept { return size_; }
+  [[nodiscard]] constexpr bool empty() const noexcept { return size_ == 0; }
+  [[nodiscard]] constexpr T* data() noexcept { return items_.data(); }
+  [[nodiscard]] constexpr const T* data() const noexcept { return items_.data(); }
+  [[nodiscard]] constexpr T* begin() noexcept { return data(); }
+  [[nodiscard]] constexpr const T* begin() const noexcept { return data(); }
+  [[nodiscard]] constexpr T* end() noexcept { return data() + size_; }
+  [[nodiscard]] constexpr const T* end() const noexcept { return data() + size_; }
+  [[nodiscard]] constexpr T& back() noexcept { return items_[size_ - 1]; }
+  [[nodiscard]] constexpr const T& back() const noexcept { return items_[size_ - 1]; }
+  constexpr T& operator[](std::size_t index) noexcept { return items_[index]; }
+  constexpr const T& operator[](std::size_t index) const noexcept { return items_[index]; }
+
+ private:
+  std::array<T, Capacity> items_{};
+  std::size_t size_ = 0;
+};
+
+}  // namespace ucxx::impl
