@@ -1,0 +1,61 @@
+// A worker's settings. The UCXX_* variable named beside each one overrides it; see docs/settings.md.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <optional>
+#include <string>
+
+#include <ucxx/address/version.hpp>
+#include <ucxx/base/threshold.hpp>
+#include <ucxx/proto/settings.hpp>
+
+namespace ucxx::inline v1 {
+
+struct config {
+  /// Which transports of the stack to use: "all", "self,shm", or "^shm" for all but those. UCXX_TLS
+  std::string transports = "all";
+  /// The devices that network transports may use; self and shm ignore it. UCXX_NET_DEVICES
+  std::string net_devices = "all";
+
+  /// The message size from which the buffered-copy protocols are used. UCXX_BCOPY_THRESH
+  threshold bcopy_threshold = threshold::automatic;
+  /// The message size from which the zero-copy protocols are used. UCXX_ZCOPY_THRESH
+  threshold zcopy_threshold = threshold::automatic;
+  /// The message size from which rendezvous is used. UCXX_RNDV_THRESH
+  threshold rendezvous_threshold = threshold::automatic;
+  /// If set, replaces rendezvous_threshold towards other hosts. UCXX_RNDV_THRESH=intra:X,inter:Y
+  std::optional<threshold> inter_node_rendezvous_threshold = std::nullopt;
+  /// Replaces an automatic rendezvous_threshold under the fast-completion hint. UCXX_RNDV_SEND_NBR_THRESH
+  threshold fast_completion_threshold = std::size_t{256} << 10;
+  /// How a rendezvous moves its data. UCXX_RNDV_SCHEME
+  ucxx::rendezvous_scheme rendezvous_scheme = ucxx::rendezvous_scheme::automatic;
+  /// The percentage taken off the estimated cost of a rendezvous, 0 to below 100. UCXX_RNDV_PERF_DIFF
+  double rendezvous_bias = 1;
+  /// The cost model's speed of a memory copy in bytes per second; 0 is automatic. UCXX_BCOPY_BW
+  double copy_bandwidth = 0;
+
+  /// Bytes in one shared-memory fragment, 1K to 32K; 0 is automatic. UCXX_MM_SEG_SIZE
+  std::size_t segment_size = 0;
+  /// Whether shm may copy straight between the memory of two processes. UCXX_SHM_CMA
+  bool cross_process_copy = true;
+
+  /// Bytes of unexpected messages that a worker buffers; SIZE_MAX is no limit. UCXX_UNEXPECTED_LIMIT
+  std::size_t unexpected_limit = std::size_t{64} << 20;
+  /// How long a destructor waits for unfinished operations; nanoseconds::max() is for ever. UCXX_LINGER
+  std::chrono::nanoseconds linger = std::chrono::seconds{30};
+
+  /// The format of this worker's address. UCXX_ADDRESS_VERSION
+  ucxx::address_version address_version = address_v1;
+  /// Promises that all peers have the same hardware, which shortens addresses. UCXX_UNIFIED_MODE
+  bool unified_mode = false;
+  /// Puts host:pid in the address. UCXX_ADDRESS_DEBUG_INFO
+  bool address_debug_info = false;
+  /// How many processes share this host's bandwidth, at least 1. UCXX_NUM_PPN
+  unsigned processes_per_node = 1;
+
+  /// False makes the worker ignore every UCXX_* variable.
+  bool read_environment = true;
+};
+
+}  // namespace ucxx::inline v1
