@@ -1,0 +1,55 @@
+// Threshold tables by key, each built when it is first needed.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <unordered_map>
+#include <utility>
+
+#include <ucxx/proto/select/table.hpp>
+
+namespace ucxx::impl {
+
+class selection_cache {
+ public:
+  selection_cache() = default;
+  selection_cache(const selection_cache&) = delete;
+  selection_cache& operator=(const selection_cache&) = delete;
+  ~selection_cache() = default;
+
+  /// The table for `key`, valid as long as the cache. If there is none, `build()` makes it, and may itself
+  /// call find with any key. Nothing is stored if it throws.
+  template <std::invocable Build>
+  const threshold_table& find(std::uint64_t key, Build&& build) {
+    if (key == last_key_ && last_ != nullptr) [[likely]] {
+      return *last_;
+    }
+    const threshold_table* known = look_up(key);
+    return known != nullptr ? *known : build_and_store(key, std::forward<Build>(build));
+  }
+
+ private:
+  [[gnu::noinline]] const threshold_table* look_up(std::uint64_t key) noexcept {
+    const auto found = tables_.find(key);
+    return found == tables_.end() ? nullptr : &remember(key, found->second);
+  }
+
+  /// If `build` stored this key meanwhile, that table stays, since someone may hold a reference to it.
+  template <std::invocable Build>
+  [[gnu::cold, gnu::noinline]] const threshold_table& build_and_store(std::uint64_t key, Build&& build) {
+    const threshold_table built = std::forward<Build>(build)();
+    return remember(key, tables_.try_emplace(key, built).first->second);
+  }
+
+  const threshold_table& remember(std::uint64_t key, const threshold_table& table) noexcept {
+    last_key_ = key;
+    last_ = &table;
+    return table;
+  }
+
+  std::uint64_t last_key_ = 0;
+  const threshold_table* last_ = nullptr;
+  std::unordered_map<std::uint64_t, threshold_table> tables_;
+};
+
+}  // namespace ucxx::impl
