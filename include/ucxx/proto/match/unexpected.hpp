@@ -1,0 +1,214 @@
+// The messages that wait for a receive.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <new>
+
+#include <ucxx/proto/match/chains.hpp>
+#include <ucxx/proto/match/pattern.hpp>
+#include <ucxx/proto/match/slab.hpp>
+
+namespace ucxx::impl {
+
+/// While it is queued, `tag` and `source` must not change, nor `request` once find_request has been called.
+struct alignas(64) unexpected_message {
+  std::uint64_t tag = 0;
+  void* source = nullptr;
+  std::uint64_t size = 0;
+  std::uint64_t request = 0;
+  std::uint64_t address = 0;
+  void* storage = nullptr;
+  std::uint8_t kind = 0;
+
+  // The rest belongs to the queue.
+  std::uint16_t views = 0;  ///< One bit for each view that has filed it.
+  slot_id id = no_slot;
+  slot_id next = no_slot;
+  slot_id prev = no_slot;
+};
+static_assert(sizeof(unexpected_message) == 64);
+
+/// A list in arrival order. Messages that a long scan has passed are filed in a view, which is a hash index
+/// for patterns of that shape, so that no later scan for the shape passes them again. A view always holds the
+/// oldest messages, and a hit in it ends the search. Arrivals never touch the views.
+class unexpected_queue {
+ public:
+  unexpected_queue() = default;
+  unexpected_queue(const unexpected_queue&) = delete;
+  unexpected_queue& operator=(const unexpected_queue&) = delete;
+  ~unexpected_queue() = default;
+
+  [[nodiscard]] bool empty() const noexcept { return head_ == no_slot; }
+  [[nodiscard]] std::size_t size() const noexcept { return size_; }
+  /// The oldest message, or null.
+  unexpected_message* front() noexcept { return empty() ? nullptr : &messages_[head_]; }
+
+  /// The message stays at its address until it is released. Throws std::bad_alloc, and then changes nothing.
+  unexpected_message& push(std::uint64_t tag, void* source) {
+    const slot_id id = messages_.acquire();
+    unexpected_message& message = messages_[id];
+    message = {.tag = tag, .source = source, .id = id, .prev = tail_};
+    (tail_ != no_slot ? messages_[tail_].next : head_) = id;
+    tail_ = id;
+    ++size_;
+    return message;
+  }
+
+  /// The oldest message that `pattern` accepts, or null. It stays queued.
+  unexpected_message* find(const match_pattern& pattern) noexcept {
+    unexpected_message* oldest = front();
+    if (oldest == nullptr || pattern.matches(oldest->tag, oldest->source)) [[likely]] {
+      return oldest;
+    }
+    return search({.pattern = pattern});
+  }
+
+  /// The oldest message with this tag, source and request, or null. It stays queued.
+  unexpected_message* find_request(std::uint64_t tag, const void* source, std::uint64_t request) noexcept {
+    return search({.pattern = {tag, ~std::uint64_t{0}, source}, .by_request = true, .request = request});
+  }
+
+  /// Takes a queued message out of matching. It stays valid until it is released.
+  void remove(unexpected_message& message) noexcept {
+    if (message.views != 0) [[unlikely]] {
+      unindex(message);
+    }
+    (message.prev != no_slot ? messages_[message.prev].next : head_) = message.next;
+    (message.next != no_slot ? messages_[message.next].prev : tail_) = message.prev;
+    --size_;
+  }
+
+  /// Frees the slot of a message that has been removed.
+  void release(unexpected_message& message) noexcept { messages_.release(message.id); }
+
+ private:
+  struct query {
+    match_pattern pattern;
+    bool by_request = false;
+    std::uint64_t request = 0;
+
+    [[nodiscard]] bool accepts(const unexpected_message& message) const noexcept {
+      return pattern.matches(message.tag, message.source) && (!by_request || message.request == request);
+    }
+  };
+
+  struct view {
+    match_shape shape;
+    bool by_request = false;
+    slot_id last = no_slot;  ///< It holds this message and all older ones. Without any, it is vacant.
+    std::uint64_t last_used = 0;
+    hash_chains chains;
+  };
+  static constexpr std::size_t max_views = 16;
+  /// Filling a view costs several scans, so shapes that outnumber the views must not keep evicting each
+  /// other. A view is replaced only when this many searches have not used it.
+  static constexpr std::uint64_t idle_searches = 256;
+
+  [[gnu::noinline]] unexpected_message* search(const query& wanted) noexcept {
+    ++searches_;
+    view* index = view_for(wanted);
+    slot_id id = head_;
+    if (index != nullptr) {
+      index->last_used = searches_;
+      if (unexpected_message* found = look_up(*index, wanted)) return found;
+      id = first_unindexed(*index);
+    }
+    std::size_t passed = 0;
+    for (; id != no_slot && !wanted.accepts(messages_[id]); ++passed) id = messages_[id].next;
+    if (passed > match_scan_limit) {
+      if (index == nullptr) index = claim_view(wanted);
+      if (index != nullptr) index_until(*index, id);
+    }
+    return id != no_slot ? &messages_[id] : nullptr;
+  }
+
+  unexpected_message* look_up(const view& index, const query& wanted) noexcept {
+    const std::uint32_t hash = index.shape.hash(wanted.pattern.value, wanted.pattern.source, wanted.request);
+    for (slot_id id = index.chains.first(hash); id != no_slot; id = index.chains.next(id)) {
+      if (wanted.accepts(messages_[id])) return &messages_[id];
+    }
+    return nullptr;
+  }
+
+  view* view_for(const query& wanted) noexcept {
+    const match_shape shape = match_shape::of(wanted.pattern);
+    for (unsigned rest = views_in_use_; rest != 0; rest &= rest - 1) {
+      view& each = lowest_view(rest);
+      if (each.shape == shape && each.by_request == wanted.by_request) return &each;
+    }
+    return nullptr;
+  }
+
+  /// A vacant view, or else one that has long been idle, or else null.
+  view* claim_view(const query& wanted) noexcept {
+    for (view& each : views_) {
+      if (each.last == no_slot) return &assign(each, wanted);
+    }
+    for (view& each : views_) {
+      if (searches_ - each.last_used <= idle_searches) continue;
+      while (each.last != no_slot) unindex(each, messages_[each.last]);
+      return &assign(each, wanted);
+    }
+    return nullptr;
+  }
+
+  view& assign(view& vacant, const query& wanted) const noexcept {
+    vacant.shape = match_shape::of(wanted.pattern);
+    vacant.by_request = wanted.by_request;
+    vacant.last_used = searches_;
+    return vacant;
+  }
+
+  slot_id first_unindexed(const view& index) noexcept {
+    return index.last != no_slot ? messages_[index.last].next : head_;
+  }
+
+  void index_until(view& index, slot_id end) noexcept {
+    const std::uint16_t bit = bit_of(index);
+    try {
+      for (slot_id id = first_unindexed(index); id != end; id = messages_[id].next) {
+        unexpected_message& message = messages_[id];
+        const std::uint64_t request = index.by_request ? message.request : 0;
+        index.chains.append(id, index.shape.hash(message.tag, message.source, request));
+        message.views |= bit;
+        views_in_use_ |= bit;
+        index.last = id;
+      }
+    } catch (const std::bad_alloc&) {
+      return;  // The rest stays unindexed, and is still found by scanning.
+    }
+  }
+
+  [[gnu::noinline]] void unindex(unexpected_message& message) noexcept {
+    for (unsigned rest = message.views; rest != 0; rest &= rest - 1) unindex(lowest_view(rest), message);
+  }
+
+  void unindex(view& index, unexpected_message& message) noexcept {
+    const std::uint16_t bit = bit_of(index);
+    index.chains.erase(message.id);
+    message.views ^= bit;
+    if (index.last != message.id) return;
+    index.last = message.prev;
+    if (index.last == no_slot) views_in_use_ ^= bit;
+  }
+
+  view& lowest_view(unsigned bits) noexcept {
+    return views_[static_cast<std::size_t>(std::countr_zero(bits))];
+  }
+  [[nodiscard]] std::uint16_t bit_of(const view& index) const noexcept {
+    return static_cast<std::uint16_t>(1U << (&index - views_.data()));
+  }
+
+  slot_id head_ = no_slot;
+  slot_id tail_ = no_slot;
+  std::size_t size_ = 0;
+  slot_pool<unexpected_message> messages_;
+  std::uint64_t searches_ = 0;
+  std::uint16_t views_in_use_ = 0;  ///< One bit each.
+  std::array<view, max_views> views_{};
+};
+
+}  // namespace ucxx::impl
