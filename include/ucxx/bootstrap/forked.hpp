@@ -1,0 +1,160 @@
+// The bootstrap of ranks forked from one process: they meet in memory that they all inherit.
+#pragma once
+
+#include <linux/futex.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <climits>
+#include <cstddef>
+#include <cstdint>
+#include <new>
+#include <span>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include <ucxx/base/descriptor.hpp>
+#include <ucxx/base/error.hpp>
+
+namespace ucxx::impl {
+
+/// Value-initialized objects that stay shared with the processes forked later.
+template <class T>
+  requires std::is_trivially_destructible_v<T>
+class inherited {
+ public:
+  explicit inherited(std::size_t count = 1) : bytes_(count * sizeof(T)) {
+    void* memory = ::mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED) raise_errno("mmap");
+    items_ = new (memory) T[count]();
+  }
+  inherited(const inherited&) = delete;
+  inherited& operator=(const inherited&) = delete;
+  ~inherited() { ::munmap(items_, bytes_); }
+
+  T* operator->() const noexcept { return items_; }
+  T& operator[](std::size_t index) const noexcept { return items_[index]; }
+
+ private:
+  std::size_t bytes_;
+  T* items_ = nullptr;
+};
+
+/// Made before the ranks are forked. It holds one descriptor, however many they are.
+class meeting {
+ public:
+  explicit meeting(int ranks)
+      : ranks_(static_cast<std::size_t>(ranks)),
+        sizes_(ranks_),
+        blobs_(::memfd_create("ucxx-allgather", MFD_CLOEXEC), "memfd_create") {}
+
+  [[nodiscard]] int size() const noexcept { return static_cast<int>(ranks_); }
+
+  /// Sizes are read between the barriers and blobs after the second, so the next round overwrites neither
+  /// while a rank still needs it.
+  std::vector<std::vector<std::byte>> allgather(std::size_t rank, std::span<const std::byte> mine) {
+    sizes_[rank] = mine.size();
+    barrier();
+    std::vector<std::vector<std::byte>> all(ranks_);
+    std::size_t offset = 0;
+    for (std::size_t i = 0; i < ranks_; ++i) {
+      if (i == rank) transfer(::pwrite, "pwrite", mine.data(), mine.size(), offset);
+      all[i].resize(sizes_[i]);
+      offset += sizes_[i];
+    }
+    barrier();
+    offset = 0;
+    for (std::vector<std::byte>& blob : all) {
+      transfer(::pread, "pread", blob.data(), blob.size(), offset);
+      offset += blob.size();
+    }
+    return all;
+  }
+
+  /// For the one process that watches the ranks: no barrier that is still open can complete now.
+  void note_exit(int rank) noexcept {
+    if (gate_->state.load(std::memory_order_relaxed) & broken) return;  // Only this process sets the bit.
+    gate_->absent_rank = rank;
+    gate_->state.fetch_or(broken, std::memory_order_release);  // Publishes absent_rank to the waiters.
+    futex(FUTEX_WAKE, INT_MAX);
+  }
+
+ private:
+  static constexpr std::uint32_t broken = 1;
+  static constexpr std::uint32_t one_round = 2;
+
+  struct gate {
+    std::atomic<std::uint32_t> state;  ///< Barriers completed, in steps of one_round, and the broken bit.
+    std::atomic<std::uint32_t> arrived;
+    int absent_rank;
+  };
+
+  void barrier() {
+    // Acquire, here and below: sees what the ranks wrote before they arrived, and absent_rank.
+    const std::uint32_t before = gate_->state.load(std::memory_order_acquire);
+    if (before & broken) raise_absent();
+    // The last to arrive collects every rank's writes here, and hands them on with its release of state.
+    if (gate_->arrived.fetch_add(1, std::memory_order_acq_rel) + 1 == ranks_) {
+      gate_->arrived.store(0, std::memory_order_relaxed);
+      gate_->state.fetch_add(one_round, std::memory_order_release);
+      futex(FUTEX_WAKE, INT_MAX);
+      return;
+    }
+    std::uint32_t now = 0;
+    while ((now = gate_->state.load(std::memory_order_acquire)) == before) futex(FUTEX_WAIT, before);
+    // A rank that exits after this barrier has completed breaks only the next one.
+    if (now == (before | broken)) raise_absent();
+  }
+
+  void futex(int operation, std::uint32_t value) const noexcept {
+    ::syscall(SYS_futex, &gate_->state, operation, value, nullptr, nullptr, 0);
+  }
+
+  template <class Call, class Byte>
+  void transfer(Call call, const char* name, Byte* data, std::size_t size, std::size_t offset) const {
+    for (std::size_t done = 0; done < size;) {
+      const ssize_t count = call(blobs_.get(), data + done, size - done, static_cast<off_t>(offset + done));
+      if (count > 0)
+        done += static_cast<std::size_t>(count);
+      else if (count == 0 || errno != EINTR)
+        raise_errno(name);
+    }
+  }
+
+  [[noreturn, gnu::cold]] void raise_absent() const {
+    raise(errc::peer_lost,
+          "rank " + std::to_string(gate_->absent_rank) + " exited without joining this allgather");
+  }
+
+  std::size_t ranks_;
+  inherited<gate> gate_;
+  inherited<std::size_t> sizes_;
+  descriptor blobs_;
+};
+
+}  // namespace ucxx::impl
+
+namespace ucxx::inline v1 {
+
+/// What spawn hands to each rank. One thread uses it at a time.
+class forked_bootstrap {
+ public:
+  forked_bootstrap(impl::meeting& meeting, int rank) noexcept : meeting_(&meeting), rank_(rank) {}
+
+  [[nodiscard]] int rank() const noexcept { return rank_; }
+  [[nodiscard]] int size() const noexcept { return meeting_->size(); }
+
+  /// Sleeps until every rank has called it. Throws errc::peer_lost if one has exited instead.
+  std::vector<std::vector<std::byte>> allgather(std::span<const std::byte> mine) {
+    return meeting_->allgather(static_cast<std::size_t>(rank_), mine);
+  }
+
+ private:
+  impl::meeting* meeting_;
+  int rank_;
+};
+
+}  // namespace ucxx::inline v1
