@@ -41,7 +41,7 @@ class selection_cache {
     return remember(key, tables_.try_emplace(key, built).first->second);
   }
 
-  const threshold_table& remember(std::uint64_t key, const threshold_table& table) noexcept {
+  const threshold_table& remember(std::uint64_t key, threshold_table& table) noexcept {
     last_key_ = key;
     last_ = &table;
     return table;

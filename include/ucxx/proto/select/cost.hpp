@@ -1,6 +1,7 @@
 // What a protocol costs, as piecewise-linear functions of the message size.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -172,8 +173,7 @@ class cost {
   cost both;
   for (const cost::segment& x : a.segments()) {
     for (const cost::segment& y : b.segments()) {
-      both.add(x.first > y.first ? x.first : y.first, x.last < y.last ? x.last : y.last,
-               impl::add_factors(x.factors, y.factors));
+      both.add(std::max(x.first, y.first), std::min(x.last, y.last), impl::add_factors(x.factors, y.factors));
     }
   }
   return both;

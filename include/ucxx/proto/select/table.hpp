@@ -1,6 +1,7 @@
 // The threshold table, which gives the protocol for each message size, and the contest that fills it.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -108,10 +109,10 @@ class table_builder {
     return candidates_[id].threshold.bytes;
   }
   [[nodiscard]] constexpr bool is_automatic(std::size_t id) const noexcept {
-    return threshold_of(id) == threshold{threshold::automatic}.bytes;
+    return candidates_[id].threshold == threshold::automatic;
   }
   [[nodiscard]] constexpr bool is_numeric(std::size_t id) const noexcept {
-    return !is_automatic(id) && threshold_of(id) != threshold{threshold::infinite}.bytes;
+    return !is_automatic(id) && candidates_[id].threshold != threshold::infinite;
   }
   [[nodiscard]] constexpr bool is_forced(std::size_t id, std::uint64_t size) const noexcept {
     return is_numeric(id) && threshold_of(id) <= size;
@@ -127,7 +128,7 @@ class table_builder {
       } else if (is_numeric(each.id) && threshold_of(each.id) > first && threshold_of(each.id) <= end) {
         end = threshold_of(each.id) - 1;
       }
-      if (end < last) last = end;
+      last = std::min(last, end);
     }
     return last;
   }
