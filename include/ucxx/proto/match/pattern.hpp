@@ -35,6 +35,11 @@ struct match_shape {
     return static_cast<std::uint32_t>(bits >> 32);
   }
 
+  /// Whether `other` looks at all that this does.
+  [[nodiscard]] bool is_within(const match_shape& other) const noexcept {
+    return (mask & ~other.mask) == 0 && (!by_source || other.by_source);
+  }
+
   bool operator==(const match_shape&) const = default;
 };
 

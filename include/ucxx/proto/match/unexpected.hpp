@@ -101,6 +101,17 @@ class unexpected_queue {
     slot_id last = no_slot;  ///< It holds this message and all older ones. Without any, it is vacant.
     std::uint64_t last_used = 0;
     hash_chains chains;
+
+    [[nodiscard]] bool is_made_for(const query& wanted) const noexcept {
+      return shape == match_shape::of(wanted.pattern) && by_request == wanted.by_request;
+    }
+    [[nodiscard]] bool can_answer(const query& wanted) const noexcept {
+      return shape.is_within(match_shape::of(wanted.pattern)) && (!by_request || wanted.by_request);
+    }
+    [[nodiscard]] std::uint32_t hash(std::uint64_t tag, const void* source,
+                                     std::uint64_t request) const noexcept {
+      return shape.hash(tag, source, by_request ? request : 0);
+    }
   };
   static constexpr std::size_t max_views = 16;
   /// Filling a view costs several scans, so shapes that outnumber the views must not keep evicting each
@@ -110,12 +121,20 @@ class unexpected_queue {
   [[gnu::noinline]] unexpected_message* search(const query& wanted) noexcept {
     ++searches_;
     view* index = view_for(wanted);
-    slot_id id = head_;
-    if (index != nullptr) {
-      index->last_used = searches_;
-      if (unexpected_message* found = look_up(*index, wanted)) return found;
-      id = first_unindexed(*index);
+    if (index == nullptr) return scan(wanted, nullptr);
+    index->last_used = searches_;
+    const std::uint32_t hash = index->hash(wanted.pattern.value, wanted.pattern.source, wanted.request);
+    std::size_t passed = 0;
+    for (slot_id id = index->chains.first(hash); id != no_slot; id = index->chains.next(id)) {
+      if (wanted.accepts(messages_[id])) return &messages_[id];
+      if (++passed > match_scan_limit && !index->is_made_for(wanted)) return scan(wanted, nullptr);
     }
+    return scan(wanted, index);
+  }
+
+  /// Searches the messages that `index` lacks, or all if it is null, and files those passed if they are many.
+  unexpected_message* scan(const query& wanted, view* index) noexcept {
+    slot_id id = index != nullptr ? first_unindexed(*index) : head_;
     std::size_t passed = 0;
     for (; id != no_slot && !wanted.accepts(messages_[id]); ++passed) id = messages_[id].next;
     if (passed > match_scan_limit) {
@@ -125,21 +144,16 @@ class unexpected_queue {
     return id != no_slot ? &messages_[id] : nullptr;
   }
 
-  unexpected_message* look_up(const view& index, const query& wanted) noexcept {
-    const std::uint32_t hash = index.shape.hash(wanted.pattern.value, wanted.pattern.source, wanted.request);
-    for (slot_id id = index.chains.first(hash); id != no_slot; id = index.chains.next(id)) {
-      if (wanted.accepts(messages_[id])) return &messages_[id];
-    }
-    return nullptr;
-  }
-
+  /// The view made for such queries, or else one that looks at less. Every view costs memory and slows
+  /// removal, so a query borrows one for as long as its chains prove short.
   view* view_for(const query& wanted) noexcept {
-    const match_shape shape = match_shape::of(wanted.pattern);
+    view* borrowed = nullptr;
     for (unsigned rest = views_in_use_; rest != 0; rest &= rest - 1) {
       view& each = lowest_view(rest);
-      if (each.shape == shape && each.by_request == wanted.by_request) return &each;
+      if (each.is_made_for(wanted)) return &each;
+      if (each.can_answer(wanted)) borrowed = &each;
     }
-    return nullptr;
+    return borrowed;
   }
 
   /// A vacant view, or else one that has long been idle, or else null.
@@ -171,8 +185,7 @@ class unexpected_queue {
     try {
       for (slot_id id = first_unindexed(index); id != end; id = messages_[id].next) {
         unexpected_message& message = messages_[id];
-        const std::uint64_t request = index.by_request ? message.request : 0;
-        index.chains.append(id, index.shape.hash(message.tag, message.source, request));
+        index.chains.append(id, index.hash(message.tag, message.source, message.request));
         message.views |= bit;
         views_in_use_ |= bit;
         index.last = id;
@@ -183,6 +196,9 @@ class unexpected_queue {
   }
 
   [[gnu::noinline]] void unindex(unexpected_message& message) noexcept {
+    // A pass of its own lets the cache misses of all the views overlap.
+    for (unsigned rest = message.views; rest != 0; rest &= rest - 1)
+      lowest_view(rest).chains.prefetch(message.id);
     for (unsigned rest = message.views; rest != 0; rest &= rest - 1) unindex(lowest_view(rest), message);
   }
 
