@@ -1,0 +1,34 @@
+project(
+  'ucxx-hpp',
+  'cpp',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>=1.0.0',
+  default_options: ['cpp_std=c++20', 'warning_level=2'],
+)
+
+ucxx_dep = declare_dependency(include_directories: 'include')
+meson.override_dependency('ucxx-hpp', ucxx_dep)
+
+install_subdir('include/ucxx', install_dir: get_option('includedir'))
+import('pkgconfig').generate(
+  name: 'ucxx-hpp',
+  description: 'Header-only C++20 communication library',
+  install_dir: get_option('datadir') / 'pkgconfig',
+)
+
+# A project that embeds this one wants the headers alone.
+if meson.is_subproject()
+  subdir_done()
+endif
+
+add_project_arguments('-Wconversion', language: 'cpp')
+
+# Gives every test the same environment, whatever the caller's holds.
+add_test_setup('clean', exe_wrapper: find_program('tests/support/clean-env'), is_default: true)
+
+foreach part : ['tools', 'examples', 'tests', 'benchmarks']
+  if get_option(part) and import('fs').exists(part / 'meson.build')
+    subdir(part)
+  endif
+endforeach

@@ -1,0 +1,53 @@
+# shellcheck shell=bash
+# What the scripts share: installing missing packages, and configuring a build. Sourcing it enters the project.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+missing=()
+
+# need PACKAGE COMMAND...: notes the package as missing unless the command succeeds.
+need() {
+  "${@:2}" >/dev/null 2>&1 || missing+=("$1")
+}
+
+need_test_tools() {
+  need g++ command -v g++
+  need 'meson (>= 1.0)' command -v meson
+  need ninja-build command -v ninja
+  need python3 command -v python3
+  need pkg-config command -v pkg-config
+  need 'libcatch2-dev | catch2' pkg-config --exists catch2
+  need libcli11-dev pkg-config --exists CLI11
+}
+
+install_missing() {
+  ((${#missing[@]})) || return 0
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+  ((EUID == 0)) || apt=(sudo "${apt[@]}")
+  echo "Missing packages: ${missing[*]}" >&2
+  if ! command -v apt-get >/dev/null || ! command -v "${apt[0]}" >/dev/null; then
+    echo "Install them and run this again: doing it for you takes apt-get, and root or sudo." >&2
+    exit 1
+  fi
+  # One broken third-party source fails the update, though the lists that matter have arrived.
+  "${apt[@]}" update || true
+  "${apt[@]}" satisfy --no-install-recommends "${missing[@]}"
+  missing=()
+}
+
+# configure DIRECTORY MESON_OPTION...: after the first time, Ninja keeps the directory up to date.
+# Unoptimised, with line tables for back traces and no other debug information: the quickest to compile.
+configure() {
+  [[ -f $1/build.ninja ]] || CXXFLAGS="-g1 ${CXXFLAGS:-}" meson setup "$@" --buildtype=plain
+}
+
+# Clang with sanitizers. The lint uses the same compile commands.
+configure_sanitized() {
+  need_test_tools
+  need clang-19 command -v clang++-19
+  need libclang-rt-19-dev compgen -G '/usr/lib/llvm-19/lib/clang/19/lib/*/libclang_rt.asan*'
+  need llvm-19 command -v llvm-symbolizer-19
+  install_missing
+  CXX=clang++-19 CXXFLAGS=-fno-sanitize-recover=all \
+    configure build-sanitized --werror -Db_sanitize=address,undefined -Db_lundef=false
+}

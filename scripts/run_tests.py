@@ -1,0 +1,70 @@
+"""Builds and runs the tests of a Meson build directory, and counts their cases.
+
+A test program prints "passed: CASE", "failed: CASE" or "skipped: CASE: WHY" for each of its cases. One that
+prints no such line, as an example does, is a single case; it skips itself by exiting with status 77.
+"""
+
+import argparse
+import json
+import re
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+CASE_LINE = re.compile(r"^(passed|failed|skipped): (.*)$", re.MULTILINE)
+
+
+def cases_of(result: str, output: str) -> list[tuple[str, str]]:
+    """The outcome and the name of each case in one program, given Meson's verdict on the whole."""
+    cases: list[tuple[str, str]] = CASE_LINE.findall(output)
+    if result == "OK":
+        return cases or [("passed", "")]
+    if result == "SKIP":
+        return cases or [("skipped", output.strip())]
+    if all(outcome != "failed" for outcome, _ in cases):
+        cases.append(("failed", f"the program as a whole ({result})"))
+    return cases
+
+
+def select(build: Path, wanted: list[str], without_suite: str) -> list[str]:
+    tests = json.loads((build / "meson-info/intro-tests.json").read_text())
+    names = [test["name"] for test in tests if f"ucxx-hpp:{without_suite}" not in test["suite"]]
+    for part in wanted:
+        if not any(part in name for name in names):
+            sys.exit(f"No test has {part!r} in its name. The tests are:\n  " + "\n  ".join(names))
+    return [name for name in names if not wanted or any(part in name for part in wanted)]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--without-suite", default="", help="a Meson suite to leave out")
+    parser.add_argument("build", type=Path, help="a configured build directory")
+    parser.add_argument("names", nargs="*", help="run only the tests whose name contains one of these")
+    args = parser.parse_args()
+
+    # For a subset this only refreshes the list of tests; Meson then builds what the chosen ones need.
+    if subprocess.call(["ninja", "-C", args.build, "build.ninja" if args.names else "all"]) != 0:
+        print("failed: the build\n0 passed, 1 failed, 0 skipped")
+        return 1
+    log = args.build / "meson-logs/testlog-clean.json"
+    log.unlink(missing_ok=True)
+    names = select(args.build, args.names, args.without_suite)
+    status = subprocess.call(["meson", "test", "-C", args.build, "--setup=clean", "--print-errorlogs", *names])
+
+    counts: Counter[str] = Counter()
+    for line in log.read_text().splitlines() if log.exists() else []:
+        program = json.loads(line)
+        for outcome, case in cases_of(program["result"], program["stdout"]):
+            counts[outcome] += 1
+            if outcome != "passed":
+                print(f"{outcome}: {program['name']}: {case}")
+    if (status != 0 or not counts) and not counts["failed"]:
+        print("failed: building or starting the tests")
+        counts["failed"] = 1
+    print(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
+    return 1 if counts["failed"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

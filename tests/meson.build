@@ -1,0 +1,44 @@
+# Each NAME is NAME_test.cpp. One program per file, so that a change rebuilds and links as little as it can.
+unit_tests = [
+  'bootstrap/spawn',
+  'config',
+  'proto/match',
+  'proto/select',
+]
+
+catch2_dep = dependency(
+  'catch2',
+  version: '>=2.13',
+  include_type: 'system',
+  default_options: ['tests=false', 'werror=false'],
+)
+test_dep = declare_dependency(
+  include_directories: '.',
+  compile_args: '-DUCXX_SOURCE_DIR="@0@"'.format(meson.project_source_root()),
+  dependencies: [ucxx_dep, catch2_dep, dependency('threads')],
+)
+test_main = static_library('test-main', 'support/main.cpp', dependencies: test_dep)
+
+foreach name : unit_tests
+  program = executable(
+    name.underscorify() + '_test',
+    name + '_test.cpp',
+    dependencies: test_dep,
+    link_with: test_main,
+  )
+  test(name, program, timeout: 300)
+endforeach
+
+python = find_program('python3')
+
+test(
+  'compile_fail',
+  python,
+  args: [files('project/compile_fail_test.py'), meson.get_compiler('cpp').cmd_array()],
+  timeout: 600,
+)
+
+# These examine the source tree, so their results are the same in every build.
+foreach name : ['project/layers', 'project/listing', 'project/readme']
+  test(name, python, args: files(name + '_test.py'), suite: 'project', timeout: 120)
+endforeach

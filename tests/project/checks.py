@@ -1,0 +1,43 @@
+"""Runs named checks on every core, and prints a line for each as scripts/run_tests.py expects."""
+
+import os
+import subprocess
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+# Returns what is wrong, or nothing.
+Check = Callable[[], str]
+
+
+def failure_of(*command: str | Path, timeout: float = 600) -> str:
+    """Runs a command in the project's root. Returns its output if it fails, and nothing if it succeeds."""
+    shown = " ".join(map(str, command))
+    try:
+        done = subprocess.run(
+            command,
+            cwd=ROOT,
+            env={**os.environ, "LC_ALL": "C"},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+            timeout=timeout,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        return f"{shown}\nwas still running after {timeout} s"
+    return f"{shown}\nended with status {done.returncode}:\n{done.stdout}" if done.returncode else ""
+
+
+def run_checks(checks: Mapping[str, Check]) -> int:
+    """Returns the exit status."""
+    failed = 0
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        for name, problem in zip(checks, pool.map(lambda check: check(), checks.values())):
+            failed += bool(problem)
+            print(f"failed: {name}\n{problem}" if problem else f"passed: {name}", flush=True)
+    print(f"{len(checks) - failed} passed, {failed} failed, 0 skipped")
+    return 1 if failed or not checks else 0
