@@ -2,10 +2,10 @@
 #pragma once
 
 #include <cstddef>
-#include <string>
 #include <utility>
 
 #include <ucxx/base/error.hpp>
+#include <ucxx/base/text.hpp>
 
 namespace ucxx::inline v1 {
 
@@ -16,7 +16,7 @@ struct address_error {
 
   /// Throws this as a std::system_error.
   [[noreturn, gnu::cold, gnu::noinline]] void raise() const {
-    impl::raise(code, "at offset " + std::to_string(offset) + ", " + reason);
+    impl::raise(code, impl::text("at offset %zu, %s", offset, reason));
   }
 };
 
@@ -24,10 +24,9 @@ struct address_error {
 template <class T>
 class [[nodiscard]] decoded {
  public:
-  // NOLINTBEGIN(google-explicit-constructor): a decoder returns either, as with std::expected.
+  // Implicit, so that a decoder returns either, as with std::expected.
   constexpr decoded(T value) : value_(std::move(value)), ok_(true) {}
   constexpr decoded(address_error error) : error_(error) {}
-  // NOLINTEND(google-explicit-constructor)
 
   constexpr explicit operator bool() const noexcept { return ok_; }
 

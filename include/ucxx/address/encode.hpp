@@ -5,19 +5,18 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <string>
 #include <vector>
 
 #include <ucxx/address/records.hpp>
 #include <ucxx/base/bytes.hpp>
 #include <ucxx/base/error.hpp>
+#include <ucxx/base/text.hpp>
 
 namespace ucxx::impl {
 
 [[noreturn, gnu::cold, gnu::noinline]] inline void raise_too_large(const char* what, std::size_t value,
                                                                    std::size_t limit) {
-  raise(errc::out_of_range, std::string(what) + " is " + std::to_string(value) +
-                                ", and this address format allows " + std::to_string(limit));
+  raise(errc::out_of_range, text("%s is %zu, and the most that fits is %zu", what, value, limit));
 }
 
 constexpr void require_at_most(const char* what, std::size_t value, std::size_t limit) {

@@ -90,15 +90,11 @@ constexpr decoded<address_trailer> read_trailer(std::span<const std::byte> addre
   return trailer;
 }
 
-/// A ucxx address that was cut or padded fails as a UCX one, for a reason that would mislead.
-constexpr address_error blame_trailer(std::span<const std::byte> address, address_error error) noexcept {
-  for (std::size_t offset = 0; offset < address.size(); ++offset) {
-    if (starts_with_marker(address.subspan(offset))) {
-      return {.offset = offset,
-              .reason = "the ucxx trailer is cut short, damaged or followed by other bytes"};
-    }
-  }
-  return error;
+/// The offset of the first marker, or the size of `address` if there is none.
+constexpr std::size_t find_marker(std::span<const std::byte> address) noexcept {
+  std::size_t offset = 0;
+  while (offset < address.size() && !starts_with_marker(address.subspan(offset))) ++offset;
+  return offset;
 }
 
 struct opened_address {
@@ -117,7 +113,13 @@ constexpr decoded<opened_address> open_address(std::span<const std::byte> addres
     options.unified = trailer.value().unified;
   }
   decoded<address_records> records = decode_address(address.first(ucx_size), options);
-  if (!records) return opened.trailer ? records.error() : blame_trailer(address, records.error());
+  if (!records) {
+    // A ucxx address that was cut or padded fails as a UCX one, for a reason that would mislead.
+    const std::size_t marker = find_marker(address);
+    if (opened.trailer || marker == address.size()) return records.error();
+    return address_error{.offset = marker,
+                         .reason = "the ucxx trailer is cut short, damaged or followed by other bytes"};
+  }
   opened.records = std::move(records).value();
   return opened;
 }
