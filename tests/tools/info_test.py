@@ -58,7 +58,8 @@ class DecodeTest(unittest.TestCase):
         self.assertEqual(len(VECTORS), 67)
         for name, vector in VECTORS.items():
             with self.subTest(name):
-                arguments = ["--pack-flags", str(vector["pack_flags"]), *local_arguments(vector), vector["hex"]]
+                flags = str(vector["pack_flags"])
+                arguments = ["--pack-flags", flags, *local_arguments(vector), vector["hex"]]
                 self.assertEqual(self.decoded(*arguments), vector["decoded"])
                 text = self.output(*arguments)
                 for device in vector["decoded"]["devices"]:
@@ -82,7 +83,8 @@ class DecodeTest(unittest.TestCase):
         self.assertEqual(self.decoded("-", stdin=wrapped), expected)
 
     def test_pack_flags_in_hex(self) -> None:
-        self.assertEqual(self.decoded("--pack-flags", "0x27F", VECTORS["a40"]["hex"]), VECTORS["a40"]["decoded"])
+        vector = VECTORS["a40"]
+        self.assertEqual(self.decoded("--pack-flags", "0x27F", vector["hex"]), vector["decoded"])
 
     def test_bad_arguments(self) -> None:
         digits = VECTORS["a32"]["hex"]
@@ -119,7 +121,8 @@ class DecodeTest(unittest.TestCase):
     def test_infinity_nan_and_an_unknown_transport(self) -> None:
         digits = "6100" + "0080" + "3412" + "0f8f01" + "0000000000" + "80"
         interface = self.decoded(digits)["devices"][0]["ifaces"][0]
-        self.assertEqual([interface[key] for key in ("overhead", "bandwidth", "transport")], ["inf", "nan", None])
+        self.assertEqual((interface["overhead"], interface["bandwidth"]), ("inf", "nan"))
+        self.assertIsNone(interface["transport"])
         self.assertIn("unknown transport (checksum 0x1234)", self.output(digits))
 
     def test_ucxx_address(self) -> None:
@@ -133,7 +136,8 @@ class DecodeTest(unittest.TestCase):
 
     def test_unified_ucxx_address(self) -> None:
         self.assertIn("this address is unified", self.failure(UCXX_UNIFIED))
-        shm, tcp = "rsc_index=0,transport=ucxx_shm,iface_addr_len=8", "rsc_index=1,transport=tcp,iface_addr_len=2"
+        shm = "rsc_index=0,transport=ucxx_shm,iface_addr_len=8"
+        tcp = "rsc_index=1,transport=tcp,iface_addr_len=2"
         self.assertTrue(self.decoded("--local", shm, "--local", tcp, UCXX_UNIFIED)["ucxx"]["unified"])
 
 

@@ -22,9 +22,8 @@ inline bool has_hex_prefix(std::string_view text) { return text.starts_with("0x"
 /// Whether all of `text` is a number.
 template <class T, class... Base>
 bool parse_whole(std::string_view text, T& value, Base... base) {
-  const char* const end = text.data() + text.size();
-  const auto result = std::from_chars(text.data(), end, value, base...);
-  return result.ec == std::errc{} && result.ptr == end;
+  const auto result = std::from_chars(text.data(), text.data() + text.size(), value, base...);
+  return result.ec == std::errc{} && result.ptr == text.data() + text.size();
 }
 
 /// Separators may fall anywhere, since a terminal wraps lines in the middle of a byte.
