@@ -12,6 +12,7 @@
 
 #include <ucxx/base/error.hpp>
 #include <ucxx/base/spelling.hpp>
+#include <ucxx/base/text.hpp>
 #include <ucxx/base/units.hpp>
 #include <ucxx/config.hpp>
 #include <ucxx/transport_list.hpp>
@@ -188,12 +189,7 @@ inline constexpr std::array<setting, 17> setting_table{{
 }
 
 [[gnu::cold]] inline void require_field(bool valid, const char* field, double value, const char* accepted) {
-  if (valid) return;
-  std::array<char, 32> digits{};
-  std::snprintf(digits.data(), digits.size(), "%.15g", value);
-  std::string message = "config::";
-  raise(errc::invalid_config,
-        message.append(field).append(" is ").append(digits.data()).append(": expected ").append(accepted));
+  if (!valid) raise(errc::invalid_config, text("config::%s is %.15g: expected %s", field, value, accepted));
 }
 
 /// The settings that a worker runs with. Throws errc::invalid_config. The names in `transports` depend on the

@@ -16,7 +16,7 @@ struct transport_spellings {
   std::string_view words;  ///< Its own name, and those that UCX has for it or for a group that it is in.
 };
 
-inline constexpr std::array<transport_spellings, 7> known_transports{{
+inline constexpr std::array<transport_spellings, 7> transport_aliases{{
     {"self", "self"},
     {"shm", "shm, sm, mm, posix, sysv, cma"},
     {"tcp", "tcp"},
@@ -35,7 +35,7 @@ constexpr std::string_view take_transport(std::string_view& list, bool exclusion
 }
 
 constexpr bool names_transport(std::string_view word, std::string_view name) noexcept {
-  for (const transport_spellings& known : known_transports) {
+  for (const transport_spellings& known : transport_aliases) {
     if (known.name == name && one_of(word, known.words)) return true;
   }
   return same_word(word, name) || same_word(word, "all");
@@ -59,14 +59,14 @@ constexpr bool excludes_cross_process_copy(std::string_view list) noexcept {
   return false;
 }
 
-/// Throws errc::invalid_config for a name that is neither in the stack nor one of known_transports. Those
+/// Throws errc::invalid_config for a name that is neither in the stack nor one of transport_aliases. Those
 /// pass because one environment serves programs with different stacks.
 [[gnu::cold]] inline void check_transport_list(std::string_view list,
                                                std::span<const std::string_view> names_in_stack) {
   std::string offered = "all";
   for (const std::string_view name : names_in_stack) offered.append(", ").append(name);
   std::string words = offered;
-  for (const transport_spellings& known : known_transports) words.append(", ").append(known.words);
+  for (const transport_spellings& known : transport_aliases) words.append(", ").append(known.words);
 
   std::string message = "UCXX_TLS (config::transports) is \"";
   message.append(list).append("\": ");

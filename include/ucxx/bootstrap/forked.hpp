@@ -12,12 +12,13 @@
 #include <cstdint>
 #include <new>
 #include <span>
-#include <string>
 #include <type_traits>
 #include <vector>
 
 #include <ucxx/base/descriptor.hpp>
 #include <ucxx/base/error.hpp>
+#include <ucxx/base/mapping.hpp>
+#include <ucxx/base/text.hpp>
 
 namespace ucxx::impl {
 
@@ -26,21 +27,16 @@ template <class T>
   requires std::is_trivially_destructible_v<T>
 class inherited {
  public:
-  explicit inherited(std::size_t count = 1) : bytes_(count * sizeof(T)) {
-    void* memory = ::mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) raise_errno("mmap");
-    items_ = new (memory) T[count]();
-  }
-  inherited(const inherited&) = delete;
-  inherited& operator=(const inherited&) = delete;
-  ~inherited() { ::munmap(items_, bytes_); }
+  explicit inherited(std::size_t count = 1)
+      : memory_(create_sealed_file("ucxx-spawn", count * sizeof(T)), count * sizeof(T)),
+        items_(new(memory_.data()) T[count]()) {}
 
   T* operator->() const noexcept { return items_; }
   T& operator[](std::size_t index) const noexcept { return items_[index]; }
 
  private:
-  std::size_t bytes_;
-  T* items_ = nullptr;
+  mapping memory_;
+  T* items_;
 };
 
 /// Made before the ranks are forked. It holds one descriptor, however many they are.
@@ -125,8 +121,7 @@ class meeting {
   }
 
   [[noreturn, gnu::cold]] void raise_absent() const {
-    raise(errc::peer_lost,
-          "rank " + std::to_string(gate_->absent_rank) + " exited without joining this allgather");
+    raise(errc::peer_lost, text("rank %d exited without joining this allgather", gate_->absent_rank));
   }
 
   std::size_t ranks_;

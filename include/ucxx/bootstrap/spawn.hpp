@@ -13,11 +13,11 @@
 #include <cstring>
 #include <exception>
 #include <iostream>  // Next to free: in C++20, <memory> and <chrono> bring in the streams already.
-#include <string>
 #include <type_traits>
 #include <vector>
 
 #include <ucxx/base/error.hpp>
+#include <ucxx/base/text.hpp>
 #include <ucxx/bootstrap/concepts.hpp>
 #include <ucxx/bootstrap/forked.hpp>
 
@@ -190,9 +190,8 @@ int spawn(int ranks, Body&& body) {
   using result = std::invoke_result_t<Body, forked_bootstrap&>;
   static_assert(std::is_void_v<result> || std::same_as<result, int>,
                 "the body of ucxx::spawn must return void or an int exit status (0 is success)");
-  if (ranks < 1) {
-    impl::raise(errc::invalid_argument, "spawn needs at least one rank, not " + std::to_string(ranks));
-  }
+  if (ranks < 1)
+    impl::raise(errc::invalid_argument, impl::text("spawn needs at least one rank, not %d", ranks));
   auto run = [&body](forked_bootstrap& bootstrap) {
     if constexpr (std::is_void_v<result>) {
       static_cast<Body&&>(body)(bootstrap);
