@@ -27,8 +27,13 @@ add_project_arguments('-Wconversion', language: 'cpp')
 # Gives every test the same environment, whatever the caller's holds.
 add_test_setup('clean', exe_wrapper: find_program('tests/support/clean-env'), is_default: true)
 
+fs = import('fs')
+
+# Given a folder, prints the names of its .cpp files. A new file is found at the next configuration.
+list_cpp = ['sh', '-c', 'ls "$0" | sed -n "/[.]cpp$/p"']
+
 foreach part : ['tools', 'examples', 'tests', 'benchmarks']
-  if get_option(part) and import('fs').exists(part / 'meson.build')
+  if get_option(part) and fs.exists(part / 'meson.build')
     subdir(part)
   endif
 endforeach

@@ -35,10 +35,16 @@ install_missing() {
   missing=()
 }
 
-# configure DIRECTORY MESON_OPTION...: after the first time, Ninja keeps the directory up to date.
+# configure DIRECTORY MESON_OPTION...
 # Unoptimised, with line tables for back traces and no other debug information: the quickest to compile.
 configure() {
-  [[ -f $1/build.ninja ]] || CXXFLAGS="-g1 ${CXXFLAGS:-}" meson setup "$@" --buildtype=plain
+  local output
+  if [[ ! -f $1/build.ninja ]]; then
+    CXXFLAGS="-g1 ${CXXFLAGS:-}" meson setup "$@" --buildtype=plain
+  elif ! output=$(meson setup --reconfigure "$1"); then # Finds new files, and rebuilds nothing.
+    echo "$output"
+    return 1
+  fi
 }
 
 # Clang with sanitizers. The lint uses the same compile commands.

@@ -1,7 +1,8 @@
 """Builds and runs the tests of a Meson build directory, and counts their cases.
 
-A test program prints "passed: CASE", "failed: CASE" or "skipped: CASE: WHY" for each of its cases. One that
-prints no such line, as an example does, is a single case; it skips itself by exiting with status 77.
+A test program prints "passed: CASE", "failed: CASE" or "skipped: CASE: WHY" for each of its cases, or is
+Python's unittest with --verbose. Any other, such as an example, is a single case, and skips itself by exiting
+with status 77.
 """
 
 import argparse
@@ -13,11 +14,14 @@ from collections import Counter
 from pathlib import Path
 
 CASE_LINE = re.compile(r"^(passed|failed|skipped): (.*)$", re.MULTILINE)
+UNITTEST_LINE = re.compile(r"^(.*) \.\.\. (ok|FAIL|ERROR|skipped)\b(.*)$", re.MULTILINE)
+UNITTEST_OUTCOMES = {"ok": "passed", "FAIL": "failed", "ERROR": "failed", "skipped": "skipped"}
 
 
 def cases_of(result: str, output: str) -> list[tuple[str, str]]:
     """The outcome and the name of each case in one program, given Meson's verdict on the whole."""
     cases: list[tuple[str, str]] = CASE_LINE.findall(output)
+    cases += [(UNITTEST_OUTCOMES[word], name + why) for name, word, why in UNITTEST_LINE.findall(output)]
     if result == "OK":
         return cases or [("passed", "")]
     if result == "SKIP":
@@ -43,8 +47,8 @@ def main() -> int:
     parser.add_argument("names", nargs="*", help="run only the tests whose name contains one of these")
     args = parser.parse_args()
 
-    # For a subset this only refreshes the list of tests; Meson then builds what the chosen ones need.
-    if subprocess.call(["ninja", "-C", args.build, "build.ninja" if args.names else "all"]) != 0:
+    # For a subset, Meson builds just what the chosen tests need.
+    if not args.names and subprocess.call(["ninja", "-C", args.build, "-k0"]) != 0:
         print("failed: the build\n0 passed, 1 failed, 0 skipped")
         return 1
     log = args.build / "meson-logs/testlog-clean.json"
@@ -55,7 +59,7 @@ def main() -> int:
     counts: Counter[str] = Counter()
     for line in log.read_text().splitlines() if log.exists() else []:
         program = json.loads(line)
-        for outcome, case in cases_of(program["result"], program["stdout"]):
+        for outcome, case in cases_of(program["result"], program["stdout"] + program.get("stderr", "")):
             counts[outcome] += 1
             if outcome != "passed":
                 print(f"{outcome}: {program['name']}: {case}")

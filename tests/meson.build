@@ -1,5 +1,8 @@
 # Each NAME is NAME_test.cpp. One program per file, so that a change rebuilds and links as little as it can.
 unit_tests = [
+  'address/codec',
+  'address/records',
+  'address/vectors',
   'bootstrap/spawn',
   'config',
   'proto/match',
@@ -30,6 +33,10 @@ foreach name : unit_tests
 endforeach
 
 python = find_program('python3')
+
+if get_option('tools')
+  test('tools/info', python, args: [files('tools/info_test.py'), ucxx_info, '--verbose'], timeout: 300)
+endif
 
 test(
   'compile_fail',

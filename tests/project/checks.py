@@ -36,7 +36,9 @@ def run_checks(checks: Mapping[str, Check]) -> int:
     """Returns the exit status."""
     failed = 0
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        for name, problem in zip(checks, pool.map(lambda check: check(), checks.values())):
+        running = {name: pool.submit(check) for name, check in checks.items()}
+        for name, future in running.items():
+            problem = future.result()
             failed += bool(problem)
             print(f"failed: {name}\n{problem}" if problem else f"passed: {name}", flush=True)
     print(f"{len(checks) - failed} passed, {failed} failed, 0 skipped")

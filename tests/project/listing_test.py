@@ -1,4 +1,4 @@
-"""Meson lists its sources by name, so a test or an example that is left off the list would never run."""
+"""Meson lists the tests by name, so one that is left off the list would never run."""
 
 import sys
 from functools import partial
@@ -6,11 +6,11 @@ from functools import partial
 from checks import ROOT, run_checks
 
 
-def unlisted(folder: str, suffix: str) -> str:
-    listing = (ROOT / folder / "meson.build").read_text("utf-8")
-    names = (path.relative_to(ROOT / folder).as_posix() for path in (ROOT / folder).rglob(f"*{suffix}"))
+def unlisted(suffix: str) -> str:
+    listing = (ROOT / "tests/meson.build").read_text("utf-8")
+    names = (path.relative_to(ROOT / "tests").as_posix() for path in (ROOT / "tests").rglob(f"*{suffix}"))
     return "\n".join(
-        f"add {name} to {folder}/meson.build"
+        f"add {name} to tests/meson.build"
         for name in names
         if f"'{name}'" not in listing and f"'{name.removesuffix(suffix)}'" not in listing
     )
@@ -18,8 +18,7 @@ def unlisted(folder: str, suffix: str) -> str:
 
 if __name__ == "__main__":
     checks = {
-        "every C++ test is built": partial(unlisted, "tests", "_test.cpp"),
-        "every Python test is run": partial(unlisted, "tests", "_test.py"),
-        "every example is built": partial(unlisted, "examples", ".cpp"),
+        "every C++ test is built": partial(unlisted, "_test.cpp"),
+        "every Python test is run": partial(unlisted, "_test.py"),
     }
     sys.exit(run_checks(checks))
