@@ -54,6 +54,15 @@ class list {
 
   void push_back(Node& node) noexcept { node.link_before(head_); }
   void push_front(Node& node) noexcept { node.link_before(*head_.next); }
+  /// Moves all of `other` ahead of this list's nodes.
+  void prepend(list& other) noexcept {
+    if (other.empty()) return;
+    other.head_.prev->next = head_.next;
+    head_.next->prev = other.head_.prev;
+    head_.next = other.head_.next;
+    head_.next->prev = &head_;
+    other.head_ = {&other.head_, &other.head_};
+  }
   Node& pop_front() noexcept {
     Node& node = front();
     node.unlink();

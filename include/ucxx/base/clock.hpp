@@ -1,0 +1,22 @@
+// Deadlines on the steady clock, with arithmetic that saturates instead of overflowing.
+#pragma once
+
+#include <chrono>
+
+namespace ucxx::impl {
+
+using clock = std::chrono::steady_clock;
+using time_point = clock::time_point;
+using duration = std::chrono::nanoseconds;
+
+inline constexpr time_point never = time_point::max();
+inline constexpr duration forever = duration::max();
+
+template <class Rep, class Period>
+time_point after(std::chrono::duration<Rep, Period> span) noexcept {
+  constexpr std::chrono::duration<double> century = std::chrono::hours(24 * 365 * 100);
+  if (span >= century) return never;
+  return span > span.zero() ? clock::now() + std::chrono::ceil<duration>(span) : clock::now();
+}
+
+}  // namespace ucxx::impl

@@ -1,0 +1,57 @@
+// Anonymous shared files and their mappings. They have no name, so nothing is left behind by a crash.
+#pragma once
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <cstddef>
+#include <utility>
+
+#include <ucxx/base/descriptor.hpp>
+
+namespace ucxx::impl {
+
+/// The seals mean that no holder can shrink the file and fault the others.
+inline descriptor create_sealed_file(const char* label, std::size_t size) {
+  descriptor file(::memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create");
+  if (::ftruncate(file.get(), static_cast<off_t>(size)) != 0) raise_errno("ftruncate");
+  if (::fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) raise_errno("fcntl");
+  return file;
+}
+
+/// The size of a file that a peer supplied, or 0 if it could still shrink.
+inline std::size_t sealed_size(const descriptor& file) noexcept {
+  const int seals = ::fcntl(file.get(), F_GET_SEALS);
+  struct stat status {};
+  if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || ::fstat(file.get(), &status) != 0) return 0;
+  return static_cast<std::size_t>(status.st_size);
+}
+
+class mapping {
+ public:
+  mapping() = default;
+  mapping(const descriptor& file, std::size_t size) : size_(size) {
+    void* start = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+    if (start == MAP_FAILED) raise_errno("mmap");
+    data_ = static_cast<std::byte*>(start);
+  }
+  mapping(mapping&& other) noexcept : data_(std::exchange(other.data_, nullptr)), size_(other.size_) {}
+  mapping& operator=(mapping other) noexcept {
+    std::swap(data_, other.data_);
+    std::swap(size_, other.size_);
+    return *this;
+  }
+  ~mapping() {
+    if (data_ != nullptr) ::munmap(data_, size_);
+  }
+
+  [[nodiscard]] std::byte* data() const noexcept { return data_; }
+  [[nodiscard]] std::size_t size() const noexcept { return size_; }
+
+ private:
+  std::byte* data_ = nullptr;
+  std::size_t size_ = 0;
+};
+
+}  // namespace ucxx::impl

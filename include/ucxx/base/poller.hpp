@@ -1,0 +1,38 @@
+// A set of descriptors that is itself one descriptor.
+#pragma once
+
+#include <sys/epoll.h>
+
+#include <cstdint>
+#include <span>
+
+#include <ucxx/base/descriptor.hpp>
+
+namespace ucxx::impl {
+
+class poller {
+ public:
+  poller() : set_(::epoll_create1(EPOLL_CLOEXEC), "epoll_create1") {}
+
+  /// False if the kernel is out of memory for it.
+  [[nodiscard]] bool watch(int fd, std::uint32_t events, void* owner) const noexcept {
+    epoll_event event{.events = events, .data = {.ptr = owner}};
+    return ::epoll_ctl(set_.get(), EPOLL_CTL_ADD, fd, &event) == 0;
+  }
+
+  /// Closing is not enough: a forked child's copy would keep the descriptor in the set.
+  void forget(int fd) const noexcept { ::epoll_ctl(set_.get(), EPOLL_CTL_DEL, fd, nullptr); }
+
+  /// Fills the front of `space` with what is ready now.
+  [[nodiscard]] std::span<epoll_event> ready(std::span<epoll_event> space) const noexcept {
+    const int count = ::epoll_wait(set_.get(), space.data(), static_cast<int>(space.size()), 0);
+    return space.first(count > 0 ? static_cast<std::size_t>(count) : 0);
+  }
+
+  [[nodiscard]] int fd() const noexcept { return set_.get(); }
+
+ private:
+  descriptor set_;
+};
+
+}  // namespace ucxx::impl

@@ -1,0 +1,127 @@
+// A worker's allocator: blocks are recycled by size class, so steady-state messaging never reaches the heap.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <new>
+#include <utility>
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
+namespace ucxx::impl {
+
+class pool {
+ public:
+  /// Blocks are aligned for any type of their size, up to this.
+  static constexpr std::size_t max_alignment = 16;
+
+  pool() = default;
+  pool(const pool&) = delete;
+  pool& operator=(const pool&) = delete;
+  ~pool() {
+    for (std::size_t index = small_classes; index < free_.size(); ++index) delete_chain(free_[index]);
+    delete_chain(slabs_);
+  }
+
+  /// The bytes that a request for `size` really takes.
+  static constexpr std::size_t footprint(std::size_t size) noexcept {
+    if (size > max_cached) return size;
+    const std::size_t step = size <= max_small ? granule : std::bit_floor(size - 1) / steps_per_doubling;
+    return size == 0 ? granule : (size + step - 1) & ~(step - 1);
+  }
+
+  [[nodiscard]] void* allocate(std::size_t size) {
+    if (size > max_small) return allocate_large(footprint(size));
+    size = footprint(size);
+    block*& head = free_[size / granule];
+    if (head == nullptr) carve_slab(size);
+    return take(head, size);
+  }
+
+  void release(void* memory, std::size_t size) noexcept {
+    size = footprint(size);
+    if (size <= max_small) return give(free_[size / granule], memory, size);
+    if (size > max_cached - cached_) return ::operator delete(memory);
+    cached_ += size;
+    give(free_[large_class(size)], memory, size);
+  }
+
+  template <class T, class... Arguments>
+  [[nodiscard]] T& create(Arguments&&... arguments) {
+    static_assert(alignof(T) <= max_alignment, "ucxx cannot store an object aligned to more than 16 bytes");
+    void* memory = allocate(sizeof(T));
+    try {
+      return *new (memory) T(std::forward<Arguments>(arguments)...);
+    } catch (...) {
+      release(memory, sizeof(T));
+      throw;
+    }
+  }
+
+  template <class T>
+  void destroy(T& object) noexcept {
+    object.~T();
+    release(&object, sizeof(T));
+  }
+
+ private:
+  struct block {
+    block* next;
+  };
+
+  static constexpr std::size_t granule = 8;
+  static constexpr std::size_t max_small = 256;
+  static constexpr std::size_t small_classes = max_small / granule + 1;
+  static constexpr std::size_t steps_per_doubling = 8;
+  static constexpr std::size_t slab_size = std::size_t{16} << 10;
+  /// Large blocks beyond this many idle bytes go back to the heap.
+  static constexpr std::size_t max_cached = std::size_t{32} << 20;
+
+  static constexpr std::size_t large_class(std::size_t size) noexcept {
+    const std::size_t floor = std::bit_floor(size - 1);
+    const auto doublings = static_cast<std::size_t>(std::countr_zero(floor / max_small));
+    return small_classes + doublings * steps_per_doubling + (size - 1 - floor) * steps_per_doubling / floor;
+  }
+
+  static void* take(block*& head, [[maybe_unused]] std::size_t size) noexcept {
+#ifdef __SANITIZE_ADDRESS__
+    ASAN_UNPOISON_MEMORY_REGION(head, size);
+#endif
+    return std::exchange(head, head->next);
+  }
+
+  static void give(block*& head, void* memory, [[maybe_unused]] std::size_t size) noexcept {
+    head = new (memory) block{head};
+#ifdef __SANITIZE_ADDRESS__
+    ASAN_POISON_MEMORY_REGION(head + 1, size - sizeof(block));
+#endif
+  }
+
+  static void delete_chain(block* head) noexcept {
+    while (head != nullptr) ::operator delete(std::exchange(head, head->next));
+  }
+
+  [[gnu::noinline]] void carve_slab(std::size_t size) {
+    auto* slab = static_cast<std::byte*>(::operator new(slab_size));
+    slabs_ = new (slab) block{slabs_};
+    // Last block first, so that they are handed out in address order.
+    for (std::size_t count = (slab_size - max_alignment) / size; count-- > 0;) {
+      give(free_[size / granule], slab + max_alignment + count * size, size);
+    }
+  }
+
+  void* allocate_large(std::size_t size) {
+    if (size > max_cached || free_[large_class(size)] == nullptr) return ::operator new(size);
+    cached_ -= size;
+    return take(free_[large_class(size)], size);
+  }
+
+  std::array<block*, small_classes + steps_per_doubling * std::countr_zero(max_cached / max_small)> free_{};
+  block* slabs_ = nullptr;
+  std::size_t cached_ = 0;
+};
+
+}  // namespace ucxx::impl

@@ -1,0 +1,99 @@
+// What can be sent and received. The names of the small concepts are the compiler's explanation of a misuse.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <initializer_list>
+#include <ranges>
+#include <span>
+#include <system_error>
+#include <type_traits>
+
+namespace ucxx::impl {
+
+template <class T>
+constexpr bool refers_elsewhere() {
+  if constexpr (std::is_pointer_v<T> || std::ranges::view<T> || std::ranges::enable_borrowed_range<T>) {
+    return true;
+  } else if constexpr (std::ranges::range<T>) {
+    return refers_elsewhere<std::remove_cv_t<std::ranges::range_value_t<T>>>();
+  }
+  return false;
+}
+
+template <class T>
+concept is_trivially_copyable = std::is_trivially_copyable_v<T>;
+
+/// An address means nothing in another process.
+template <class T>
+concept is_no_pointer_or_view = !refers_elsewhere<std::remove_cv_t<T>>();
+
+template <class T>
+concept plain_value = is_trivially_copyable<T> && is_no_pointer_or_view<T>;
+
+template <class T>
+concept character = std::same_as<T, char> || std::same_as<T, wchar_t> || std::same_as<T, char8_t> ||
+                    std::same_as<T, char16_t> || std::same_as<T, char32_t>;
+
+/// Whether its terminator is meant to be sent is anyone's guess. A std::string_view says.
+template <class R>
+concept is_no_string_literal = !(std::is_array_v<std::remove_reference_t<R>> &&
+                                 std::is_const_v<std::remove_extent_t<std::remove_reference_t<R>>> &&
+                                 character<std::remove_extent_t<std::remove_cvref_t<R>>>);
+
+template <class R>
+concept is_no_temporary = std::ranges::borrowed_range<R>;
+
+/// Moving an initializer list would not move its elements.
+template <class R>
+concept can_be_kept = is_no_temporary<R> ||
+                      (std::constructible_from<std::remove_cvref_t<R>, R> &&
+                       !std::same_as<std::remove_cvref_t<R>, std::initializer_list<std::ranges::range_value_t<R>>>);
+
+template <class R>
+concept is_writable = !std::is_const_v<std::remove_reference_t<std::ranges::range_reference_t<R>>>;
+
+template <class R>
+concept plain_range = std::ranges::contiguous_range<R> && std::ranges::sized_range<R> &&
+                      plain_value<std::ranges::range_value_t<R>> && is_no_string_literal<R>;
+
+template <class R>
+concept pack_result = std::is_void_v<R> || std::convertible_to<R, std::error_code>;
+
+template <plain_range R>
+auto view_bytes(R& range) noexcept {
+  using byte = std::conditional_t<is_writable<R&>, std::byte, const std::byte>;
+  return std::span<byte>(reinterpret_cast<byte*>(std::ranges::data(range)),
+                         static_cast<std::size_t>(std::ranges::size(range)) * sizeof(std::ranges::range_value_t<R>));
+}
+
+}  // namespace ucxx::impl
+
+namespace ucxx::inline v1 {
+
+/// Produces a message of `size()` bytes. `pack` fills `out` with those from `offset` on, and is asked for each
+/// once and in order. It reports failure by returning an error code or by throwing. `start()` and `finish()`
+/// are optional; each is called once per operation. None of them may call the worker.
+template <class T>
+concept packer = requires(T& source, std::size_t offset, std::span<std::byte> out) {
+  { source.size() } -> std::convertible_to<std::size_t>;
+  { source.pack(offset, out) } -> impl::pack_result;
+};
+
+/// Consumes a message of at most `size()` bytes, under the same rules.
+template <class T>
+concept unpacker = requires(T& target, std::size_t offset, std::span<const std::byte> in) {
+  { target.size() } -> std::convertible_to<std::size_t>;
+  { target.unpack(offset, in) } -> impl::pack_result;
+};
+
+/// An lvalue or a view must stay valid and unchanged until the operation ends. An rvalue is moved into it.
+template <class Data>
+concept sendable = packer<std::remove_reference_t<Data>> || (impl::plain_range<Data> && impl::can_be_kept<Data>);
+
+/// The memory must stay valid, and be left alone, until the operation ends.
+template <class Buffer>
+concept receivable = unpacker<std::remove_reference_t<Buffer>> ||
+                     (impl::plain_range<Buffer> && impl::is_writable<Buffer> && impl::is_no_temporary<Buffer>);
+
+}  // namespace ucxx::inline v1

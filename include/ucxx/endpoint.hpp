@@ -1,0 +1,201 @@
+// A worker's way to one peer.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <string>
+#include <utility>
+
+#include <ucxx/endpoint_ref.hpp>
+#include <ucxx/payload.hpp>
+#include <ucxx/proto/active.hpp>
+#include <ucxx/proto/describe.hpp>
+#include <ucxx/proto/message.hpp>
+#include <ucxx/proto/tagged.hpp>
+#include <ucxx/remote_region.hpp>
+#include <ucxx/request.hpp>
+
+namespace ucxx::inline v1 {
+
+/// From worker::connect, for use on that worker's thread. Copies are the same endpoint, and when the last one
+/// goes it closes in the background. Once the worker has gone, its operations end with errc::closed.
+///
+/// Every operation starts when it is called and never throws: its request has the outcome.
+template <transport... Transports>
+class basic_endpoint {
+ public:
+  explicit basic_endpoint(const impl::endpoint_ref& ref) noexcept : ref_(ref) {}
+
+  /// The peer's id, which is the `source` of its messages.
+  [[nodiscard]] worker_id id() const noexcept { return state().remote.id; }
+
+  /// Ends when the data has left the buffer and will arrive without further calls. For a large message, or
+  /// when the peer has too much unreceived, that is only after a receive has matched.
+  template <sendable Data = const_bytes>
+  [[gnu::always_inline]] request send(tag label, Data&& data, const options& chosen = {}) const noexcept {
+    if constexpr (!impl::is_packed<Data, impl::direction::out>) {
+      const const_bytes bytes = impl::view_bytes(data);
+      if (send_short_tagged(label, bytes)) [[likely]] return sent_short(impl::op_kind::tag_send, label, bytes.size());
+    } else if constexpr (impl::is_layout<Data>) {
+      if (send_short_layout(label, data)) return sent_short(impl::op_kind::tag_send, label, data.size());
+    }
+    return send_tagged(impl::op_kind::tag_send, label, source(std::forward<Data>(data)), chosen);
+  }
+
+  /// Ends only after a receive has matched.
+  template <sendable Data = const_bytes>
+  request send_sync(tag label, Data&& data, const options& chosen = {}) const noexcept {
+    return send_tagged(impl::op_kind::tag_send_sync, label, source(std::forward<Data>(data)), chosen);
+  }
+
+  /// Receives from this endpoint's peer only, and fails if that is lost.
+  template <receivable Buffer = mutable_bytes>
+  request recv(tag_match wanted, Buffer&& buffer, const options& chosen = {}) const noexcept {
+    return track(use<impl::tag_service>().receive(wanted, &state().remote, target(std::forward<Buffer>(buffer)), chosen));
+  }
+
+  /// Sends an active message. The header, of at most 8 KiB, is copied during the call.
+  template <impl::plain_range Header = const_bytes, sendable Data = const_bytes>
+  request send(am_id handler, Header&& header, Data&& data, const options& chosen = {}) const noexcept {
+    const const_bytes head = impl::view_bytes(header);
+    if constexpr (!impl::is_packed<Data, impl::direction::out>) {
+      const const_bytes bytes = impl::view_bytes(data);
+      const std::uint64_t word = impl::am_service::head(handler, head.size(), false);
+      if (!chosen.reply && head.size() + bytes.size() < state().remote.short_active &&
+          send_short({impl::wire::am_single, impl::wire::bytes_of(word), bytes, head})) {
+        return sent_short(impl::op_kind::am_send, {}, bytes.size());
+      }
+    }
+    return track(use<impl::am_service>().send(state(), handler, head, source(std::forward<Data>(data)), chosen));
+  }
+
+  /// Appends to the stream that the paired endpoint reads.
+  template <sendable Data = const_bytes>
+  request write(Data&& data, const options& chosen = {}) const noexcept {
+    if constexpr (!impl::is_packed<Data, impl::direction::out>) {
+      const const_bytes bytes = impl::view_bytes(data);
+      if (bytes.size() < state().remote.short_tagged && impl::stream_service::can_write_now(state().stream, bytes.size()) &&
+          send_short({impl::wire::stream, impl::wire::bytes_of(state().remote_id), bytes})) {
+        state().stream.credit -= bytes.size();
+        return sent_short(impl::op_kind::write, {}, bytes.size());
+      }
+    }
+    return track(use<impl::stream_service>().write(state(), source(std::forward<Data>(data)), chosen));
+  }
+
+  /// Fills the buffer. If the stream ends first (errc::end_of_stream), or the read is canceled, the
+  /// completion's size says how much it got.
+  template <receivable Buffer = mutable_bytes>
+  request read(Buffer&& buffer, const options& chosen = {}) const noexcept {
+    return track(use<impl::stream_service>().read(state(), target(std::forward<Buffer>(buffer)), true, chosen));
+  }
+
+  /// Ends as soon as it has at least one byte.
+  template <receivable Buffer = mutable_bytes>
+  request read_some(Buffer&& buffer, const options& chosen = {}) const noexcept {
+    return track(use<impl::stream_service>().read(state(), target(std::forward<Buffer>(buffer)), false, chosen));
+  }
+
+  /// Opens a region of the peer's by its key. Throws errc::invalid_key.
+  [[nodiscard]] remote_region attach(const_bytes key) const { return {ref_, key}; }
+
+  /// The puts, gets and atomics that follow take effect after those that went before.
+  void fence() const noexcept { use<impl::rma_initiator>().fence(state()); }
+
+  /// Ends when every earlier send and access has, and the stores among them are visible at the peer. It
+  /// reports the first failure since the previous flush that no request did.
+  request flush(const options& chosen = {}) const noexcept {
+    // Orders the plain stores of puts into mapped memory before whatever tells the peer of them.
+    std::atomic_thread_fence(std::memory_order_release);
+    if (impl::endpoint_service::is_flushed(state()) && !worker().closed) return impl::request_access::done(worker(), 0, 0);
+    return track(use<impl::endpoint_service>().flush(state(), chosen));
+  }
+
+  /// Refuses further sends, ends the stream, and flushes. The peer gets everything and may still send. Without
+  /// a deadline of its own, the request times out after config::linger.
+  request close(options chosen = {}) const noexcept {
+    // That one is shared by everyone who replies to the peer.
+    if (&state() != &state().remote.implicit) use<impl::stream_service>().shut(state(), true);
+    if (chosen.deadline == impl::never) chosen.deadline = impl::after(worker().linger);
+    return flush(chosen);
+  }
+
+  /// The lane, why the other transports lost, and the protocol for each range of sizes.
+  [[nodiscard]] std::string describe() const { return impl::describe(worker(), state().remote); }
+
+ private:
+  static constexpr std::size_t max_short = std::max({Transports::max_short...});
+
+  [[nodiscard]] impl::engine& worker() const noexcept { return ref_.worker(); }
+  [[nodiscard]] impl::endpoint_state& state() const noexcept { return ref_.state(); }
+
+  template <std::derived_from<impl::service> Service>
+  [[nodiscard]] Service& use() const noexcept {
+    return worker().template use<Service>();
+  }
+
+  template <sendable Data>
+  [[gnu::always_inline]] static impl::payload source(Data&& data) noexcept {
+    return impl::to_payload<impl::direction::out>(std::forward<Data>(data));
+  }
+  template <receivable Buffer>
+  [[gnu::always_inline]] static impl::payload target(Buffer&& buffer) noexcept {
+    return impl::to_payload<impl::direction::in>(std::forward<Buffer>(buffer));
+  }
+
+  request track(impl::operation* op) const noexcept { return impl::request_access::of(worker(), op); }
+
+  [[gnu::always_inline]] request sent_short(impl::op_kind kind, tag label, std::size_t size) const noexcept {
+    if (!state().remote.lane_holds) [[likely]] return impl::request_access::done(worker(), label.value, size);
+    return track(impl::hold_back(worker(), state(), kind, label, size));
+  }
+
+  request send_tagged(impl::op_kind kind, tag label, const impl::payload& content, const options& chosen) const noexcept {
+    return track(impl::send_tagged(worker(), state(), kind, label, content, chosen));
+  }
+
+  template <transport T>
+  [[gnu::always_inline]] static bool send_if_lane(std::size_t position, const impl::link& lane, const frame& out,
+                                                  send_result& result) noexcept {
+    if (sizeof...(Transports) > 1 && lane.position != position) return false;
+    result = static_cast<typename T::connection*>(lane.connection)->send(out);
+    return true;
+  }
+
+  /// The short path: the lane's transport is called by its own type, so its `send` is inlined here. It never
+  /// overtakes a queued send.
+  [[gnu::always_inline]] bool send_short(const frame& out) const noexcept {
+    impl::peer& to = state().remote;
+    if (!state().open || !to.queue.empty() || worker().out.must_poll()) [[unlikely]] return false;
+    send_result result = send_result::retry;
+    std::size_t position = 0;
+    static_cast<void>((send_if_lane<Transports>(position++, to.lane, out, result) || ...));
+    if (result != send_result::done && !worker().out.accepted(to, result)) [[unlikely]] return false;
+    worker().out.note_frame(out.size());
+    return true;
+  }
+
+  [[gnu::always_inline]] bool send_short_tagged(tag label, const_bytes bytes) const noexcept {
+    if (bytes.size() >= state().remote.short_tagged ||
+        !send_short({impl::wire::eager_only, impl::wire::bytes_of(label.value), bytes})) {
+      return false;
+    }
+    ++worker().counters.sent_eager;
+    return true;
+  }
+
+  /// Does what packing by hand would, so that a short column costs no more than that.
+  template <impl::is_layout Layout>
+  bool send_short_layout(tag label, const Layout& data) const noexcept {
+    std::array<std::byte, std::min<std::size_t>(max_short, 8192)> packed;  // NOLINT(*-member-init): filled below
+    const std::size_t size = data.size();
+    if (size > packed.size() || size >= state().remote.short_tagged || !state().remote.queue.empty()) return false;
+    data.pack(0, {packed.data(), size});
+    return send_short_tagged(label, {packed.data(), size});
+  }
+
+  impl::endpoint_ref ref_;
+};
+
+}  // namespace ucxx::inline v1

@@ -1,0 +1,107 @@
+// Bringing a worker's engine up from its config, and taking it down without losing what was sent.
+#pragma once
+
+#include <unistd.h>
+
+#include <array>
+#include <span>
+#include <string>
+
+#include <ucxx/base/random.hpp>
+#include <ucxx/proto/active.hpp>
+#include <ucxx/proto/core/engine_ref.hpp>
+#include <ucxx/proto/core/wait.hpp>
+#include <ucxx/proto/rma/initiator.hpp>
+#include <ucxx/proto/rma/target.hpp>
+#include <ucxx/proto/stream.hpp>
+#include <ucxx/proto/tagged.hpp>
+#include <ucxx/settings.hpp>
+
+namespace ucxx::impl {
+
+struct transport_entry {
+  std::string_view name;
+  port* (*open)(const transport_context&);
+};
+
+template <transport T>
+inline constexpr transport_entry entry_for{
+    T::name, [](const transport_context& context) -> port* { return new port_of<T>(context); }};
+
+inline protocol_settings protocol_settings_of(const config& chosen) noexcept {
+  return {.bcopy_threshold = chosen.bcopy_threshold,
+          .zcopy_threshold = chosen.zcopy_threshold,
+          .rendezvous_threshold = chosen.rendezvous_threshold,
+          .inter_node_rendezvous_threshold = chosen.inter_node_rendezvous_threshold.value_or(chosen.rendezvous_threshold),
+          .fast_completion_threshold = chosen.fast_completion_threshold,
+          .scheme = chosen.rendezvous_scheme,
+          .rendezvous_bias = chosen.rendezvous_bias / 100,
+          .copy_bandwidth = chosen.copy_bandwidth != 0 ? chosen.copy_bandwidth : protocol_settings{}.copy_bandwidth};
+}
+
+[[gnu::cold]] inline void open_transports(engine& worker, const config& chosen, std::span<const transport_entry> stack) {
+  static_vector<std::string_view, max_transports> names;
+  for (const transport_entry& each : stack) names.push_back(short_name(each.name));
+  check_transport_list(chosen.transports, {names.data(), names.size()});
+
+  const transport_context context{.id = worker.id,
+                                  .token = random_value<admission_token>(),
+                                  .segment_size = static_cast<std::uint32_t>(chosen.segment_size),
+                                  .cross_process_copy = chosen.cross_process_copy,
+                                  .net_devices = chosen.net_devices};
+  for (const transport_entry& each : stack) {
+    worker.transports.add(each.name, transport_enabled(chosen.transports, short_name(each.name)), each.open, context);
+  }
+
+  std::string name;
+  if (chosen.address_debug_info) {
+    std::array<char, 65> host{};
+    ::gethostname(host.data(), host.size() - 1);
+    name = text("%.23s:%d", host.data(), ::getpid());
+  }
+  worker.transports.publish(
+      {.version = chosen.address_version, .unified = chosen.unified_mode, .id = worker.id, .name = name, .token = context.token},
+      chosen.processes_per_node);
+}
+
+[[gnu::cold]] inline engine_ref start_engine(const config& given, protocol_set protocols,
+                                             std::span<const transport_entry> stack) {
+  const config chosen = resolve(given);
+  engine_ref worker(*new engine(random_value<worker_id>(), protocols, protocol_settings_of(chosen), chosen.linger));
+  worker->install<budget>(chosen.unexpected_limit);
+  worker->install<rendezvous_service>();
+  worker->install<tag_service>();
+  worker->install<am_service>();
+  worker->install<stream_service>();
+  worker->install<rma_target>();
+  worker->install<rma_initiator>();
+  worker->install<endpoint_service>();
+  open_transports(*worker, chosen, stack);
+  return worker;
+}
+
+/// Whether anything that a peer is counting on has yet to leave, or a matched receive has yet to end.
+inline bool has_unfinished_business(const engine& worker) noexcept {
+  bool found = worker.ops.any_outgoing() || worker.out.has_backlog();
+  worker.peers.known.for_each(
+      [&](const peer& each) { found = found || !each.waiting.empty() || each.lane_holds; });
+  return found;
+}
+
+[[gnu::cold]] inline void stop_engine(engine& worker) noexcept {
+  if (!worker.is_in_own_process()) {
+    ++worker.references;  // Freeing it would close the parent's transports.
+    return;
+  }
+  worker.close_services();
+  // All that waits for such a peer is the news that an endpoint which it never used has closed.
+  worker.peers.known.for_each([&](peer& each) {
+    if (!each.connected()) worker.peers.fail(each, "this worker was destroyed", {}, errc::closed);
+  });
+  if (!drive<callbacks::hold>(worker, [&] { return !has_unfinished_business(worker); }, after(worker.linger))) {
+    warn("a worker was destroyed with transfers unfinished", "a peer did not take them within config.linger");
+  }
+  worker.close_transports();
+}
+
+}  // namespace ucxx::impl

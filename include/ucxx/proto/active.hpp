@@ -1,0 +1,287 @@
+// Active messages: each arrival waits, in order, for its handler's turn among the callbacks.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <vector>
+
+#include <ucxx/proto/assembly.hpp>
+#include <ucxx/proto/budget.hpp>
+#include <ucxx/proto/core/wait.hpp>
+#include <ucxx/proto/endpoints.hpp>
+#include <ucxx/proto/message.hpp>
+#include <ucxx/proto/rendezvous/service.hpp>
+
+namespace ucxx::impl {
+
+/// One active message at its receiver. Handlers never run inside a transport, so it holds a copy.
+struct am_arrival final : task {
+  endpoint_state* origin = nullptr;  ///< What `reply()` gives.
+  std::uint16_t id = 0;
+  bool at_sender = false;  ///< The data is yet to be fetched, through `pending`.
+  mutable_bytes storage;   ///< The data, unless it came by rendezvous, and then the user header.
+  mutable_bytes fetched;   ///< The data of a rendezvous, if the handler asked for it here.
+  std::size_t header_size = 0;
+  offer pending;  ///< Its size is that of the data, however that came.
+
+  [[nodiscard]] const_bytes header() const noexcept { return storage.last(header_size); }
+  [[nodiscard]] const_bytes data() const noexcept {
+    return fetched.empty() ? storage.first(storage.size() - header_size) : fetched;
+  }
+  [[nodiscard]] bool has_data() const noexcept { return data().size() == pending.size; }
+
+  void run(engine& owner) override;
+  void drop(engine& owner) noexcept override;
+};
+
+/// The user's function for one id. It takes over the arrival.
+class am_handler {
+ public:
+  virtual ~am_handler() = default;
+  virtual void call(engine& owner, am_arrival& arrival) = 0;
+};
+
+class am_service final : public service, offer_listener {
+ public:
+  static constexpr service_slot slot = service_slot::active;
+  static constexpr std::size_t max_header_size = 8192;
+
+  explicit am_service(engine& owner) noexcept : engine_(owner), budget_(owner.use<budget>()) {
+    using self = am_service;
+    owner.handle<self, &self::on_single>(wire::am_single);
+    owner.handle<self, &self::on_single_reply>(wire::am_single_reply);
+    owner.handle<self, &self::on_first>(wire::am_first);
+    owner.handle<self, &self::on_middle>(wire::am_middle);
+    owner.use<rendezvous_service>().listen(wire::offer_kind::active_message, *this);
+  }
+  ~am_service() override {
+    for (mailbox* each : mailboxes_) delete each;
+  }
+
+  static std::uint64_t head(am_id id, std::size_t header_size, bool reply) noexcept {
+    return std::bit_cast<std::uint64_t>(wire::am_head{static_cast<std::uint16_t>(id),
+                                                      reply ? wire::am_head::reply_flag : std::uint16_t{0},
+                                                      static_cast<std::uint32_t>(header_size)});
+  }
+
+  [[gnu::noinline]] operation* send(endpoint_state& endpoint, am_id id, const_bytes header, const payload& content,
+                                    const options& chosen) noexcept {
+    operation* op = make_operation(engine_, op_kind::am_send, content, chosen);
+    if (!admit(engine_, op, endpoint)) return op;
+    op->word = head(id, header.size(), chosen.reply);
+    if (const errc trouble = keep_header(*op, header); trouble != success) {
+      engine_.ops.end(*op, trouble);
+    } else {
+      resume(engine_, *op, start_message);
+    }
+    return op;
+  }
+
+  /// Takes over `handler` only if it does not throw. The messages that came before it become due.
+  void set_handler(am_id id, am_handler& handler) {
+    mailbox& box = mailbox_for(static_cast<std::uint16_t>(id));
+    retire(std::exchange(box.handler, &handler));
+    while (!box.backlog.empty()) engine_.ops.ready.push_back(box.backlog.pop_front());
+  }
+
+  void dispatch(am_arrival& arrival) {
+    struct turn {
+      am_handler*& running;
+      am_handler* own;
+      ~turn() {
+        if (std::exchange(running, nullptr) != own) delete own;
+      }
+    } const current{running_, mailboxes_[arrival.id]->handler};
+    running_ = current.own;
+    current.own->call(engine_, arrival);
+  }
+
+  /// Copies or fetches the data. The arrival is still the caller's to discard.
+  [[gnu::noinline]] operation* receive(am_arrival& arrival, const payload& buffer, const options& chosen) noexcept {
+    auto* op = make_operation<receive_operation>(engine_, op_kind::receive, buffer, chosen);
+    if (op == nullptr || op->ended()) return op;
+    op->match(arrival.origin->remote, 0, arrival.pending.size);
+    if (std::exchange(arrival.at_sender, false)) {
+      engine_.use<rendezvous_service>().accept(*op, arrival.pending);
+    } else {
+      if (arrival.has_data()) op->store(0, arrival.data());
+      engine_.ops.end(*op, arrival.has_data() ? success : errc::invalid_argument);
+    }
+    return op;
+  }
+
+  /// Waits, without running callbacks, for the data to come into a buffer of the arrival's own.
+  [[gnu::noinline]] void fetch(am_arrival& arrival) {
+    if (!arrival.at_sender) raise(errc::invalid_argument, "the data of this active message has been received already");
+    const mutable_bytes buffer(budget_.acquire(arrival.origin->remote, arrival.pending.size), arrival.pending.size);
+    errc outcome = errc::out_of_resources;
+    if (operation* op = receive(arrival, payload::of(buffer), {})) {
+      await_end(engine_, *op);
+      outcome = op->status;
+      engine_.ops.release(*op);
+    }
+    if (outcome != success) {
+      budget_.release(buffer.data(), buffer.size());
+      raise(outcome, "fetching the data of an active message");
+    }
+    arrival.fetched = buffer;
+  }
+
+  /// A message whose data was not wanted counts as delivered, unless `verdict` says otherwise.
+  void discard(am_arrival& arrival, wire::status verdict = wire::status::ok) noexcept {
+    if (arrival.at_sender) {
+      answer(engine_, arrival.origin->remote, wire::ats, arrival.pending.request, verdict, arrival.pending.size);
+    }
+    if (arrival.storage.data() != nullptr) budget_.release(arrival.storage.data(), arrival.storage.size());
+    if (!arrival.fetched.empty()) budget_.release(arrival.fetched.data(), arrival.fetched.size());
+    engine_.ops.drop_user(*arrival.origin);
+    engine_.memory.destroy(arrival);
+  }
+
+  void close() noexcept override {
+    for (mailbox* box : mailboxes_) {
+      if (box == nullptr) continue;
+      retire(std::exchange(box->handler, nullptr));
+      while (!box->backlog.empty()) box->backlog.pop_front().drop(engine_);
+    }
+  }
+
+ private:
+  struct mailbox {
+    am_handler* handler = nullptr;
+    list<task> backlog;  ///< What came before there was a handler.
+  };
+
+  errc keep_header(operation& op, const_bytes header) noexcept {
+    const std::size_t room = op.endpoint->remote.path->link.max_frame - max_protocol_header;
+    if (header.size() > std::min(max_header_size, room)) return errc::out_of_range;
+    if (header.empty()) return success;
+    try {
+      extras& extra = engine_.ops.extras_of(op);
+      const std::size_t size = header.size() + extras::trailer_room;
+      extra.user_header = {static_cast<std::byte*>(engine_.memory.allocate(size)), size};
+      copy_bytes(extra.user_header.data(), header.data(), header.size());
+      return success;
+    } catch (const std::bad_alloc&) {
+      return errc::out_of_resources;
+    }
+  }
+
+  mailbox& mailbox_for(std::uint16_t id) {
+    if (id >= mailboxes_.size()) [[unlikely]] mailboxes_.resize(id + std::size_t{1});
+    if (mailboxes_[id] == nullptr) [[unlikely]] mailboxes_[id] = new mailbox;
+    return *mailboxes_[id];
+  }
+
+  /// A handler may replace itself, and is then deleted when it returns.
+  void retire(am_handler* old) noexcept {
+    if (old == running_) {
+      running_ = nullptr;
+    } else {
+      delete old;
+    }
+  }
+
+  /// With room for `stored` bytes of data, and the user header already behind that.
+  am_arrival& make_arrival(peer& from, wire::am_head head, std::uint64_t endpoint, std::uint64_t stored,
+                           const_bytes user_header) {
+    wire::require(stored <= max_message_size - user_header.size(), "an active message is impossibly long");
+    mailbox_for(head.id);
+    const bool paired = (head.flags & wire::am_head::reply_flag) != 0 && endpoint != 0;
+    endpoint_state* origin = paired ? endpoint_service::named(from, endpoint) : nullptr;
+    auto& arrival = engine_.memory.create<am_arrival>();
+    arrival.origin = origin != nullptr && origin->open ? origin : &from.implicit;
+    ++arrival.origin->users;
+    arrival.id = head.id;
+    arrival.pending.size = stored;
+    arrival.header_size = user_header.size();
+    try {
+      arrival.storage = {budget_.acquire(from, stored + user_header.size()), stored + user_header.size()};
+    } catch (...) {
+      discard(arrival);
+      throw;
+    }
+    copy_bytes(arrival.storage.data() + stored, user_header.data(), user_header.size());
+    return arrival;
+  }
+
+  void enqueue(am_arrival& arrival) noexcept {
+    if (engine_.closed) [[unlikely]] return arrival.drop(engine_);
+    mailbox& box = *mailboxes_[arrival.id];
+    (box.handler != nullptr ? engine_.ops.ready : box.backlog).push_back(arrival);
+  }
+
+  void arrive(peer& from, wire::reader body, std::uint64_t endpoint) {
+    const auto head = body.take<wire::am_head>();
+    const const_bytes user_header = body.take_back(head.header_size);
+    am_arrival& arrival = make_arrival(from, head, endpoint, body.rest().size(), user_header);
+    copy_bytes(arrival.storage.data(), body.rest().data(), body.rest().size());
+    enqueue(arrival);
+  }
+
+  void on_single(peer& from, wire::reader body) { arrive(from, body, 0); }
+
+  void on_single_reply(peer& from, wire::reader body) {
+    const auto endpoint = body.take_back<std::uint64_t>();
+    arrive(from, body, endpoint);
+  }
+
+  void on_first(peer& from, wire::reader body) {
+    const auto head = body.take<wire::am_head>();
+    const auto trailer = body.take_back<wire::am_first_trailer>();
+    am_arrival& arrival = make_arrival(from, head, trailer.endpoint, trailer.total, body.take_back(head.header_size));
+    operation* filling = nullptr;
+    try {
+      filling = &assembly::begin_buffered(engine_, from, trailer.message, arrival.storage.first(trailer.total), &arrival,
+                                          on_filled);
+    } catch (...) {
+      discard(arrival);
+      throw;
+    }
+    assembly::append(engine_, *filling, body.rest());
+  }
+
+  void on_middle(peer& from, wire::reader body) {
+    const auto offset = body.take<std::uint64_t>();
+    const auto trailer = body.take_back<wire::am_middle_trailer>();
+    assembly::append_at(engine_, assembly::find(from, trailer.message), offset, body.rest());
+  }
+
+  /// A message that broke off never reaches its handler. Its sender has the error.
+  static step on_filled(engine& worker, operation& filling) noexcept {
+    auto& arrival = assembly::owner_of<am_arrival>(filling);
+    auto& self = worker.use<am_service>();
+    filling.status == success ? self.enqueue(arrival) : self.discard(arrival);
+    return step::handled;
+  }
+
+  void offered(peer& from, const wire::rts_header& header, const offer& message, const_bytes user_header) override {
+    am_arrival& arrival =
+        make_arrival(from, std::bit_cast<wire::am_head>(header.word), header.endpoint, 0, user_header);
+    arrival.pending = message;
+    arrival.at_sender = true;
+    enqueue(arrival);
+  }
+
+  void withdrawn(peer& from, const wire::cancel_header& header) override {
+    for (task& each : mailbox_for(std::bit_cast<wire::am_head>(header.word).id).backlog) {
+      auto& arrival = static_cast<am_arrival&>(each);
+      if (!arrival.at_sender || arrival.pending.request != header.request || &arrival.origin->remote != &from) continue;
+      arrival.unlink();
+      return discard(arrival, wire::status::canceled);
+    }
+  }
+
+  engine& engine_;
+  budget& budget_;
+  std::vector<mailbox*> mailboxes_;
+  am_handler* running_ = nullptr;
+};
+
+inline void am_arrival::run(engine& owner) { owner.use<am_service>().dispatch(*this); }
+
+inline void am_arrival::drop(engine& owner) noexcept {
+  owner.use<am_service>().discard(*this, wire::status::rejected);
+}
+
+}  // namespace ucxx::impl

@@ -1,0 +1,58 @@
+// Eager messages of several fragments, on the receiving side. Each is an operation in its peer's `assembling`.
+#pragma once
+
+#include <ucxx/proto/core/engine.hpp>
+
+namespace ucxx::impl::assembly {
+
+/// Takes the next fragment of a message, and ends the operation with the last.
+inline void append(engine& worker, operation& op, const_bytes bytes) {
+  wire::require(bytes.size() <= op.size - op.offset, "a fragment runs past the end of its message");
+  op.store(op.offset, bytes);
+  op.offset += bytes.size();
+  if (op.offset == op.size) worker.ops.end(op);
+}
+
+/// `op.size` is that of the whole message.
+inline void begin(peer& from, operation& op, std::uint64_t message) noexcept {
+  op.remote = message;
+  op.phase = phase::moving;
+  from.assembling.push_back(op);
+}
+
+/// Assembles a message that nothing has asked for in `buffer`. `on_end` finds `owner` through `owner_of`.
+inline operation& begin_buffered(engine& worker, peer& from, std::uint64_t message, mutable_bytes buffer, void* owner,
+                                 advance_function on_end) {
+  operation& op = worker.ops.create_internal(from, on_end);
+  op.held_by = operation::holder::hook;
+  op.data = buffer.data();
+  op.size = buffer.size();
+  op.word = reinterpret_cast<std::uintptr_t>(owner);
+  begin(from, op, message);
+  return op;
+}
+
+template <class T>
+T& owner_of(const operation& op) noexcept {
+  return *reinterpret_cast<T*>(op.word);  // NOLINT(performance-no-int-to-ptr)
+}
+
+/// A ucxx sender finishes one message before it begins the next, so the list is one long.
+inline operation& find(peer& from, std::uint64_t message) {
+  for (operation& op : from.assembling) {
+    if (op.remote == message) return op;
+  }
+  wire::reject("a fragment belongs to no message");
+}
+
+inline void append_at(engine& worker, operation& op, std::uint64_t offset, const_bytes bytes) {
+  wire::require(offset == op.offset, "a fragment is out of order");
+  append(worker, op, bytes);
+}
+
+/// The sender's packer failed part of the way through.
+inline void on_abort(engine& worker, const link& from, wire::reader body) {
+  worker.ops.end(find(*from.remote, body.take<std::uint64_t>()), errc::pack_failed);
+}
+
+}  // namespace ucxx::impl::assembly

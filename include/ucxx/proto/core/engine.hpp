@@ -1,0 +1,300 @@
+// The part of a worker that is the same for every stack: it polls the transports and hands out their frames.
+#pragma once
+
+#include <unistd.h>
+
+#include <array>
+#include <concepts>
+#include <cstdint>
+
+#include <ucxx/base/pool.hpp>
+#include <ucxx/proto/core/blocks.hpp>
+#include <ucxx/proto/core/directory.hpp>
+#include <ucxx/proto/core/operations.hpp>
+#include <ucxx/proto/core/outbox.hpp>
+#include <ucxx/proto/core/selector.hpp>
+#include <ucxx/proto/core/service.hpp>
+#include <ucxx/proto/core/transport_set.hpp>
+#include <ucxx/proto/wire.hpp>
+
+namespace ucxx::impl {
+
+/// Handles share it by counting, so it outlasts its worker, closed, for as long as any of them does.
+class engine final : transport_events {
+ public:
+  using frame_handler = void (*)(engine&, const link& from, wire::reader body);
+
+  engine(worker_id own_id, protocol_set protocol_list, const protocol_settings& settings, duration patience) noexcept
+      : id(own_id), linger(patience), protocols(protocol_list, settings) {}
+  engine(const engine&) = delete;
+  engine& operator=(const engine&) = delete;
+  ~engine() {
+    for (service* each : services_) delete each;
+  }
+
+  std::size_t references = 0;
+  worker_id id;
+  duration linger;
+  bool closed = false;       ///< It takes no new work.
+  bool in_callback = false;  ///< The user's code is on the stack, under `run_callbacks`.
+  bool sated = false;        ///< A handler has ended the last receive, so the caller has better to do than poll.
+  unsigned spin_limit = 0;   ///< What waiting has learned about this core. See idler.
+  /// Stock UCX keeps the message ids of all its senders in one table, so ours start at a random number.
+  std::uint64_t next_message = static_cast<std::uint64_t>(id);
+  ucxx::counters counters;
+
+  pool memory;
+  own_blocks blocks;
+  transport_set transports;
+  selector protocols;
+  directory peers{transports, protocols};
+  operations ops{*this, memory, id};
+  outbox out{*this, ops, peers};
+  /// Copies, which a poll advances by one piece. `blocked` from such a step means that there is more.
+  list<operation> copies;
+
+  template <std::derived_from<service> Service, class... Arguments>
+  void install(Arguments... arguments) {
+    services_[static_cast<std::size_t>(Service::slot)] = new Service(*this, arguments...);
+  }
+
+  template <std::derived_from<service> Service>
+  [[nodiscard]] Service& use() const noexcept {
+    return static_cast<Service&>(*services_[static_cast<std::size_t>(Service::slot)]);
+  }
+
+  /// False in a forked child, whose copy must leave the parent's connections alone.
+  [[nodiscard]] bool is_in_own_process() const noexcept { return ::getpid() == process_; }
+
+  void handle(std::uint8_t frame_id, frame_handler handler) noexcept { handlers_[frame_id] = handler; }
+
+  /// Gives frames of this id to a member function of a service.
+  template <class Service, void (Service::*Handler)(peer&, wire::reader)>
+  void handle(std::uint8_t frame_id) noexcept {
+    handle(frame_id, [](engine& self, const link& from, wire::reader body) {
+      (self.use<Service>().*Handler)(*from.remote, body);
+    });
+  }
+
+  /// Moves everything on, but runs no callback. Returns how much happened.
+  unsigned poll() noexcept {
+    out.note_poll();
+    unsigned count = poll_transports();
+    if (--polls_until_service_ == 0) [[unlikely]] count += service_transports();
+    if (has_chores()) count += do_chores();
+    return count;
+  }
+
+  /// For a caller who may not poll again for a long time, and so cannot wait for the count of polls to run down.
+  void service_if_due() noexcept {
+    const time_point now = clock::now();
+    if (now < next_service_) return;
+    next_service_ = now + service_interval;
+    service_soon();
+  }
+
+  void service_soon() noexcept { polls_until_service_ = 1; }
+
+  /// Runs those that are due now; any that they make due wait for the next call. An exception from one
+  /// passes to the caller and leaves the rest queued.
+  unsigned run_callbacks() { return ops.ready.empty() || in_callback ? 0 : run_ready(); }
+
+  /// Has no effect on an operation that is past the point where both sides could drop it.
+  void cancel(operation& op, errc reason) noexcept {
+    if (op.ended() || op.cancel_reason != success) return;
+    op.cancel_reason = reason;
+    for (service* each : services_) {
+      if (each->cancel(op)) return;
+    }
+    if (op.phase == phase::unstarted) ops.end(op, reason);
+  }
+
+  /// Ends an operation whatever its state. Its peer may still be using the buffer, so that fails with it.
+  [[gnu::cold]] void give_up(operation& op, const char* reason) noexcept {
+    if (op.endpoint == nullptr) return ops.end(op, errc::timed_out);
+    peers.fail(op.endpoint->remote, reason);
+    if (op.status == success) op.status = errc::timed_out;
+    bury_failed();
+  }
+
+  void close_services() noexcept {
+    closed = true;
+    for (service* each : services_) each->close();
+  }
+
+  [[gnu::cold]] void close_transports() noexcept {
+    peers.known.for_each([&](peer& each) { peers.fail(each, "this worker was destroyed", {}, errc::closed); });
+    bury_failed();
+    while (!ops.ready.empty()) ops.ready.pop_front().drop(*this);
+    transports.close();
+  }
+
+  [[nodiscard]] bool has_chores() const noexcept {
+    return out.has_backlog() || !copies.empty() || !ops.flagged.empty() || !ops.deadlines.empty() ||
+           peers.any_failing;
+  }
+
+ private:
+  /// System calls that find new and parked connections are made this often.
+  static constexpr unsigned polls_per_service = 2048;
+  static constexpr duration service_interval = std::chrono::microseconds(20);
+  /// Enough to empty what a lost peer left behind, yet other peers' traffic cannot put off the failure for long.
+  static constexpr unsigned max_draining_polls = 2048;
+
+  unsigned poll_transports() noexcept {
+    unsigned count = 0;
+    position_ = 0;
+    for (const transport_set::member& each : transports.members()) {
+      if (each.open != nullptr) count += each.open->progress(*this);
+      ++position_;
+    }
+    return count;
+  }
+
+  [[gnu::noinline]] unsigned service_transports() noexcept {
+    polls_until_service_ = polls_per_service;
+    unsigned count = 0;
+    position_ = 0;
+    for (const transport_set::member& each : transports.members()) {
+      if (each.open != nullptr) count += each.open->service(*this);
+      ++position_;
+    }
+    // What it found is delivered in this same poll.
+    return count == 0 ? 0 : count + poll_transports();
+  }
+
+  [[gnu::noinline]] unsigned do_chores() noexcept {
+    unsigned count = out.drain() + advance_copy();
+    if (!ops.deadlines.empty()) count += expire_deadlines();
+    if (peers.any_failing) count += fail_doomed();
+    return count + review_endpoints();
+  }
+
+  unsigned advance_copy() noexcept {
+    if (copies.empty()) return 0;
+    // To the back of the line, so that a huge transfer does not hold up a small one.
+    operation& copy = copies.pop_front();
+    copies.push_back(copy);
+    try {
+      if (copy.advance(*this, copy) == step::finished) ops.end(copy);
+    } catch (const std::exception&) {
+      peers.fail_for_exception(copy.endpoint->remote);
+      ops.end(copy);
+    }
+    return 1;
+  }
+
+  unsigned expire_deadlines() noexcept {
+    unsigned count = 0;
+    for (const time_point now = clock::now(); ops.deadlines.next_expiry() <= now; ++count) {
+      auto& extra = static_cast<extras&>(ops.deadlines.earliest());
+      if (std::exchange(extra.overdue, true)) {
+        give_up(*extra.owner, "it left an operation unfinished for config.linger past its deadline");
+      } else {
+        ops.deadlines.set(extra, after(linger));
+        cancel(*extra.owner, errc::timed_out);
+      }
+    }
+    return count;
+  }
+
+  unsigned review_endpoints() noexcept {
+    unsigned count = 0;
+    for (; !ops.flagged.empty(); ++count) {
+      endpoint_state& endpoint = ops.flagged.pop_front();
+      for (service* each : services_) each->review(endpoint);
+    }
+    return count;
+  }
+
+  [[gnu::cold]] unsigned fail_doomed() noexcept {
+    // Once this falls quiet, all that the doomed had sent has been delivered.
+    for (unsigned round = 0; round < max_draining_polls; ++round) {
+      if (service_transports() + poll_transports() == 0) break;
+    }
+    peers.known.for_each([&](peer& each) {
+      if (each.doomed) peers.fail(each, {});
+    });
+    bury_failed();
+    return 1;
+  }
+
+  [[gnu::cold]] void bury_failed() noexcept {
+    peers.any_failing = false;
+    peers.known.for_each([&](peer& each) {
+      if (each.failure != success && !std::exchange(each.buried, true)) bury(each);
+      if (each.doomed && !each.buried) peers.any_failing = true;
+    });
+    review_endpoints();
+  }
+
+  void bury(peer& lost) noexcept {
+    // First, so that the peer stops using our buffers before their owners have them back.
+    directory::disconnect(lost);
+    lost.unlink();
+    for (operation& copy : copies) {
+      if (&copy.endpoint->remote == &lost) ops.end(copy);
+    }
+    for (service* each : services_) each->bury(lost);
+    for (list<operation>* pending : {&lost.held_back, &lost.waiting, &lost.queue, &lost.control, &lost.assembling}) {
+      while (!pending->empty()) ops.end(pending->front(), lost.failure);
+    }
+  }
+
+  [[gnu::noinline]] unsigned run_ready() {
+    struct batch {
+      engine& owner;
+      list<task> tasks;
+      ~batch() {
+        owner.ops.ready.prepend(tasks);
+        owner.in_callback = false;
+      }
+    } due{*this, {}};
+    due.tasks.prepend(ops.ready);
+    in_callback = true;
+    unsigned count = 0;
+    for (; !due.tasks.empty(); ++count) {
+      task& next = due.tasks.pop_front();
+      closed ? next.drop(*this) : next.run(*this);
+    }
+    return count;
+  }
+
+  void accepted(connection_base& connection, worker_id from) noexcept override {
+    try {
+      peers.accept(position_, connection, from);
+      out.enlist(*peers.find(from));
+    } catch (const std::exception& error) {
+      warn("a peer's connection cannot be served", error.what());
+    }
+  }
+
+  bool received(connection_base& connection, std::uint8_t frame_id, const_bytes body) noexcept override {
+    const auto* from = static_cast<const link*>(connection.owner);
+    if (from == nullptr || from->remote->failure != success) [[unlikely]] return true;
+    try {
+      wire::require(handlers_[frame_id] != nullptr, "a frame has an id that this worker's protocols do not know");
+      handlers_[frame_id](*this, *from, wire::reader(body));
+    } catch (const std::exception&) {
+      peers.fail_for_exception(*from->remote);
+    }
+    return !std::exchange(sated, false);
+  }
+
+  void flushed(connection_base& connection) noexcept override {
+    if (const auto* over = static_cast<const link*>(connection.owner)) out.flushed(*over->remote);
+  }
+
+  void lost(connection_base& connection, std::string_view reason) noexcept override {
+    if (const auto* over = static_cast<const link*>(connection.owner)) peers.doom(*over->remote, reason);
+  }
+
+  unsigned polls_until_service_ = 1;
+  std::size_t position_ = 0;  ///< Of the transport being polled.
+  time_point next_service_;
+  pid_t process_ = ::getpid();
+  std::array<service*, static_cast<std::size_t>(service_slot::count)> services_{};
+  std::array<frame_handler, 256> handlers_{};
+};
+
+}  // namespace ucxx::impl

@@ -1,0 +1,38 @@
+// How handles keep an engine's memory alive after its worker has gone.
+#pragma once
+
+#include <utility>
+
+#include <ucxx/proto/core/engine.hpp>
+
+namespace ucxx::impl {
+
+/// The count is not atomic: a worker and its handles belong to one thread at a time.
+class engine_ref {
+ public:
+  engine_ref() = default;
+  explicit engine_ref(engine& target) noexcept : target_(&target) { ++target.references; }
+  engine_ref(const engine_ref& other) noexcept : target_(other.target_) {
+    if (target_ != nullptr) ++target_->references;
+  }
+  engine_ref(engine_ref&& other) noexcept : target_(std::exchange(other.target_, nullptr)) {}
+  engine_ref& operator=(engine_ref other) noexcept {
+    std::swap(target_, other.target_);
+    return *this;
+  }
+  ~engine_ref() {
+    if (target_ != nullptr && --target_->references == 0) [[unlikely]] destroy(target_);
+  }
+
+  [[nodiscard]] engine* get() const noexcept { return target_; }
+  engine& operator*() const noexcept { return *target_; }
+  engine* operator->() const noexcept { return target_; }
+  explicit operator bool() const noexcept { return target_ != nullptr; }
+
+ private:
+  [[gnu::cold, gnu::noinline]] static void destroy(engine* last) noexcept { delete last; }
+
+  engine* target_ = nullptr;
+};
+
+}  // namespace ucxx::impl

@@ -1,0 +1,159 @@
+// The state of one operation in flight.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <system_error>
+
+#include <ucxx/base/error.hpp>
+#include <ucxx/base/list.hpp>
+#include <ucxx/base/pool.hpp>
+#include <ucxx/base/timer_heap.hpp>
+#include <ucxx/proto/types.hpp>
+#include <ucxx/transport/types.hpp>
+
+namespace ucxx::impl {
+
+class engine;
+struct endpoint_state;
+struct operation;
+
+/// What is to become of an operation after its protocol has taken it as far as it can.
+enum class step : std::uint8_t {
+  finished,  ///< Its last frame is out: end it.
+  awaiting,  ///< The peer moves next.
+  blocked,   ///< Call again later.
+  handled,   ///< The protocol has ended it or put it elsewhere.
+};
+
+using advance_function = step (*)(engine&, operation&);
+
+/// Those up to `atomic` are outgoing: a flush waits for them.
+enum class op_kind : std::uint8_t {
+  tag_send,
+  tag_send_sync,
+  am_send,
+  write,
+  end_stream,
+  put,
+  get,
+  atomic,
+  read,
+  flush,
+  receive,
+  internal,
+};
+
+/// Which frames may name an operation. One that names it in any other phase is a violation.
+enum class phase : std::uint8_t {
+  unstarted,       ///< Nothing has been sent or matched, so it can be canceled without asking.
+  moving,          ///< Under way, and no frame may name it.
+  awaiting_ack,    ///< SYNC_ACK.
+  offered,         ///< RTR, SPLIT or ATS.
+  fetching,        ///< ATP, for the pieces of a split copy.
+  awaiting_data,   ///< DATA or ATP.
+  awaiting_reply,  ///< GET_REP, ATOMIC_REP or RMA_FAULT.
+  ended,
+};
+
+/// A user's object that an operation keeps alive: a moved container, a packer or an unpacker.
+class attachment {
+ public:
+  virtual std::error_code pack(std::size_t /*offset*/, mutable_bytes /*out*/) noexcept { return {}; }
+  virtual std::error_code unpack(std::size_t /*offset*/, const_bytes /*in*/) noexcept { return {}; }
+  virtual std::error_code finish() noexcept { return {}; }
+  virtual void dispose(pool& memory) noexcept = 0;
+
+ protected:
+  ~attachment() = default;
+};
+
+/// The user's code, waiting its turn. It runs only where the user has called `progress` or `wait`.
+class task : public list_node {
+ public:
+  /// Either one frees the task.
+  virtual void run(engine& owner) = 0;
+  virtual void drop(engine& owner) noexcept = 0;
+
+ protected:
+  ~task() = default;
+};
+
+struct callback : task {
+  std::error_code error;
+  completion result;
+
+ protected:
+  ~callback() = default;
+};
+
+/// What few operations need. Keeping it apart lets a million plain sends wait in 100 MB.
+struct extras : timer {
+  static constexpr std::size_t trailer_room = 32;
+
+  operation* owner = nullptr;
+  callback* on_end = nullptr;
+  attachment* object = nullptr;
+  std::error_code cause;  ///< The packer's or unpacker's own error.
+  mutable_bytes user_header;  ///< Of an active message, followed by `trailer_room` spare bytes.
+  mutable_bytes staging;
+  std::uint64_t staged_offset = 0;
+  std::size_t staged_size = 0;
+  bool overdue = false;
+};
+
+/// Its list node places it in the one queue where it waits, so that losing a peer finds it.
+struct operation : list_node {
+  enum class holder : std::uint8_t { request, nobody, hook };
+
+  /// The next step of a send. For an operation held by a hook, what to call when it ends.
+  advance_function advance = nullptr;
+  endpoint_state* endpoint = nullptr;  ///< Null for a receive from anyone, until it matches.
+  std::byte* data = nullptr;
+  std::uint64_t size = 0;
+  std::uint64_t offset = 0;  ///< Bytes moved so far.
+  std::uint64_t word = 0;    ///< The tag, the head of an active message, or a remote address.
+  std::uint64_t remote = 0;  ///< The id by which the peer knows the transfer.
+  std::uint64_t id = 0;      ///< The id by which frames name it here; 0 until one needs to.
+  extras* extra = nullptr;
+  std::uint32_t epoch = 0;  ///< How many flushes its endpoint had begun before it.
+  errc status = success;    ///< May be set before the end, to discard data that is still to come.
+  errc cancel_reason = success;
+  op_kind kind = op_kind::internal;
+  impl::phase phase = phase::unstarted;
+  holder held_by = holder::request;
+  std::uint8_t footprint = 0;  ///< Its bytes in the pool; 0 in the caller's storage.
+  bool packed = false;         ///< Its bytes pass through `extra->object`, not `data`.
+  bool fast_completion = false;
+  bool multi_send = false;
+  bool acknowledged = false;  ///< A synchronous send has been matched.
+  bool emulated = false;      ///< It counts in its endpoint's `emulating`.
+
+  [[nodiscard]] bool ended() const noexcept { return phase == phase::ended; }
+  [[nodiscard]] bool is_outgoing() const noexcept { return kind <= op_kind::atomic; }
+  /// Whether it keeps its endpoint's state alive.
+  [[nodiscard]] bool uses_endpoint() const noexcept { return kind <= op_kind::flush; }
+
+  [[nodiscard]] const_bytes user_header() const noexcept {
+    if (extra == nullptr || extra->user_header.empty()) return {};
+    return extra->user_header.first(extra->user_header.size() - extras::trailer_room);
+  }
+
+  /// Puts received bytes where they belong. The caller has checked the range.
+  [[gnu::always_inline]] void store(std::uint64_t at, const_bytes bytes) noexcept {
+    if (status != success) [[unlikely]] return;
+    if (!packed) [[likely]] return copy_bytes(data + at, bytes.data(), bytes.size());
+    if (!bytes.empty()) note(extra->object->unpack(at, bytes));
+  }
+
+  /// Takes the outcome of a packer's or an unpacker's call.
+  void note(std::error_code outcome) noexcept {
+    if (!outcome || status != success) return;
+    status = errc::pack_failed;
+    extra->cause = outcome;
+  }
+};
+
+static_assert(sizeof(operation) <= 104, "docs/limits.md promises this");
+
+}  // namespace ucxx::impl

@@ -1,0 +1,175 @@
+// The life of an operation: its memory, its id, its deadline, and its one ending.
+#pragma once
+
+#include <concepts>
+#include <type_traits>
+
+#include <ucxx/base/id_table.hpp>
+#include <ucxx/proto/core/operation.hpp>
+#include <ucxx/proto/core/peer.hpp>
+#include <ucxx/proto/wire.hpp>
+
+namespace ucxx::impl {
+
+template <class T>
+concept operation_type = std::derived_from<T, operation> && std::is_trivially_destructible_v<T> && sizeof(T) < 256;
+
+class operations {
+ public:
+  operations(engine& owner, pool& memory, worker_id own_id) noexcept
+      : owner_(owner), memory_(memory), own_id_(own_id) {}
+
+  list<task> ready;              ///< Callbacks and handlers that are due.
+  list<endpoint_state> flagged;  ///< Endpoints that a flush, a fence or their last user's exit concerns.
+  timer_heap deadlines;
+
+  template <operation_type T = operation>
+  [[gnu::always_inline]] T& create(op_kind kind, operation_storage* storage = nullptr) {
+    static_assert(sizeof(T) <= sizeof storage->bytes_);
+    const bool provided = storage != nullptr && !std::exchange(storage->in_use_, true);
+    T& op = *new (provided ? storage->bytes_.data() : memory_.allocate(sizeof(T))) T;
+    op.kind = kind;
+    op.footprint = provided ? 0 : sizeof(T);
+    return op;
+  }
+
+  /// An operation of the library's own, which frees itself when it ends.
+  template <operation_type T = operation>
+  T& create_internal(peer& with, advance_function advance) {
+    T& op = create<T>(op_kind::internal);
+    op.held_by = operation::holder::nobody;
+    op.endpoint = &with.implicit;
+    op.advance = advance;
+    return op;
+  }
+
+  void bind(operation& op, endpoint_state& endpoint) noexcept {
+    op.endpoint = &endpoint;
+    if (op.uses_endpoint()) ++endpoint.users;
+    if (op.is_outgoing()) {
+      op.epoch = endpoint.epoch;
+      ++endpoint.unflushed;
+      ++outgoing_;
+    }
+  }
+
+  extras& extras_of(operation& op) {
+    if (op.extra == nullptr) {
+      op.extra = &memory_.create<extras>();
+      op.extra->owner = &op;
+    }
+    return *op.extra;
+  }
+
+  std::uint64_t id_of(operation& op) {
+    if (op.id == 0) ids_.insert(op);
+    return op.id;
+  }
+
+  [[nodiscard]] operation* find(std::uint64_t id) const noexcept { return ids_.find(id); }
+
+  /// The operation that a frame names. It must be one of that peer's, and expect such a frame.
+  [[nodiscard]] operation& named(std::uint64_t id, const peer& by, phase expected) const {
+    operation* op = find(id);
+    wire::require(op != nullptr && op->phase == expected && &op->endpoint->remote == &by,
+                  "a frame names a request that does not expect it");
+    return *op;
+  }
+
+  /// `outcome` replaces a status that is still success. An operation that no request holds is gone afterwards.
+  [[gnu::always_inline]] void end(operation& op, errc outcome = success) noexcept {
+    if (op.status == success) op.status = outcome;
+    op.phase = phase::ended;
+    op.unlink();
+    if (op.uses_endpoint() || op.id != 0 || op.extra != nullptr || op.held_by != operation::holder::request) {
+      tidy(op);
+    }
+  }
+
+  /// Frees an operation that has ended.
+  [[gnu::always_inline]] void release(operation& op) noexcept {
+    if (op.extra != nullptr) [[unlikely]] memory_.destroy(*op.extra);
+    if (op.footprint != 0) [[likely]] return memory_.release(&op, op.footprint);
+    reinterpret_cast<operation_storage&>(op).in_use_ = false;
+  }
+
+  [[nodiscard]] static std::error_code error_of(const operation& op) noexcept {
+    if (op.status == errc::pack_failed && op.extra != nullptr && op.extra->cause) return op.extra->cause;
+    return op.status == success ? std::error_code() : make_error_code(op.status);
+  }
+
+  [[nodiscard]] completion result_of(const operation& op) const noexcept {
+    const bool incoming = op.kind == op_kind::receive || op.kind == op_kind::read;
+    if (incoming && op.endpoint == nullptr) return {};
+    const bool tagged = op.kind == op_kind::receive || op.kind <= op_kind::tag_send_sync;
+    return {tag{tagged ? op.word : 0}, op.size, incoming ? op.endpoint->remote.id : own_id_};
+  }
+
+  void flag(endpoint_state& endpoint) noexcept {
+    if (!endpoint.linked()) flagged.push_back(endpoint);
+  }
+
+  void drop_user(endpoint_state& endpoint) noexcept {
+    if (--endpoint.users == 0) flag(endpoint);
+  }
+
+  /// A flush keeps in `offset` the count of the operations that it alone waits for.
+  static std::uint64_t& count_for_epoch(endpoint_state& endpoint, std::uint32_t epoch) noexcept {
+    if (epoch == endpoint.epoch) return endpoint.unflushed;
+    for (operation& flush : endpoint.flushes) {
+      if (static_cast<std::int32_t>(flush.epoch - epoch) >= 0) return flush.offset;
+    }
+    return endpoint.unflushed;
+  }
+
+  [[nodiscard]] bool any_outgoing() const noexcept { return outgoing_ != 0; }
+
+ private:
+  [[gnu::noinline]] void tidy(operation& op) noexcept {
+    if (op.id != 0) ids_.erase(op);
+    if (op.packed) op.note(op.extra->object->finish());
+    if (op.uses_endpoint() && op.endpoint != nullptr) unbind(op);
+    if (op.extra != nullptr) clear_extras(op, *op.extra);
+    if (op.held_by == operation::holder::hook) op.advance(owner_, op);
+    if (op.held_by != operation::holder::request) release(op);
+  }
+
+  void unbind(operation& op) noexcept {
+    endpoint_state& endpoint = *std::exchange(op.endpoint, &op.endpoint->remote.implicit);
+    if (op.is_outgoing()) {
+      --outgoing_;
+      --count_for_epoch(endpoint, op.epoch);
+      if (op.emulated) --endpoint.emulating;
+      if (op.status != success && endpoint.fault == success && concerns_flush(op)) endpoint.fault = op.status;
+    }
+    if (!endpoint.flushes.empty() || !endpoint.fenced.empty()) flag(endpoint);
+    drop_user(endpoint);
+  }
+
+  /// A flush reports the loss of its peer if that cost data, and any failure that nobody else would hear of.
+  static bool concerns_flush(const operation& failed) noexcept {
+    if (failed.kind == op_kind::end_stream) return false;
+    const bool has_callback = failed.extra != nullptr && failed.extra->on_end != nullptr;
+    return failed.status == errc::peer_lost || (failed.held_by == operation::holder::nobody && !has_callback);
+  }
+
+  void clear_extras(const operation& op, extras& extra) noexcept {
+    deadlines.stop(extra);
+    if (extra.object != nullptr) extra.object->dispose(memory_);
+    if (!extra.staging.empty()) memory_.release(extra.staging.data(), extra.staging.size());
+    if (!extra.user_header.empty()) memory_.release(extra.user_header.data(), extra.user_header.size());
+    if (extra.on_end != nullptr) {
+      extra.on_end->error = error_of(op);
+      extra.on_end->result = result_of(op);
+      ready.push_back(*extra.on_end);
+    }
+  }
+
+  engine& owner_;
+  pool& memory_;
+  worker_id own_id_;
+  id_table<operation> ids_;
+  std::uint64_t outgoing_ = 0;
+};
+
+}  // namespace ucxx::impl

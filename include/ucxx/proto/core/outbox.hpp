@@ -1,0 +1,150 @@
+// Everything on its way out: a transport says "retry", and this is the layer that queues.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cassert>
+
+#include <ucxx/proto/core/directory.hpp>
+#include <ucxx/proto/core/operations.hpp>
+
+namespace ucxx::impl {
+
+class outbox {
+ public:
+  /// A sender whose sends all complete at once never has to poll, and so would never hear "slow down" or
+  /// notice a death. It is made to poll after this much, with each frame counting a cache line extra.
+  static constexpr std::size_t poll_interval = std::size_t{256} << 10;
+  /// One call sends no more than this, however long the message and however fast the receiver.
+  static constexpr std::size_t burst_limit = 4 * poll_interval;
+  static constexpr std::size_t max_control_size = 80;
+
+  outbox(engine& owner, operations& ops, directory& peers) noexcept : owner_(owner), ops_(ops), peers_(peers) {}
+
+  [[nodiscard]] bool must_poll() const noexcept { return since_poll_ > poll_interval; }
+  void note_poll() noexcept { since_poll_ = 0; }
+  void note_frame(std::size_t size) noexcept { since_poll_ += size + cache_line; }
+  [[nodiscard]] bool has_backlog() const noexcept { return !backlog_.empty(); }
+
+  /// Runs `op.advance` now if nothing is ahead of it, and again in later polls for as long as it is blocked.
+  void submit(operation& op) noexcept {
+    peer& to = op.endpoint->remote;
+    const bool first = to.queue.empty();
+    op.unlink();
+    to.queue.push_back(op);
+    if (!first || !run(to, op)) enlist(to);
+  }
+
+  /// For a step. False means `step::blocked`.
+  [[nodiscard]] bool send(operation& op, const frame& out) noexcept {
+    if (since_poll_ > burst_limit || !transmit(op.endpoint->remote, out)) return false;
+    if (op.phase == phase::unstarted) op.phase = phase::moving;
+    return true;
+  }
+
+  /// Sends a small frame that no request waits for. If the peer has no connection, it waits for one.
+  void notify(peer& to, std::uint8_t id, const_bytes header, const_bytes rest = {}) noexcept {
+    const frame out{id, header, rest};
+    if (!to.control.empty() || !transmit(to, out)) [[unlikely]] defer(to, out);
+  }
+
+  /// Takes what a transport answered to a frame. True if it has the frame.
+  bool accepted(peer& to, send_result result) noexcept {
+    if (result == send_result::posted) to.lane_holds = true;
+    if (result == send_result::failed) peers_.doom(to, "its transport failed to send");
+    return result == send_result::done || result == send_result::posted;
+  }
+
+  /// Moves an operation on to where its last step says it belongs.
+  void settle(operation& op, step outcome) noexcept {
+    if (outcome == step::handled) return;
+    peer& to = op.endpoint->remote;
+    if (outcome == step::finished && !to.lane_holds) return ops_.end(op);
+    if (outcome == step::finished) op.phase = phase::moving;
+    op.unlink();
+    (outcome == step::finished ? to.held_back : to.waiting).push_back(op);
+  }
+
+  void flushed(peer& to) noexcept {
+    to.lane_holds = false;
+    while (!to.held_back.empty()) ops_.end(to.held_back.front());
+  }
+
+  void enlist(peer& to) noexcept {
+    if (!to.linked() && to.connected()) backlog_.push_back(to);
+  }
+
+  /// Gives each peer with a backlog its turn. Returns how much moved.
+  unsigned drain() noexcept {
+    unsigned moved = 0;
+    for (peer& to : backlog_) {
+      // Each has a burst of its own, so that none can starve the others.
+      since_poll_ = 0;
+      while (!to.control.empty() && send_deferred(to)) ++moved;
+      while (!to.queue.empty() && run(to, to.queue.front())) ++moved;
+      if (since_poll_ != 0) ++moved;
+      if (to.control.empty() && to.queue.empty()) to.unlink();
+    }
+    since_poll_ = 0;
+    return moved;
+  }
+
+ private:
+  struct deferred_frame : operation {
+    std::array<std::byte, max_control_size> body;
+  };
+
+  bool transmit(peer& to, const frame& out) noexcept {
+    if (!to.connected() || to.failure != success) [[unlikely]] return false;
+    if (!accepted(to, to.lane.transport->send(*to.lane.connection, out))) return false;
+    note_frame(out.size());
+    return true;
+  }
+
+  /// Returns whether the operation has left the queue.
+  bool run(peer& to, operation& op) noexcept {
+    if (!to.connected() || to.failure != success) [[unlikely]] return false;
+    try {
+      const step outcome = op.advance(owner_, op);
+      if (outcome == step::blocked) return false;
+      settle(op, outcome);
+    } catch (const std::exception&) {
+      if (op.phase != phase::unstarted) {
+        peers_.fail_for_exception(to);
+        return false;
+      }
+      ops_.end(op, errc::out_of_resources);
+    }
+    return true;
+  }
+
+  [[gnu::noinline]] void defer(peer& to, const frame& out) noexcept {
+    assert(out.size() <= max_control_size);
+    if (to.failure != success) return;
+    try {
+      auto& op = ops_.create_internal<deferred_frame>(to, nullptr);
+      out.copy_to(op.body.data());
+      op.size = out.size();
+      op.word = out.id;
+      to.control.push_back(op);
+      enlist(to);
+    } catch (const std::exception&) {
+      peers_.fail_for_exception(to);
+    }
+  }
+
+  bool send_deferred(peer& to) noexcept {
+    auto& op = static_cast<deferred_frame&>(to.control.front());
+    if (!transmit(to, {static_cast<std::uint8_t>(op.word), {op.body.data(), op.size}})) return false;
+    ops_.end(op);
+    return true;
+  }
+
+  engine& owner_;
+  operations& ops_;
+  directory& peers_;
+  list<peer> backlog_;
+  std::size_t since_poll_ = 0;
+};
+
+}  // namespace ucxx::impl

@@ -1,0 +1,150 @@
+// What a worker knows about another worker, and about each of its endpoints to that worker.
+#pragma once
+
+#include <cstdint>
+#include <forward_list>
+#include <string>
+#include <vector>
+
+#include <ucxx/base/byte_queue.hpp>
+#include <ucxx/base/list.hpp>
+#include <ucxx/base/pointer_map.hpp>
+#include <ucxx/base/range_set.hpp>
+#include <ucxx/proto/core/operation.hpp>
+#include <ucxx/proto/core/port.hpp>
+#include <ucxx/proto/select/cache.hpp>
+
+namespace ucxx::impl {
+
+struct peer;
+
+/// An endpoint's id says how it pairs up, so each side can name the other's without asking.
+struct endpoint_id {
+  enum series : std::uint8_t {
+    implicit = 1,  ///< The one endpoint that every peer has without a `connect`.
+    paired = 2,    ///< The n-th of each side.
+    crossed = 4,   ///< A worker's own, two by two: 4 pairs with 5.
+    unpaired = 6,  ///< Made here. Its counterpart is a 7.
+  };
+
+  static constexpr std::uint64_t make(unsigned kind, std::uint64_t number) noexcept { return number << 3 | kind; }
+  static constexpr unsigned kind_of(std::uint64_t id) noexcept { return id & 7; }
+  static constexpr std::uint64_t number_of(std::uint64_t id) noexcept { return id >> 3; }
+  static constexpr std::uint64_t counterpart(std::uint64_t id) noexcept {
+    return kind_of(id) >= crossed ? id ^ 1 : id;
+  }
+};
+
+struct stream_state {
+  /// Bytes that a writer may have on the way, or unread at a worker whose budget is full.
+  static constexpr std::uint64_t window = std::uint64_t{1} << 20;
+
+  list<operation> writes;  ///< Those behind the one being sent, and that one while it lacks credit.
+  list<operation> reads;
+  byte_queue unread;
+  std::uint64_t credit = window;
+  std::uint64_t peer_credit = window;
+  operation* writing = nullptr;  ///< The one in the peer's queue.
+  bool peer_closed = false;
+  bool reader_gone = false;
+};
+
+/// Its list node is its place among the endpoints that await a review.
+struct endpoint_state : list_node {
+  endpoint_state(peer& to, std::uint64_t own_id) noexcept
+      : remote(to), id(own_id), remote_id(endpoint_id::counterpart(own_id)) {}
+
+  peer& remote;
+  std::uint64_t id;
+  std::uint64_t remote_id;
+  std::uint32_t users = 0;    ///< Handles, operations and active messages.
+  std::uint32_t handles = 0;  ///< The last one to go closes an adopted endpoint.
+  bool open = true;
+  bool adopted = false;  ///< By `connect`. Until then it exists only because the peer has named it.
+
+  // A flush waits for the outgoing operations of its epoch, and then for the peer to confirm emulated stores.
+  errc fault = success;  ///< The first failure that no request has reported.
+  std::uint32_t epoch = 0;
+  std::uint64_t unflushed = 0;
+  std::uint64_t stores_sent = 0;
+  std::uint64_t stores_confirmed = 0;
+  list<operation> flushes;
+
+  std::uint64_t emulating = 0;  ///< Emulated accesses that have not ended.
+  list<operation> fenced;       ///< A fence, and the accesses that wait behind it.
+
+  stream_state stream;
+};
+
+/// The threshold tables for one kind of link.
+struct route {
+  explicit route(const link_attributes& over) noexcept : link(over) {}
+
+  link_attributes link;
+  selection_cache tables;
+  // Messages shorter than these take the short path.
+  std::size_t short_tagged = 0;
+  std::size_t short_active = 0;
+};
+
+struct link {
+  peer* remote;
+  port* transport;
+  connection_base* connection;
+  std::uint8_t position;  ///< Of the transport, in the stack's type list.
+};
+
+/// It lives as long as its worker. Its list node is its place among the peers with frames to send.
+struct peer : list_node {
+  explicit peer(worker_id its_id) noexcept : id(its_id) { implicit.users = 1; }
+
+  // The route's limits, or 0 while short messages cannot go straight out.
+  std::size_t short_tagged = 0;
+  std::size_t short_active = 0;
+  /// The first connection in either direction. It carries all that we send, so order holds.
+  link lane{};
+  route* path = nullptr;
+
+  list<operation> queue;       ///< Sends, in order.
+  list<operation> control;     ///< Answers and notices, which overtake `queue`.
+  list<operation> held_back;   ///< Sends that the transport has yet to let go of.
+  list<operation> waiting;     ///< Transfers in which the peer moves next, or a copy is running.
+  list<operation> assembling;  ///< Receives of eager messages with fragments to come.
+
+  worker_id id;
+  errc failure = success;
+  bool doomed = false;        ///< A link is lost, and what it had brought is being delivered.
+  bool buried = false;        ///< Its operations have been ended and its links closed.
+  bool lane_holds = false;    ///< The lane has answered `posted` since it last reported `flushed`.
+  bool throttles_us = false;  ///< It has no room for eager messages.
+  bool throttled = false;     ///< We have told it so.
+  std::string reason;         ///< For the failure.
+
+  std::vector<std::byte> address;  ///< Empty if it only ever dialed us.
+  std::forward_list<link> links;
+  pointer_map<shared_block> mapped;  ///< Its blocks, by nonce.
+
+  endpoint_state implicit{*this, endpoint_id::implicit};
+  pointer_map<endpoint_state> endpoints;
+  std::uint64_t paired_count = 0;
+  std::uint64_t crossed_count = 0;
+  std::uint64_t unpaired_count = 0;
+  range_set closed_early;  ///< Numbers of paired endpoints that it closed before we made ours.
+
+  [[nodiscard]] bool connected() const noexcept { return path != nullptr; }
+  [[nodiscard]] std::size_t segment_size() const noexcept { return path->link.frames.segment_size; }
+
+  void refresh_short_limits() noexcept {
+    const bool usable = connected() && failure == success && !throttles_us;
+    short_tagged = usable ? path->short_tagged : 0;
+    short_active = usable ? path->short_active : 0;
+  }
+
+  template <std::invocable<endpoint_state&> Visit>
+  void for_each_endpoint(Visit visit) {
+    visit(implicit);
+    endpoints.for_each(visit);
+  }
+};
+
+}  // namespace ucxx::impl

@@ -1,0 +1,130 @@
+// A transport with its type erased, so that every protocol is compiled once, whatever the stack.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <span>
+#include <string_view>
+
+#include <ucxx/base/clock.hpp>
+#include <ucxx/proto/select/selection.hpp>
+#include <ucxx/transport/concepts.hpp>
+
+namespace ucxx::impl {
+
+class port {
+ public:
+  explicit port(const link_attributes& nominal) noexcept : nominal_(nominal) {}
+  port(const port&) = delete;
+  port& operator=(const port&) = delete;
+  virtual ~port() = default;
+
+  [[nodiscard]] const link_attributes& nominal() const noexcept { return nominal_; }
+
+  [[nodiscard]] virtual std::span<const interface_address> interfaces() const = 0;
+  [[nodiscard]] virtual std::string_view why_unreachable(const remote_interface& remote) const = 0;
+  virtual connection_base& connect(const remote_interface& remote) = 0;
+  virtual void close(connection_base& connection) noexcept = 0;
+  virtual send_result send(connection_base& connection, const frame& out) noexcept = 0;
+  virtual unsigned progress(transport_events& events) noexcept = 0;
+
+  virtual int descriptor() noexcept = 0;
+  virtual unsigned service(transport_events& events) noexcept = 0;
+  virtual duration prepare_sleep() noexcept = 0;
+
+  virtual std::string_view why_no_copy(connection_base& connection) noexcept = 0;
+  virtual bool read(connection_base& connection, mutable_bytes to, std::uint64_t address) noexcept = 0;
+  virtual bool write(connection_base& connection, const_bytes from, std::uint64_t address) noexcept = 0;
+  virtual std::span<std::atomic<std::uint64_t>> claims(connection_base& connection, claim_set set) noexcept = 0;
+  virtual shared_block map(connection_base& connection, shared_block::handle block) = 0;
+  virtual bool closed_by_peer(connection_base& connection) noexcept = 0;
+
+ private:
+  link_attributes nominal_;
+};
+
+/// The most that a protocol puts around a fragment, the user header of an active message aside.
+inline constexpr std::size_t max_protocol_header = 128;
+
+constexpr std::uint32_t fit_segment(std::size_t wanted, std::size_t max_frame) noexcept {
+  return static_cast<std::uint32_t>(std::clamp<std::size_t>(wanted, 1, max_frame - max_protocol_header));
+}
+
+/// A link over `T` at its best.
+template <transport T>
+constexpr link_attributes nominal_link() noexcept {
+  link_attributes link{.frames = T::attributes,
+                       .max_short = std::min(T::max_short, T::max_frame - max_protocol_header),
+                       .max_frame = T::max_frame,
+                       .can_copy = copying_transport<T>,
+                       .can_claim = claiming_transport<T>,
+                       .can_map = mapping_transport<T>,
+                       .same_host = mapping_transport<T>};
+  link.frames.segment_size = fit_segment(link.frames.segment_size, link.max_frame);
+  if constexpr (copying_transport<T>) link.copy = T::copy;
+  return link;
+}
+
+template <transport T>
+class port_of final : public port {
+ public:
+  explicit port_of(const transport_context& context) : port(nominal_link<T>()), transport_(context) {}
+
+  [[nodiscard]] std::span<const interface_address> interfaces() const override { return transport_.interfaces(); }
+  [[nodiscard]] std::string_view why_unreachable(const remote_interface& remote) const override {
+    return transport_.why_unreachable(remote);
+  }
+  connection_base& connect(const remote_interface& remote) override { return transport_.connect(remote); }
+  void close(connection_base& connection) noexcept override { transport_.close(typed(connection)); }
+  send_result send(connection_base& connection, const frame& out) noexcept override {
+    return typed(connection).send(out);
+  }
+  unsigned progress(transport_events& events) noexcept override { return transport_.progress(events); }
+
+  int descriptor() noexcept override {
+    if constexpr (waking_transport<T>) return transport_.descriptor();
+    return -1;
+  }
+  unsigned service(transport_events& events) noexcept override {
+    if constexpr (waking_transport<T>) return transport_.service(events);
+    return 0;
+  }
+  duration prepare_sleep() noexcept override {
+    if constexpr (waking_transport<T>) return transport_.prepare_sleep();
+    return std::chrono::milliseconds(1);
+  }
+
+  std::string_view why_no_copy(connection_base& connection) noexcept override {
+    if constexpr (copying_transport<T>) return typed(connection).why_no_copy();
+    return "the transport has none";
+  }
+  bool read(connection_base& connection, mutable_bytes to, std::uint64_t address) noexcept override {
+    if constexpr (copying_transport<T>) return typed(connection).read(to, address);
+    return false;
+  }
+  bool write(connection_base& connection, const_bytes from, std::uint64_t address) noexcept override {
+    if constexpr (copying_transport<T>) return typed(connection).write(from, address);
+    return false;
+  }
+  std::span<std::atomic<std::uint64_t>> claims(connection_base& connection, claim_set set) noexcept override {
+    if constexpr (claiming_transport<T>) return typed(connection).claims(set);
+    return {};
+  }
+  shared_block map(connection_base& connection, shared_block::handle block) override {
+    if constexpr (mapping_transport<T>) return typed(connection).map(block);
+    return {};
+  }
+  bool closed_by_peer(connection_base& connection) noexcept override {
+    if constexpr (mapping_transport<T>) return typed(connection).closed_by_peer();
+    return false;
+  }
+
+ private:
+  static typename T::connection& typed(connection_base& connection) noexcept {
+    return static_cast<typename T::connection&>(connection);
+  }
+
+  T transport_;
+};
+
+}  // namespace ucxx::impl

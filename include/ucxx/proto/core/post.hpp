@@ -1,0 +1,83 @@
+// Turning a call into an operation: the user's data, options and endpoint, in one place for every kind.
+#pragma once
+
+#include <concepts>
+
+#include <ucxx/proto/core/engine.hpp>
+
+namespace ucxx::impl {
+
+/// The user's data with its type erased.
+struct payload {
+  std::byte* data = nullptr;
+  std::size_t size = 0;
+  /// For all but plain bytes: moves `object` into the operation, and sets the operation's data and size.
+  void (*attach)(engine&, operation&, void* object) = nullptr;
+  void* object = nullptr;
+
+  static payload of(const_bytes bytes) noexcept { return {const_cast<std::byte*>(bytes.data()), bytes.size()}; }
+};
+
+[[gnu::noinline]] inline void add_extras(engine& worker, operation& op, const payload& content,
+                                         time_point deadline) noexcept {
+  try {
+    extras& extra = worker.ops.extras_of(op);
+    if (content.attach != nullptr) content.attach(worker, op, content.object);
+    worker.ops.deadlines.set(extra, deadline);
+  } catch (const std::exception&) {
+    op.status = errc::out_of_resources;
+  }
+  if (op.status != success) worker.ops.end(op);
+}
+
+/// Null if there is no memory for it. It may have ended already.
+template <operation_type T = operation>
+[[gnu::always_inline]] inline T* make_operation(engine& worker, op_kind kind, const payload& content,
+                                                const options& chosen) noexcept {
+  T* op = nullptr;
+  try {
+    op = &worker.ops.create<T>(kind, chosen.storage);
+  } catch (const std::bad_alloc&) {
+    return nullptr;
+  }
+  op->data = content.data;
+  op->size = content.size;
+  op->fast_completion = chosen.fast_completion;
+  op->multi_send = chosen.multi_send;
+  if (content.attach != nullptr || chosen.deadline != never) [[unlikely]] {
+    add_extras(worker, *op, content, chosen.deadline);
+  }
+  if (worker.closed && !op->ended()) [[unlikely]] worker.ops.end(*op, errc::closed);
+  return op;
+}
+
+/// Connects to the operation's peer if need be. If that is not possible, ends the operation.
+inline bool reach(engine& worker, operation& op) noexcept {
+  peer& to = op.endpoint->remote;
+  errc trouble = to.failure;
+  try {
+    worker.peers.connect(to);
+    if (!to.control.empty()) worker.out.enlist(to);
+  } catch (const std::system_error& error) {
+    trouble = error.code() == errc::out_of_resources ? errc::out_of_resources : errc::unreachable;
+  } catch (const std::exception&) {
+    trouble = errc::out_of_resources;
+  }
+  if (trouble != success) worker.ops.end(op, trouble);
+  return trouble == success;
+}
+
+/// Ties a new outgoing operation to its endpoint. False if it has ended instead, or was never made.
+inline bool admit(engine& worker, operation* op, endpoint_state& endpoint) noexcept {
+  if (worker.out.must_poll()) [[unlikely]] {
+    worker.service_if_due();
+    worker.poll();
+  }
+  if (op == nullptr || op->ended()) return false;
+  worker.ops.bind(*op, endpoint);
+  if (endpoint.open) [[likely]] return reach(worker, *op);
+  worker.ops.end(*op, errc::closed);
+  return false;
+}
+
+}  // namespace ucxx::impl

@@ -1,0 +1,156 @@
+// A worker's open transports: the address that they make up, and which of them best reaches another address.
+#pragma once
+
+#include <array>
+#include <concepts>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <ucxx/address/checksum.hpp>
+#include <ucxx/address/worker_address.hpp>
+#include <ucxx/base/text.hpp>
+#include <ucxx/proto/core/port.hpp>
+#include <ucxx/proto/select/lanes.hpp>
+
+namespace ucxx::impl {
+
+inline constexpr std::size_t max_transports = 16;
+
+/// The name that settings and reports use.
+constexpr std::string_view short_name(std::string_view wire_name) noexcept {
+  constexpr std::string_view prefix = "ucxx_";
+  return wire_name.starts_with(prefix) ? wire_name.substr(prefix.size()) : wire_name;
+}
+
+class transport_set {
+ public:
+  struct member {
+    std::string_view name;
+    std::uint16_t checksum = 0;
+    port* open = nullptr;
+    std::string why_absent;
+  };
+
+  /// What one transport offers towards one peer.
+  struct offer {
+    std::uint8_t position = 0;
+    lane_score score;
+    interface_attributes attributes;
+    remote_interface remote;
+    std::string_view why_not;  ///< Empty if it can serve.
+  };
+
+  using offers = static_vector<offer, max_transports>;
+
+  transport_set() = default;
+  transport_set(const transport_set&) = delete;
+  transport_set& operator=(const transport_set&) = delete;
+  ~transport_set() { close(); }
+
+  /// Adds the next transport of the stack. One that cannot open here is kept, with the reason.
+  [[gnu::cold]] void add(std::string_view wire_name, bool enabled, port* (*open)(const transport_context&),
+                         const transport_context& context) {
+    member& added = members_.push_back({short_name(wire_name), name_checksum(wire_name), nullptr, {}});
+    try {
+      if (enabled) added.open = open(context);
+      if (!enabled) added.why_absent = "UCXX_TLS leaves it out";
+    } catch (const std::system_error& error) {
+      if (error.code() == errc::out_of_resources) throw;
+      added.why_absent = error.what();
+    }
+  }
+
+  /// `identity` lacks only the interfaces.
+  [[gnu::cold]] void publish(worker_address identity, unsigned processes_per_node) {
+    std::string absences;
+    for (std::size_t position = 0; position < members_.size(); ++position) {
+      const member& each = members_[position];
+      if (each.open == nullptr) {
+        absences += text("; %.*s: %s", static_cast<int>(each.name.size()), each.name.data(), each.why_absent.c_str());
+        continue;
+      }
+      for (const interface_address& own : each.open->interfaces()) {
+        interface_record& record = identity.interfaces.push_back(
+            {each.checksum, static_cast<std::uint8_t>(position), own.attributes, own.device, own.address});
+        record.attributes.bandwidth += own.shared_bandwidth / processes_per_node;
+        records_.push_back(record);
+      }
+    }
+    if (records_.empty()) raise(errc::unsupported, "the worker has no usable transport" + absences);
+    address_ = pack_worker_address(identity);
+  }
+
+  void close() noexcept {
+    for (member& each : members_) delete std::exchange(each.open, nullptr);
+  }
+
+  [[nodiscard]] std::span<const member> members() const noexcept { return {members_.data(), members_.size()}; }
+  [[nodiscard]] const_bytes address() const noexcept { return address_; }
+  [[nodiscard]] worker_address unpack(const_bytes address) const { return unpack_worker_address(address, records_); }
+
+  /// The attributes of a connection whose far end we have no address for.
+  [[nodiscard]] interface_attributes own_attributes(std::size_t position) const noexcept {
+    for (const interface_record& own : records_) {
+      if (own.index == position) return own.attributes;
+    }
+    return members_[position].open->nominal().frames;
+  }
+
+  /// One for each transport of the stack. They refer to the bytes that `remote` was unpacked from.
+  [[nodiscard, gnu::cold]] offers towards(const worker_address& remote) const {
+    offers result;
+    for (const member& each : members_) {
+      result.push_back({.position = static_cast<std::uint8_t>(result.size()),
+                        .score = {},
+                        .attributes = {},
+                        .remote = {},
+                        .why_not = each.open != nullptr ? "the peer does not have it" : std::string_view(each.why_absent)});
+    }
+    for (const interface_record& own : records_) {
+      for (const interface_record& theirs : remote.interfaces) {
+        if (theirs.checksum == own.checksum) consider(result[own.index], own, theirs, remote);
+      }
+    }
+    return result;
+  }
+
+  /// Throws errc::unreachable, with every transport's reason, if none can serve.
+  [[nodiscard, gnu::cold]] offer best_towards(const worker_address& remote) const {
+    offer best;
+    std::string reasons;
+    for (const offer& each : towards(remote)) {
+      if (each.score.beats(best.score)) best = each;
+      reasons.append("; ").append(members_[each.position].name).append(": ").append(each.why_not);
+    }
+    if (best.score.speed == 0) {
+      raise(errc::unreachable, text("no transport reaches worker %016lx%s", static_cast<std::uint64_t>(remote.id),
+                                    reasons.c_str()));
+    }
+    return best;
+  }
+
+ private:
+  void consider(offer& best, const interface_record& own, const interface_record& theirs,
+                const worker_address& remote) const {
+    const remote_interface far_end{{theirs.attributes, theirs.device_address, theirs.interface_address},
+                                   remote.id,
+                                   remote.token.value_or(admission_token{})};
+    const std::string_view why_not = (theirs.attributes.flags & capability::messages) == 0
+                                         ? "the peer's interface takes no messages"
+                                         : members_[own.index].open->why_unreachable(far_end);
+    const lane_score score(remote.unified ? own.attributes : as_advertised(own.attributes, remote.version),
+                           theirs.attributes);
+    if (why_not.empty() && score.beats(best.score)) {
+      best = {own.index, score, combine(own.attributes, theirs.attributes), far_end, {}};
+    } else if (best.score.speed == 0) {
+      best.why_not = why_not;
+    }
+  }
+
+  static_vector<member, max_transports> members_;
+  std::vector<interface_record> records_;
+  std::vector<std::byte> address_;
+};
+
+}  // namespace ucxx::impl

@@ -1,0 +1,112 @@
+// Waiting: spin briefly, then yield, then sleep on the transports' descriptors.
+#pragma once
+
+#include <poll.h>
+#include <sched.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <array>
+#include <concepts>
+
+#include <ucxx/proto/core/engine.hpp>
+
+namespace ucxx::impl {
+
+/// Decides what to do each time a poll finds nothing.
+class idler {
+ public:
+  /// Spinning pays only while the peer runs on another core. On a shared one it just keeps the peer waiting.
+  static constexpr unsigned spins_alone = 2048;
+  static constexpr unsigned spins_crowded = 8;
+
+  /// `longest_sleep` is for a caller who has other workers to drive as well.
+  explicit idler(engine& waiting, duration longest_sleep = forever) noexcept
+      : engine_(waiting), longest_sleep_(longest_sleep) {}
+
+  void reset() noexcept { idle_polls_ = 0; }
+
+  void idle(time_point limit) noexcept {
+    if (++idle_polls_ <= engine_.spin_limit) [[likely]] return relax();
+    give_way(limit);
+  }
+
+ private:
+  /// Several times what a wake-up costs, so that sleeping adds little to the waits that end in it.
+  static constexpr duration yield_period = std::chrono::microseconds(500);
+
+  static long context_switches() noexcept {
+    rusage usage{};
+    ::getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_nivcsw;
+  }
+
+  [[gnu::noinline]] void give_way(time_point limit) noexcept {
+    const time_point now = clock::now();
+    if (idle_polls_ == engine_.spin_limit + 1) {
+      sleep_from_ = now + yield_period;
+      const long before = context_switches();
+      ::sched_yield();
+      engine_.spin_limit = context_switches() == before ? spins_alone : spins_crowded;
+      idle_polls_ = engine_.spin_limit + 1;
+    } else if (now < sleep_from_) {
+      ::sched_yield();
+    } else {
+      sleep(std::min(longest_sleep_, std::min(limit, engine_.ops.deadlines.next_expiry()) - now));
+    }
+    engine_.service_if_due();
+  }
+
+  void sleep(duration longest) noexcept {
+    std::array<pollfd, max_transports> descriptors{};
+    nfds_t count = 0;
+    for (const transport_set::member& each : engine_.transports.members()) {
+      if (each.open == nullptr) continue;
+      longest = std::min(longest, each.open->prepare_sleep());
+      descriptors[count++] = {each.open->descriptor(), POLLIN, 0};
+    }
+    if (longest > duration::zero()) {
+      const timespec timeout{longest.count() / std::nano::den, longest.count() % std::nano::den};
+      ::ppoll(descriptors.data(), count, &timeout, nullptr);
+    }
+    engine_.service_soon();
+  }
+
+  engine& engine_;
+  duration longest_sleep_;
+  unsigned idle_polls_ = 0;
+  time_point sleep_from_;
+};
+
+enum class callbacks : std::uint8_t { run, hold };
+
+/// Drives the engine until `done`, and says whether that came before `limit`. It polls at least once.
+template <callbacks Mode, std::predicate Done>
+bool drive(engine& worker, Done done, time_point limit = never) {
+  if (limit != never) worker.service_if_due();
+  idler pace(worker);
+  for (;;) {
+    unsigned events = worker.poll();
+    if constexpr (Mode == callbacks::run) events += worker.run_callbacks();
+    if (done()) return true;
+    if (limit != never && clock::now() >= limit) return false;
+    events != 0 ? pace.reset() : pace.idle(limit);
+  }
+}
+
+/// What `worker::progress` does.
+inline unsigned progress(engine& worker) {
+  worker.service_if_due();
+  const unsigned events = worker.poll();
+  return events + worker.run_callbacks();
+}
+
+/// Waits for an operation on behalf of a destructor: without callbacks, and no longer than the linger.
+[[gnu::noinline]] inline void await_end(engine& worker, operation& op) noexcept {
+  if (op.ended()) return;
+  if (!drive<callbacks::hold>(worker, [&] { return op.ended(); }, after(worker.linger))) {
+    worker.give_up(op, "it left an operation unfinished for config.linger");
+  }
+}
+
+}  // namespace ucxx::impl

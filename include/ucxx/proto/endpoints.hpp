@@ -1,0 +1,181 @@
+// The life of an endpoint's state: pairing it with the peer's, flushing it, and freeing it.
+#pragma once
+
+#include <ucxx/proto/core/post.hpp>
+
+namespace ucxx::impl {
+
+class endpoint_service final : public service {
+ public:
+  static constexpr service_slot slot = service_slot::endpoints;
+
+  explicit endpoint_service(engine& owner) noexcept : engine_(owner) {}
+
+  /// The next endpoint to that peer. If the peer has already written to it, it holds what came.
+  endpoint_state& adopt(peer& to, const connect_options& chosen) {
+    std::uint64_t* count = &to.paired_count;
+    std::uint64_t id = endpoint_id::make(endpoint_id::paired, *count);
+    if (!chosen.paired) {
+      count = &to.unpaired_count;
+      id = endpoint_id::make(endpoint_id::unpaired, *count);
+    } else if (chosen.no_loopback && to.id == engine_.id) {
+      count = &to.crossed_count;
+      id = endpoint_id::make(endpoint_id::crossed, *count / 2) + *count % 2;
+    }
+    endpoint_state& endpoint = find_or_add(to, id);
+    ++*count;
+    endpoint.adopted = true;
+    return endpoint;
+  }
+
+  /// The endpoint that a frame names, if it exists.
+  static endpoint_state* find(peer& from, std::uint64_t id) noexcept {
+    return id == endpoint_id::implicit ? &from.implicit : from.endpoints.find(id);
+  }
+
+  /// The same, but made if `connect` has yet to make it. Null if it has been and gone.
+  static endpoint_state* named(peer& from, std::uint64_t id) {
+    if (endpoint_state* found = find(from, id)) return found;
+    return has_been_adopted(from, id) ? nullptr : &find_or_add(from, id);
+  }
+
+  [[nodiscard]] static bool is_flushed(const endpoint_state& endpoint) noexcept {
+    return endpoint.unflushed == 0 && endpoint.flushes.empty() &&
+           endpoint.stores_confirmed == endpoint.stores_sent && endpoint.fault == success;
+  }
+
+  [[gnu::noinline]] operation* flush(endpoint_state& endpoint, const options& chosen) noexcept {
+    auto* op = make_operation<flush_operation>(engine_, op_kind::flush, {}, chosen);
+    if (op != nullptr && !op->ended()) begin_flush(*op, endpoint);
+    return op;
+  }
+
+  [[gnu::noinline]] operation* flush_all(const options& chosen) noexcept {
+    operation* all = make_operation<flush_operation>(engine_, op_kind::flush, {}, chosen);
+    if (all == nullptr || all->ended()) return all;
+    try {
+      engine_.peers.known.for_each([&](peer& each) {
+        each.for_each_endpoint([&](endpoint_state& endpoint) {
+          if (!is_flushed(endpoint)) add_part(*all, endpoint);
+        });
+      });
+      if (all->offset == 0) engine_.ops.end(*all);
+    } catch (const std::bad_alloc&) {
+      engine_.ops.end(*all, errc::out_of_resources);
+    }
+    return all;
+  }
+
+  bool cancel(operation& op) noexcept override {
+    if (op.kind != op_kind::flush) return false;
+    if (op.endpoint != nullptr) {
+      op.unlink();
+      operations::count_for_epoch(*op.endpoint, op.epoch) += op.offset;
+    }
+    engine_.ops.end(op, op.cancel_reason);
+    return true;
+  }
+
+  void review(endpoint_state& endpoint) noexcept override {
+    while (!endpoint.flushes.empty() && try_end_flush(endpoint)) {
+    }
+    if (endpoint.users == 0 && !endpoint.linked()) collect(endpoint);
+  }
+
+  void bury(peer& lost) noexcept override {
+    lost.for_each_endpoint([&](endpoint_state& endpoint) {
+      if (endpoint.stores_confirmed != endpoint.stores_sent && endpoint.fault == success) endpoint.fault = lost.failure;
+      endpoint.stores_confirmed = endpoint.stores_sent;
+      engine_.ops.flag(endpoint);
+    });
+  }
+
+ private:
+  /// `offset` counts the operations that it waits for; for a flush of the whole worker, its parts.
+  struct flush_operation : operation {
+    std::uint64_t whole = 0;  ///< The id of the worker's flush that this is part of.
+    std::uint64_t stores = 0;
+    bool awaits_stores = false;
+  };
+
+  static endpoint_state& find_or_add(peer& with, std::uint64_t id) {
+    if (endpoint_state* found = with.endpoints.find(id)) return *found;
+    endpoint_state& added = with.endpoints.emplace(id, with, id);
+    added.stream.peer_closed =
+        endpoint_id::kind_of(id) == endpoint_id::paired && with.closed_early.contains(endpoint_id::number_of(id));
+    return added;
+  }
+
+  static bool has_been_adopted(const peer& with, std::uint64_t id) {
+    const std::uint64_t number = endpoint_id::number_of(id);
+    switch (endpoint_id::kind_of(id)) {
+      case endpoint_id::paired: return number < with.paired_count;
+      case endpoint_id::crossed:
+      case endpoint_id::crossed + 1: return 2 * number + id % 2 < with.crossed_count;
+      case endpoint_id::unpaired: return true;
+      case endpoint_id::unpaired + 1: return false;
+      default: wire::reject("a frame names an endpoint that cannot exist");
+    }
+  }
+
+  void begin_flush(flush_operation& op, endpoint_state& endpoint) noexcept {
+    engine_.ops.bind(op, endpoint);
+    op.epoch = endpoint.epoch++;
+    op.offset = std::exchange(endpoint.unflushed, 0);
+    endpoint.flushes.push_back(op);
+    engine_.ops.flag(endpoint);
+  }
+
+  bool try_end_flush(endpoint_state& endpoint) noexcept {
+    auto& op = static_cast<flush_operation&>(endpoint.flushes.front());
+    if (op.offset != 0) return false;
+    // Only now is it known how many frames its operations came to.
+    if (!std::exchange(op.awaits_stores, true)) op.stores = endpoint.stores_sent;
+    if (endpoint.stores_confirmed < op.stores) return false;
+    engine_.ops.end(op, std::exchange(endpoint.fault, success));
+    return true;
+  }
+
+  void add_part(operation& all, endpoint_state& endpoint) {
+    const std::uint64_t whole = engine_.ops.id_of(all);
+    auto& part = engine_.ops.create<flush_operation>(op_kind::flush);
+    part.whole = whole;
+    part.held_by = operation::holder::hook;
+    part.advance = on_part_ended;
+    ++all.offset;
+    begin_flush(part, endpoint);
+  }
+
+  static step on_part_ended(engine& worker, operation& part) noexcept {
+    if (operation* all = worker.ops.find(static_cast<flush_operation&>(part).whole)) {
+      if (all->status == success) all->status = part.status;
+      if (--all->offset == 0) worker.ops.end(*all);
+    }
+    return step::handled;
+  }
+
+  /// Frees a state that nothing here uses, unless a later `connect` would need what it knows.
+  void collect(endpoint_state& endpoint) noexcept {
+    peer& with = endpoint.remote;
+    const stream_state& stream = endpoint.stream;
+    if (!stream.unread.empty() || (!endpoint.adopted && !stream.peer_closed)) return;
+    // A worker's flush must still hear of what went wrong, and of stores that are on their way.
+    if (with.implicit.fault == success) with.implicit.fault = endpoint.fault;
+    if (endpoint.stores_confirmed != endpoint.stores_sent) return;
+
+    const unsigned kind = endpoint_id::kind_of(endpoint.id);
+    if (!endpoint.adopted && kind != endpoint_id::unpaired + 1) {
+      if (kind != endpoint_id::paired || !endpoint.open || stream.credit != stream_state::window) return;
+      try {
+        with.closed_early.insert(endpoint_id::number_of(endpoint.id));
+      } catch (const std::bad_alloc&) {
+        return;
+      }
+    }
+    with.endpoints.erase(endpoint.id);
+  }
+
+  engine& engine_;
+};
+
+}  // namespace ucxx::impl

@@ -1,0 +1,34 @@
+// The costs that the built-in protocols are priced from.
+#pragma once
+
+#include <ucxx/proto/select/selection.hpp>
+
+namespace ucxx::impl::estimate {
+
+/// Making, queueing and ending an operation, which the short path does without.
+inline constexpr double operation_overhead = 20e-9;
+
+/// One frame without data.
+constexpr cost_factors control(const link_attributes& link) noexcept {
+  return {.local_cpu = {link.frames.overhead, 0},
+          .remote_cpu = {link.frames.overhead, 0},
+          .latency = {link.frames.latency, 0}};
+}
+
+/// One frame with data. The sender's processor hands it to the transport, and the receiver's copies it out.
+constexpr cost_factors data_frame(const selection& request, bool staged) noexcept {
+  const double copy = 1 / request.settings.copy_bandwidth;
+  cost_factors factors = control(request.link);
+  factors.local_cpu.per_byte = 1 / request.link.frames.bandwidth + (staged ? copy : 0);
+  factors.remote_cpu.per_byte = copy;
+  return factors;
+}
+
+/// Any number of bytes, in overlapping frames.
+constexpr cost fragments(const link_attributes& link, const cost_factors& one) {
+  return cost(0, link.frames.segment_size, one).pipelined(max_message_size);
+}
+
+constexpr cost at_any_size(const cost_factors& factors) { return {0, max_message_size, factors}; }
+
+}  // namespace ucxx::impl::estimate

@@ -1,0 +1,51 @@
+// Starting a tagged or an active message: the threshold table picks its protocol.
+#pragma once
+
+#include <ucxx/proto/core/post.hpp>
+#include <ucxx/proto/rendezvous/sender.hpp>
+
+namespace ucxx::impl {
+
+static_assert(static_cast<op>(op_kind::tag_send) == op::tag_send &&
+              static_cast<op>(op_kind::tag_send_sync) == op::tag_send_sync &&
+              static_cast<op>(op_kind::am_send) == op::am_send);
+
+/// The choice is made at the head of the queue, not at the call, because the peer may fill up in between.
+inline step start_message(engine& worker, operation& message) {
+  const peer& to = message.endpoint->remote;
+  const selection_key key{.operation = static_cast<op>(message.kind),
+                          .fast_completion = message.fast_completion,
+                          .multi_send = message.multi_send,
+                          .local = worker.blocks.kind_of(message)};
+  const advance_function chosen =
+      to.throttles_us ? send_offer
+                      : worker.protocols.choose(*to.path, key, message.size + message.user_header().size());
+  if (chosen == nullptr) {
+    message.status = errc::unsupported;
+    return step::finished;
+  }
+  const step outcome = chosen(worker, message);
+  if (outcome == step::blocked && message.phase != phase::unstarted) message.advance = chosen;
+  return outcome;
+}
+
+[[gnu::noinline]] inline operation* send_tagged(engine& worker, endpoint_state& endpoint, op_kind kind, tag label,
+                                                const payload& content, const options& chosen) noexcept {
+  operation* op = make_operation(worker, kind, content, chosen);
+  if (op != nullptr) op->word = label.value;
+  if (admit(worker, op, endpoint)) resume(worker, *op, start_message);
+  return op;
+}
+
+/// For a short frame that the transport has taken but holds back: the send stays pending until it has left.
+[[gnu::noinline]] inline operation* hold_back(engine& worker, endpoint_state& endpoint, op_kind kind, tag label,
+                                              std::size_t size) noexcept {
+  operation* op = make_operation(worker, kind, {nullptr, size}, {});
+  if (op == nullptr || op->ended()) return op;
+  op->word = label.value;
+  worker.ops.bind(*op, endpoint);
+  worker.out.settle(*op, step::finished);
+  return op;
+}
+
+}  // namespace ucxx::impl

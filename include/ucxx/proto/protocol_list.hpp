@@ -1,0 +1,82 @@
+// Which protocols a stack has. The type lists decide that at compile time, and the tables choose among them.
+#pragma once
+
+#include <array>
+#include <concepts>
+#include <type_traits>
+
+#include <ucxx/proto/custom.hpp>
+#include <ucxx/proto/eager.hpp>
+#include <ucxx/proto/rendezvous/schemes.hpp>
+#include <ucxx/proto/rendezvous/sender.hpp>
+
+namespace ucxx::inline v1 {
+
+/// A stack's own protocols, which compete with the built-in ones.
+template <protocol... Protocols>
+struct protocol_list {};
+
+struct default_traits {
+  using protocols = protocol_list<>;
+};
+
+template <class T>
+concept worker_traits = requires(typename T::protocols list) { []<class... P>(protocol_list<P...>) {}(list); };
+
+}  // namespace ucxx::inline v1
+
+namespace ucxx::impl {
+
+template <class P>
+concept built_in_protocol = requires(selection& request, engine& worker, operation& op) {
+  P::bid(request);
+  { P::advance(worker, op) } -> std::same_as<step>;
+};
+
+/// Takes the place of a protocol that no transport of the stack could run, whose code is thus never emitted.
+struct absent_protocol {
+  static constexpr void bid(selection& /*request*/) {}
+  static constexpr advance_function advance = nullptr;
+};
+
+template <built_in_protocol P, transport... Transports>
+using if_suited = std::conditional_t<(P::suits(nominal_link<Transports>()) || ...), P, absent_protocol>;
+
+/// On a tie in cost the earlier protocol wins.
+template <built_in_protocol... Protocols>
+struct protocol_table {
+  static constexpr std::array<selection::bidder, sizeof...(Protocols)> bidders{Protocols::bid...};
+  static constexpr std::array<advance_function, sizeof...(Protocols)> starters{Protocols::advance...};
+
+  static void install(engine& worker) noexcept { (install_one<Protocols>(worker), ...); }
+
+ private:
+  template <built_in_protocol P>
+  static void install_one([[maybe_unused]] engine& worker) noexcept {
+    if constexpr (requires { P::install(worker); }) P::install(worker);
+  }
+};
+
+template <transport... Transports, protocol... Custom>
+auto protocols_of(protocol_list<Custom...>)
+    -> protocol_table<short_protocol, eager_single_protocol<false>, eager_single_protocol<true>,
+                      eager_multi_protocol<false>, eager_multi_protocol<true>, rendezvous_protocol, messages_scheme,
+                      if_suited<get_scheme, Transports...>, if_suited<put_scheme, Transports...>,
+                      if_suited<mapped_scheme, Transports...>, if_suited<split_scheme, Transports...>,
+                      custom_protocol<Custom>...>;
+
+template <worker_traits Traits, transport... Transports>
+using stack_protocols = decltype(protocols_of<Transports...>(typename Traits::protocols{}));
+
+}  // namespace ucxx::impl
+
+namespace ucxx::inline v1 {
+
+/// The table that a worker with default settings uses over `Transport`, if the link is as good as it claims.
+template <op Operation, impl::checked_transport Transport, worker_traits Traits = default_traits>
+inline constexpr threshold_table thresholds = selection(impl::stack_protocols<Traits, Transport>::bidders,
+                                                        impl::nominal_link<Transport>(), protocol_settings{},
+                                                        {.operation = Operation, .remote = buffer_kind::contiguous})
+                                                  .table();
+
+}  // namespace ucxx::inline v1

@@ -1,0 +1,65 @@
+// Sharing out the pieces of one copy between two processes, through a single compare-and-swap word.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <optional>
+
+namespace ucxx::impl {
+
+/// The receiver takes pieces from the front and the sender from the back, until they meet. A side that is
+/// busy elsewhere just takes none. Every access is relaxed: the word only decides who copies a piece, and the
+/// frames that follow (ATP, ATS) publish the bytes.
+class claim {
+ public:
+  enum class side : std::uint8_t { front, back };
+
+  static constexpr std::uint64_t max_pieces = (1U << 20) - 1;
+
+  claim() = default;
+  claim(std::atomic<std::uint64_t>& word, std::uint32_t generation) noexcept : word_(&word), generation_(generation) {}
+
+  /// Starts a new copy in a word whose previous copy has no pieces left. The generation keeps a late sender
+  /// of that one from taking pieces of this one.
+  static std::optional<claim> open(std::atomic<std::uint64_t>& word, std::uint64_t pieces) noexcept {
+    const state old = unpack(word.load(std::memory_order_relaxed));
+    if (old.front < old.back) return std::nullopt;
+    const state fresh{0, pieces, (old.generation + 1) & generation_mask};
+    word.store(pack(fresh), std::memory_order_relaxed);
+    return claim(word, fresh.generation);
+  }
+
+  explicit operator bool() const noexcept { return word_ != nullptr; }
+  [[nodiscard]] std::uint32_t generation() const noexcept { return generation_; }
+
+  [[nodiscard]] std::optional<std::uint64_t> take(side from) const noexcept {
+    std::uint64_t seen = word_->load(std::memory_order_relaxed);
+    for (;;) {
+      state next = unpack(seen);
+      if (next.generation != generation_ || next.front >= next.back) return std::nullopt;
+      const std::uint64_t piece = from == side::front ? next.front++ : --next.back;
+      if (word_->compare_exchange_weak(seen, pack(next), std::memory_order_relaxed)) return piece;
+    }
+  }
+
+ private:
+  struct state {
+    std::uint64_t front;
+    std::uint64_t back;
+    std::uint32_t generation;
+  };
+
+  static constexpr std::uint32_t generation_mask = (1U << 24) - 1;
+
+  static constexpr std::uint64_t pack(state now) noexcept {
+    return now.front | now.back << 20 | std::uint64_t{now.generation} << 40;
+  }
+  static constexpr state unpack(std::uint64_t word) noexcept {
+    return {word & max_pieces, word >> 20 & max_pieces, static_cast<std::uint32_t>(word >> 40)};
+  }
+
+  std::atomic<std::uint64_t>* word_ = nullptr;
+  std::uint32_t generation_ = 0;
+};
+
+}  // namespace ucxx::impl

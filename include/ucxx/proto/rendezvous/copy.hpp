@@ -1,0 +1,132 @@
+// Moving a rendezvous without frames: by reading, by writing, or by both at once. One piece a poll.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+
+#include <ucxx/proto/rendezvous/claim.hpp>
+#include <ucxx/proto/rendezvous/sender.hpp>
+#include <ucxx/proto/rendezvous/transfer.hpp>
+
+namespace ucxx::impl {
+
+/// It names its transfer by id, so it simply lapses if the transfer ends first.
+struct copy_task : operation {
+  /// Long enough that a system call's overhead vanishes, short enough that a poll returns soon.
+  static constexpr std::uint64_t max_piece = std::uint64_t{1} << 20;
+
+  std::uint64_t transfer = 0;
+  remote_buffer far_end;
+  std::uint64_t piece_size = max_piece;
+  claim shared;  ///< Empty if this side copies it all.
+
+  struct piece {
+    std::uint64_t offset = 0;
+    std::uint64_t size = 0;  ///< 0: none is left.
+  };
+
+  piece next_piece(claim::side from) {
+    std::uint64_t start = offset;
+    if (shared) {
+      const std::optional<std::uint64_t> index = shared.take(from);
+      if (!index) return {};
+      wire::require(*index <= (size - 1) / piece_size, "a claim word names a piece outside its message");
+      start = *index * piece_size;
+    }
+    const piece next{start, std::min(piece_size, size - start)};
+    offset += next.size;
+    return next;
+  }
+};
+
+inline copy_task& start_copy(engine& worker, operation& op, const remote_buffer& far_end, advance_function advance) {
+  const std::uint64_t transfer = worker.ops.id_of(op);
+  auto& copy = worker.ops.create_internal<copy_task>(op.endpoint->remote, advance);
+  copy.transfer = transfer;
+  copy.size = op.size;
+  copy.far_end = far_end;
+  worker.copies.push_back(copy);
+  return copy;
+}
+
+inline bool read_piece(engine& worker, operation& op, const remote_buffer& far_end, copy_task::piece part) {
+  peer& from = op.endpoint->remote;
+  port& transport = *from.lane.transport;
+  if (const std::byte* mapped = map_buffer(from, far_end.place, op.size)) {
+    op.store(part.offset, {mapped + part.offset, part.size});
+    // Keeps the copy's loads ahead of the check that the sender still stood behind its buffer.
+    std::atomic_thread_fence(std::memory_order_acquire);
+    return !transport.closed_by_peer(*from.lane.connection);
+  }
+  const bool copied = !op.packed && from.path->link.can_copy &&
+                      transport.read(*from.lane.connection, {op.data + part.offset, part.size},
+                                     far_end.address + part.offset);
+  if (!copied) worker.peers.reroute(from);
+  return copied;
+}
+
+inline bool write_piece(engine& worker, const operation& op, const remote_buffer& far_end, copy_task::piece part) {
+  peer& to = op.endpoint->remote;
+  port& transport = *to.lane.transport;
+  if (std::byte* mapped = map_buffer(to, far_end.place, op.size)) {
+    if (transport.closed_by_peer(*to.lane.connection)) return false;
+    copy_bytes(mapped + part.offset, op.data + part.offset, part.size);
+    return true;
+  }
+  const bool copied = to.path->link.can_copy && transport.write(*to.lane.connection, {op.data + part.offset, part.size},
+                                                                far_end.address + part.offset);
+  if (!copied) worker.peers.reroute(to);
+  return copied;
+}
+
+/// The receiver's step, alone or in a split.
+inline step pull(engine& worker, operation& task) {
+  auto& copy = static_cast<copy_task&>(task);
+  auto* op = static_cast<receive_operation*>(worker.ops.find(copy.transfer));
+  if (op == nullptr || op->phase != phase::fetching) return step::finished;
+  const copy_task::piece part = copy.next_piece(claim::side::front);
+  if (part.size == 0) return step::finished;
+  account_copied(worker, *op, part.size, !op->copy_failed && read_piece(worker, *op, copy.far_end, part));
+  return copy.offset == copy.size ? step::finished : step::blocked;
+}
+
+/// The sender's step in a split.
+inline step push_share(engine& worker, operation& task) {
+  auto& copy = static_cast<copy_task&>(task);
+  const operation* op = worker.ops.find(copy.transfer);
+  const copy_task::piece part = op != nullptr ? copy.next_piece(claim::side::back) : copy_task::piece{};
+  if (part.size == 0) return step::finished;
+  const bool written = write_piece(worker, *op, copy.far_end, part);
+  answer(worker, op->endpoint->remote, wire::atp, copy.remote, written ? wire::status::ok : wire::status::io_error,
+         part.size);
+  return written ? step::blocked : step::finished;
+}
+
+/// The sender's step in a put.
+inline step push_all(engine& worker, operation& task) {
+  auto& copy = static_cast<copy_task&>(task);
+  operation* op = worker.ops.find(copy.transfer);
+  if (op == nullptr) return step::finished;
+  const bool written = write_piece(worker, *op, copy.far_end, copy.next_piece(claim::side::back));
+  if (written && copy.offset < copy.size) return step::blocked;
+  resume(worker, *op, written ? send_written : send_data);
+  return step::finished;
+}
+
+inline void on_split(engine& worker, const link& from, wire::reader body) {
+  const auto header = body.take<wire::split_header>();
+  peer& receiver = *from.remote;
+  operation& op = worker.ops.named(header.sender_request, receiver, phase::offered);
+  const std::span<std::atomic<std::uint64_t>> words = from.transport->claims(*from.connection, claim_set::theirs);
+  wire::require(header.claim < words.size() && header.piece_size != 0 && op.size != 0 && !op.packed,
+                "a split copy is malformed");
+  const remote_buffer far_end = buffer_description::read(header.address, body);
+  // With no way to write, it leaves all the pieces to the receiver.
+  if (!receiver.path->link.can_copy && map_buffer(receiver, far_end.place, op.size) == nullptr) return;
+  copy_task& copy = start_copy(worker, op, far_end, push_share);
+  copy.remote = header.receiver_request;
+  copy.piece_size = header.piece_size;
+  copy.shared = claim(words[header.claim], header.generation);
+}
+
+}  // namespace ucxx::impl

@@ -1,0 +1,144 @@
+// The frames of a rendezvous, and the receiver's choice of scheme.
+#pragma once
+
+#include <array>
+#include <bit>
+
+#include <ucxx/proto/eager.hpp>
+#include <ucxx/proto/rendezvous/sender.hpp>
+#include <ucxx/proto/rendezvous/transfer.hpp>
+
+namespace ucxx::impl {
+
+/// Whoever matches offers of one kind.
+class offer_listener {
+ public:
+  virtual void offered(peer& from, const wire::rts_header& header, const offer& message, const_bytes user_header) = 0;
+  /// Drops the message and answers its sender, unless it has been matched.
+  virtual void withdrawn(peer& from, const wire::cancel_header& header) = 0;
+
+ protected:
+  ~offer_listener() = default;
+};
+
+class rendezvous_service final : public service {
+ public:
+  static constexpr service_slot slot = service_slot::rendezvous;
+
+  explicit rendezvous_service(engine& owner) noexcept : engine_(owner) {
+    using self = rendezvous_service;
+    owner.handle<self, &self::on_rts>(wire::rts);
+    owner.handle<self, &self::on_cancel>(wire::cancel);
+    owner.handle<self, &self::on_ats>(wire::ats);
+    owner.handle<self, &self::on_rtr>(wire::rtr);
+    owner.handle<self, &self::on_data>(wire::data);
+    owner.handle<self, &self::on_atp>(wire::atp);
+  }
+
+  /// Set by the put scheme, in stacks that have it.
+  void (*write_directly)(engine&, operation&, const remote_buffer&) = nullptr;
+  /// Spreads split copies over the claim words.
+  std::uint32_t splits_begun = 0;
+
+  void listen(wire::offer_kind kind, offer_listener& listener) noexcept {
+    listeners_[static_cast<std::size_t>(kind)] = &listener;
+  }
+
+  /// Fetches an offered message for a receive that has matched it.
+  void accept(receive_operation& op, const offer& message) noexcept {
+    peer& from = op.endpoint->remote;
+    if (from.failure != success) return engine_.ops.end(op, from.failure);
+    op.remote = message.request;
+    op.source_address = message.buffer.address;
+    op.source_place = message.buffer.place;
+    op.copy_failed = false;
+    op.phase = phase::moving;
+    from.waiting.push_back(op);
+    if (op.status != success || op.size == 0) {
+      ++engine_.counters.rendezvous_rtr;
+      return release_sender(engine_, op);
+    }
+    try {
+      const selection_key key{.operation = op::rendezvous_receive,
+                              .local = engine_.blocks.kind_of(op),
+                              .remote = kind_of(from, message)};
+      engine_.protocols.choose(*from.path, key, op.size)(engine_, op);
+    } catch (const std::exception&) {
+      engine_.peers.fail_for_exception(from);
+    }
+  }
+
+  bool cancel(operation& op) noexcept override {
+    if (op.phase == phase::offered) eager::withdraw(engine_, op);
+    return op.phase == phase::offered;
+  }
+
+ private:
+  static buffer_kind kind_of(peer& from, const offer& message) {
+    if (map_buffer(from, message.buffer.place, message.size) != nullptr) return buffer_kind::shared;
+    return message.buffer.address != 0 ? buffer_kind::contiguous : buffer_kind::packed;
+  }
+
+  offer_listener& listener_for(wire::offer_kind kind) {
+    wire::require(static_cast<std::size_t>(kind) < listeners_.size(), "a rendezvous is of an unknown kind");
+    return *listeners_[static_cast<std::size_t>(kind)];
+  }
+
+  void on_rts(peer& from, wire::reader body) {
+    const auto header = body.take<wire::rts_header>();
+    const bool active = header.kind == wire::offer_kind::active_message;
+    const const_bytes user_header = body.take_back(active ? std::bit_cast<wire::am_head>(header.word).header_size : 0);
+    listener_for(header.kind)
+        .offered(from, header, {header.request, header.size, buffer_description::read(header.address, body)},
+                 user_header);
+  }
+
+  void on_cancel(peer& from, wire::reader body) {
+    const auto header = body.take<wire::cancel_header>();
+    listener_for(header.kind).withdrawn(from, header);
+  }
+
+  void on_ats(peer& from, wire::reader body) {
+    const auto header = body.take<wire::ack_header>();
+    operation& op = engine_.ops.named(header.request, from, phase::offered);
+    engine_.ops.end(op, outcome_of(op, header.status));
+  }
+
+  void on_rtr(peer& from, wire::reader body) {
+    const auto header = body.take<wire::rtr_header>();
+    operation& op = engine_.ops.named(header.sender_request, from, phase::offered);
+    wire::require(header.offset == 0 && header.size == op.size, "a receiver asks for part of a message");
+    op.remote = header.receiver_request;
+    op.phase = phase::moving;
+    if (header.address == 0 || op.packed || write_directly == nullptr) return resume(engine_, op, send_data);
+    write_directly(engine_, op, buffer_description::read(header.address, body));
+  }
+
+  void on_data(peer& from, wire::reader body) {
+    const auto header = body.take<wire::fragment_header>();
+    operation& op = engine_.ops.named(header.owner, from, phase::awaiting_data);
+    const const_bytes bytes = body.rest();
+    wire::require(header.offset == op.offset && bytes.size() <= op.size - op.offset, "data lies outside its message");
+    op.store(op.offset, bytes);
+    op.offset += bytes.size();
+    if (op.offset == op.size) engine_.ops.end(op);
+  }
+
+  void on_atp(peer& from, wire::reader body) {
+    const auto header = body.take<wire::sized_ack_header>();
+    const bool written = header.status == wire::status::ok;
+    const operation* found = engine_.ops.find(header.request);
+    if (found != nullptr && found->phase == phase::fetching) {
+      auto& op = static_cast<receive_operation&>(engine_.ops.named(header.request, from, phase::fetching));
+      return account_copied(engine_, op, header.size, written);
+    }
+    operation& op = engine_.ops.named(header.request, from, phase::awaiting_data);
+    wire::require(header.size == op.size, "a sender wrote part of a message");
+    engine_.ops.end(op, written ? success : errc::pack_failed);
+  }
+
+  engine& engine_;
+  std::array<offer_listener*, 2> listeners_{};
+};
+
+}  // namespace ucxx::impl

@@ -1,0 +1,116 @@
+// What both sides of a rendezvous share: the offer, the receive that takes it, and how a buffer is described.
+#pragma once
+
+#include <ucxx/proto/core/engine.hpp>
+#include <ucxx/proto/match/posted.hpp>
+
+namespace ucxx::impl {
+
+/// How the other side may reach a buffer. An address of 0 means only through frames.
+struct remote_buffer {
+  std::uint64_t address = 0;
+  wire::block_place place{};
+};
+
+/// A message that waits at its sender.
+struct offer {
+  std::uint64_t request = 0;
+  std::uint64_t size = 0;
+  remote_buffer buffer;
+};
+
+/// Until it matches, `size` is the capacity of its buffer; afterwards, the size of the message.
+struct receive_operation : operation, posted_entry {
+  /// Ties it to a message.
+  [[gnu::always_inline]] void match(peer& source, std::uint64_t tag, std::uint64_t message_size) noexcept {
+    endpoint = &source.implicit;
+    word = tag;
+    if (message_size > size && status == success) [[unlikely]] status = errc::truncated;
+    size = message_size;
+  }
+
+  /// What to answer the sender. A truncated or a discarded message still counts as delivered.
+  [[nodiscard]] wire::status verdict() const noexcept {
+    return status == errc::closed ? wire::status::rejected : wire::status::ok;
+  }
+
+  // Set when it takes an offer. Leaving them until then spares every eager receive the stores.
+  std::uint64_t source_address;
+  wire::block_place source_place;
+  bool copy_failed;
+};
+
+/// The outcome of a send, from its receiver's answer.
+inline errc outcome_of(const operation& send, wire::status answer) noexcept {
+  if (answer == wire::status::ok) return success;
+  if (answer != wire::status::canceled) return errc::peer_lost;
+  return send.cancel_reason != success ? send.cancel_reason : errc::canceled;
+}
+
+/// The end of an RTS, RTR or SPLIT: nothing, a key, or a key and a place.
+class buffer_description {
+ public:
+  /// Describes a buffer that only frames can reach.
+  buffer_description() = default;
+
+  buffer_description(const engine& worker, const operation& op) noexcept {
+    const link_attributes& link = op.endpoint->remote.path->link;
+    if (link.can_map) wire_.place = worker.blocks.place_of(op);
+    if (op.packed || op.size == 0 || (!link.can_copy && wire_.place.nonce == 0)) return;
+    address_ = own_blocks::address_of(op.data);
+    size_ = wire_.place.nonce != 0 ? sizeof wire_ : sizeof wire_.key;
+  }
+
+  [[nodiscard]] std::uint64_t address() const noexcept { return address_; }
+  [[nodiscard]] const_bytes bytes() const noexcept { return wire::bytes_of(wire_).first(size_); }
+
+  static remote_buffer read(std::uint64_t address, wire::reader body) {
+    if (address == 0 || body.rest().size() < sizeof(layout)) return {address, {}};
+    return {address, body.take<layout>().place};
+  }
+
+ private:
+  struct layout {
+    wire::empty_key key;
+    wire::block_place place;
+  };
+
+  layout wire_{};
+  std::size_t size_ = 0;
+  std::uint64_t address_ = 0;
+};
+
+inline void answer(engine& worker, peer& to, wire::id id, std::uint64_t request, wire::status status,
+                   std::uint64_t size) noexcept {
+  worker.out.notify(to, id, wire::bytes_of(wire::sized_ack_header{request, status, size}));
+}
+
+/// Tells the sender that its buffer is free again, and ends the receive.
+inline void release_sender(engine& worker, receive_operation& op) noexcept {
+  answer(worker, op.endpoint->remote, wire::ats, op.remote, op.verdict(), op.size);
+  worker.ops.end(op);
+}
+
+/// Sends RTR. The sender writes the buffer if it is described and within its reach, and else sends DATA.
+inline step invite_data(engine& worker, operation& op, const buffer_description& buffer) {
+  const wire::rtr_header header{op.remote, worker.ops.id_of(op), buffer.address(), op.size, 0};
+  op.offset = 0;
+  op.phase = phase::awaiting_data;
+  worker.out.notify(op.endpoint->remote, wire::rtr, wire::bytes_of(header), buffer.bytes());
+  return step::awaiting;
+}
+
+/// Counts bytes of a direct copy, by either side, as dealt with. If any failed, all are asked for in frames.
+inline void account_copied(engine& worker, receive_operation& op, std::uint64_t size, bool succeeded) {
+  wire::require(size <= op.size - op.offset, "more bytes were copied than the message has");
+  op.offset += size;
+  op.copy_failed = op.copy_failed || !succeeded;
+  if (op.offset < op.size) return;
+  if (op.copy_failed) {
+    invite_data(worker, op, {});
+  } else {
+    release_sender(worker, op);
+  }
+}
+
+}  // namespace ucxx::impl

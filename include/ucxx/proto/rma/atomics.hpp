@@ -1,0 +1,43 @@
+// The atomic operations themselves. Mapped and emulated accesses run the same code, so they can be mixed.
+#pragma once
+
+#include <atomic>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+
+#include <ucxx/proto/wire.hpp>
+
+namespace ucxx::impl {
+
+struct atomic_request {
+  wire::atomic_op op = wire::atomic_op::add;
+  std::uint8_t width = 0;  ///< 4 or 8.
+  std::uint64_t operand = 0;
+  std::uint64_t expected = 0;  ///< For compare-and-swap.
+};
+
+/// Sequentially consistent: whoever sees a counter move also sees the puts made before it.
+template <std::unsigned_integral Word>
+[[gnu::always_inline]] inline Word apply_atomic(Word& target, const atomic_request& request) noexcept {
+  const std::atomic_ref<Word> variable(target);
+  const auto operand = static_cast<Word>(request.operand);
+  auto old = static_cast<Word>(request.expected);
+  switch (request.op) {
+    case wire::atomic_op::add: return variable.fetch_add(operand);
+    case wire::atomic_op::bit_and: return variable.fetch_and(operand);
+    case wire::atomic_op::bit_or: return variable.fetch_or(operand);
+    case wire::atomic_op::bit_xor: return variable.fetch_xor(operand);
+    case wire::atomic_op::swap: return variable.exchange(operand);
+    case wire::atomic_op::compare_swap: variable.compare_exchange_strong(old, operand); break;
+  }
+  return old;
+}
+
+/// Returns the old value. `target` is aligned to the request's width.
+[[gnu::always_inline]] inline std::uint64_t apply_atomic(std::byte* target, const atomic_request& request) noexcept {
+  if (request.width == 4) return apply_atomic(*reinterpret_cast<std::uint32_t*>(target), request);
+  return apply_atomic(*reinterpret_cast<std::uint64_t*>(target), request);
+}
+
+}  // namespace ucxx::impl

@@ -1,0 +1,226 @@
+// The side that accesses a region: in place where that is mapped, and in frames elsewhere.
+#pragma once
+
+#include <atomic>
+
+#include <ucxx/proto/assembly.hpp>
+#include <ucxx/proto/core/post.hpp>
+#include <ucxx/proto/core/staging.hpp>
+#include <ucxx/proto/endpoints.hpp>
+#include <ucxx/proto/rma/atomics.hpp>
+
+namespace ucxx::impl {
+
+/// A peer's region, as its key describes it.
+struct remote_memory {
+  endpoint_state* endpoint = nullptr;
+  std::uint64_t base = 0;
+  std::uint64_t size = 0;
+  shared_block block;  ///< Empty unless it is mapped.
+
+  [[nodiscard]] errc check(std::uint64_t offset, std::uint64_t count) const noexcept {
+    return offset <= size && count <= size - offset ? success : errc::out_of_range;
+  }
+
+  [[nodiscard]] errc check_atomic(std::uint64_t offset, std::uint64_t width) const noexcept {
+    if (check(offset, width) != success) return errc::out_of_range;
+    return (base + offset) % width == 0 ? success : errc::misaligned;
+  }
+
+  /// The region's bytes, if they can be accessed in place at this moment; else null.
+  [[nodiscard, gnu::always_inline]] std::byte* in_place() const noexcept {
+    const bool usable =
+        block.alive() && endpoint->open && endpoint->fenced.empty() && endpoint->remote.failure == success;
+    return usable ? block.bytes().data() : nullptr;
+  }
+
+  /// After reading in place: a region that is released meanwhile reads as zeros, which must not pass for data.
+  [[nodiscard]] bool is_still_there() const noexcept {
+    // Keeps the loads of the data ahead of that of the stamp.
+    std::atomic_thread_fence(std::memory_order_acquire);
+    return block.alive();
+  }
+};
+
+/// One put, get or atomic operation. A put may be followed by `atomic` at `signal_offset`.
+struct access {
+  op_kind kind = op_kind::put;
+  std::uint64_t offset = 0;
+  atomic_request atomic{};  ///< Its width is 0 if there is none.
+  std::uint64_t signal_offset = 0;
+};
+
+class rma_initiator final : public service {
+ public:
+  static constexpr service_slot slot = service_slot::rma_initiator;
+
+  explicit rma_initiator(engine& owner) noexcept : engine_(owner) {
+    using self = rma_initiator;
+    owner.handle<self, &self::on_get_reply>(wire::get_reply);
+    owner.handle<self, &self::on_atomic_reply>(wire::atomic_reply);
+    owner.handle<self, &self::on_completed>(wire::completed);
+    owner.handle<self, &self::on_fault>(wire::rma_fault);
+  }
+
+  /// For an atomic operation, `local` is where the old value goes, or is empty.
+  [[gnu::noinline]] operation* post(const remote_memory& region, const access& wanted, const payload& local,
+                                    const options& chosen) noexcept {
+    auto* op = make_operation<access_operation>(engine_, wanted.kind, local, chosen);
+    if (!admit(engine_, op, *region.endpoint)) return op;
+    const bool atomic_only = wanted.kind == op_kind::atomic;
+    const std::uint64_t atomic_offset = atomic_only ? wanted.offset : wanted.signal_offset;
+    op->word = region.base + wanted.offset;
+    op->atomic = wanted.atomic;
+    op->atomic_address = region.base + atomic_offset;
+
+    errc trouble = atomic_only ? success : region.check(wanted.offset, op->size);
+    if (trouble == success && op->atomic.width != 0) trouble = region.check_atomic(atomic_offset, op->atomic.width);
+    if (trouble == success && !region.block.bytes().empty() && !region.block.alive()) trouble = errc::invalid_key;
+
+    if (trouble != success || (op->size == 0 && op->atomic.width == 0)) {
+      engine_.ops.end(*op, trouble);
+    } else if (std::byte* memory = region.in_place()) {
+      perform(*op, memory + wanted.offset, memory + atomic_offset);
+      engine_.ops.end(*op, op->kind == op_kind::put || region.is_still_there() ? success : errc::invalid_key);
+    } else if (!region.endpoint->fenced.empty()) {
+      region.endpoint->fenced.push_back(*op);
+    } else {
+      emulate(*op);
+    }
+    return op;
+  }
+
+  /// Later accesses through the endpoint take effect after the earlier ones.
+  void fence(endpoint_state& endpoint) noexcept {
+    // Orders the plain stores and loads of accesses made in place.
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    if (endpoint.remote.failure != success || (endpoint.fenced.empty() && is_quiet(endpoint))) return;
+    try {
+      endpoint.fenced.push_back(engine_.ops.create_internal(endpoint.remote, nullptr));
+    } catch (const std::exception&) {
+      engine_.peers.fail_for_exception(endpoint.remote);
+    }
+  }
+
+  void review(endpoint_state& endpoint) noexcept override {
+    while (!endpoint.fenced.empty()) {
+      operation& next = endpoint.fenced.front();
+      if (next.kind != op_kind::internal) {
+        emulate(next);
+      } else if (is_quiet(endpoint)) {
+        engine_.ops.end(next);
+      } else {
+        break;
+      }
+    }
+  }
+
+  void bury(peer& lost) noexcept override {
+    lost.for_each_endpoint([&](endpoint_state& endpoint) {
+      while (!endpoint.fenced.empty()) engine_.ops.end(endpoint.fenced.front(), lost.failure);
+    });
+  }
+
+ private:
+  struct access_operation : operation {
+    atomic_request atomic;
+    std::uint64_t atomic_address = 0;
+  };
+
+  static bool is_quiet(const endpoint_state& endpoint) noexcept {
+    return endpoint.emulating == 0 && endpoint.stores_confirmed == endpoint.stores_sent;
+  }
+
+  static void perform(access_operation& op, std::byte* memory, std::byte* variable) noexcept {
+    if (op.kind == op_kind::get) op.store(0, {memory, op.size});
+    if (op.kind == op_kind::put && !op.packed) copy_bytes(memory, op.data, op.size);
+    if (op.kind == op_kind::put && op.packed && op.size != 0) op.note(op.extra->object->pack(0, {memory, op.size}));
+    if (op.atomic.width != 0 && op.status == success) {
+      const std::uint64_t old = apply_atomic(variable, op.atomic);
+      if (op.kind == op_kind::atomic) op.store(0, wire::bytes_of(old).first(op.size));
+    }
+  }
+
+  void emulate(operation& op) noexcept {
+    op.emulated = true;
+    ++op.endpoint->emulating;
+    op.advance = op.kind == op_kind::get ? send_get : op.kind == op_kind::put ? send_put : send_atomic;
+    engine_.out.submit(op);
+  }
+
+  static step send_put(engine& worker, operation& op) {
+    endpoint_state& endpoint = *op.endpoint;
+    while (op.offset < op.size && op.status == success) {
+      const const_bytes data = piece(worker, op, endpoint.remote.segment_size());
+      if (op.status != success) break;
+      const wire::put_header header{op.word + op.offset, endpoint.remote_id, 0};
+      if (!worker.out.send(op, {wire::put, wire::bytes_of(header), data})) return step::blocked;
+      op.offset += data.size();
+      ++endpoint.stores_sent;
+    }
+    const bool signals = static_cast<access_operation&>(op).atomic.width != 0 && op.status == success;
+    return signals ? send_atomic(worker, op) : step::finished;
+  }
+
+  static step send_get(engine& worker, operation& op) {
+    const wire::get_header header{op.word, op.size, op.endpoint->remote_id, worker.ops.id_of(op), 0};
+    if (!worker.out.send(op, {wire::get_request, wire::bytes_of(header)})) return step::blocked;
+    op.phase = phase::awaiting_reply;
+    return step::awaiting;
+  }
+
+  static step send_atomic(engine& worker, operation& base) {
+    auto& op = static_cast<access_operation&>(base);
+    const atomic_request& atomic = op.atomic;
+    // UCX has swaps only as fetching operations, so their answer is awaited even if it is not wanted.
+    const bool fetches = op.kind == op_kind::atomic && (op.size != 0 || atomic.op >= wire::atomic_op::swap);
+    const wire::atomic_header header{op.atomic_address, op.endpoint->remote_id, fetches ? worker.ops.id_of(op) : 0,
+                                     atomic.width, atomic.op};
+    const std::size_t expected_size = atomic.op == wire::atomic_op::compare_swap ? atomic.width : 0;
+    if (!worker.out.send(op, {wire::atomic_request, wire::bytes_of(header),
+                              wire::bytes_of(atomic.expected).first(expected_size),
+                              wire::bytes_of(atomic.operand).first(atomic.width)})) {
+      return step::blocked;
+    }
+    if (fetches) {
+      op.phase = phase::awaiting_reply;
+      return step::awaiting;
+    }
+    ++op.endpoint->stores_sent;
+    return step::finished;
+  }
+
+  void on_get_reply(peer& from, wire::reader body) {
+    const auto header = body.take<wire::fragment_header>();
+    operation& op = engine_.ops.named(header.owner, from, phase::awaiting_reply);
+    wire::require(op.kind == op_kind::get, "an atomic operation is answered like a get");
+    assembly::append_at(engine_, op, header.offset, body.rest());
+  }
+
+  void on_atomic_reply(peer& from, wire::reader body) {
+    operation& op = engine_.ops.named(body.take<std::uint64_t>(), from, phase::awaiting_reply);
+    op.store(0, body.take(op.size));
+    engine_.ops.end(op);
+  }
+
+  void on_completed(peer& from, wire::reader body) { confirm(from, body.take<std::uint64_t>(), success); }
+
+  void on_fault(peer& from, wire::reader body) {
+    const auto header = body.take<wire::fault_header>();
+    if (header.request == 0) return confirm(from, header.endpoint, errc::invalid_key);
+    engine_.ops.end(engine_.ops.named(header.request, from, phase::awaiting_reply), errc::invalid_key);
+  }
+
+  void confirm(peer& from, std::uint64_t id, errc outcome) {
+    endpoint_state* endpoint = endpoint_service::find(from, id);
+    wire::require(endpoint != nullptr && endpoint->stores_confirmed < endpoint->stores_sent,
+                  "a store is confirmed that was never sent");
+    ++endpoint->stores_confirmed;
+    if (endpoint->fault == success) endpoint->fault = outcome;
+    if (!endpoint->flushes.empty() || !endpoint->fenced.empty() || endpoint->users == 0) engine_.ops.flag(*endpoint);
+  }
+
+  engine& engine_;
+};
+
+}  // namespace ucxx::impl

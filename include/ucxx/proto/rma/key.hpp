@@ -1,0 +1,54 @@
+// The bytes that let a peer reach a region. docs/formats.md has the layout.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstring>
+
+#include <ucxx/address/checksum.hpp>
+#include <ucxx/base/error.hpp>
+#include <ucxx/proto/wire.hpp>
+
+namespace ucxx::impl {
+
+#pragma pack(push, 1)
+
+/// Stock UCX reads only `stock`. Later versions may add fields before the checksum, which always comes last.
+struct region_key {
+  static constexpr std::uint32_t expected_marker = 0x6b786375;  // "ucxk"
+
+  wire::empty_key stock{};
+  std::uint32_t marker = expected_marker;
+  std::uint8_t version = 1;
+  std::uint64_t owner = 0;
+  std::uint64_t base = 0;
+  std::uint64_t size = 0;
+  std::uint64_t nonce = 0;  ///< Of its shared block; 0 if it has none.
+  std::int64_t file = 0;
+  std::uint16_t checksum = 0;
+
+  void seal() noexcept { checksum = checksum_of(wire::bytes_of(*this)); }
+
+  /// Throws errc::invalid_key.
+  static region_key unpack(const_bytes bytes) {
+    region_key key;
+    std::uint16_t stored = 0;
+    if (bytes.size() < sizeof key) raise(errc::invalid_key, "the key is too short");
+    std::memcpy(static_cast<void*>(&key), bytes.data(), sizeof key);
+    std::memcpy(&stored, bytes.last(sizeof stored).data(), sizeof stored);
+    if (key.marker != expected_marker) raise(errc::invalid_key, "the bytes are not those of a ucxx key");
+    if (stored != checksum_of(bytes)) raise(errc::invalid_key, "the key is corrupt, or has been cut or padded");
+    return key;
+  }
+
+ private:
+  static std::uint16_t checksum_of(const_bytes whole) noexcept {
+    return crc16(whole.first(whole.size() - sizeof checksum));
+  }
+};
+
+#pragma pack(pop)
+
+static_assert(sizeof(region_key) == 56);
+
+}  // namespace ucxx::impl

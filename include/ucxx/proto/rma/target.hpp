@@ -1,0 +1,129 @@
+// The side that owns a region: it carries out the accesses that come as frames, and only within its regions.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include <ucxx/proto/core/engine.hpp>
+#include <ucxx/proto/rma/atomics.hpp>
+
+namespace ucxx::impl {
+
+class rma_target final : public service {
+ public:
+  static constexpr service_slot slot = service_slot::rma_target;
+
+  explicit rma_target(engine& owner) noexcept : engine_(owner) {
+    using self = rma_target;
+    owner.handle<self, &self::on_put>(wire::put);
+    owner.handle<self, &self::on_get>(wire::get_request);
+    owner.handle<self, &self::on_atomic>(wire::atomic_request);
+  }
+
+  /// Returns the address by which frames name its first byte. That is no pointer, though aligned like one,
+  /// and is never given out again, so a stale key cannot reach a later region.
+  std::uint64_t expose(mutable_bytes memory) {
+    const std::uint64_t base = next_base_ + own_blocks::address_of(memory.data()) % spacing;
+    if (memory.size() > max_base - base) raise(errc::out_of_resources, "the addresses for regions are used up");
+    regions_.push_back({base, memory});
+    next_base_ = (base + memory.size()) / spacing * spacing + spacing;
+    return base;
+  }
+
+  void withdraw(std::uint64_t base) noexcept { regions_.erase(first_after(base) - 1); }
+
+ private:
+  struct region {
+    std::uint64_t base;
+    mutable_bytes memory;
+  };
+
+  static constexpr std::uint64_t spacing = 4096;
+  static constexpr std::uint64_t max_base = std::uint64_t{1} << 63;
+
+  [[nodiscard]] std::vector<region>::const_iterator first_after(std::uint64_t address) const noexcept {
+    return std::partition_point(regions_.begin(), regions_.end(),
+                                [&](const region& each) { return each.base <= address; });
+  }
+
+  /// Null unless the whole range lies in one region.
+  [[nodiscard]] std::byte* locate(std::uint64_t address, std::uint64_t size) const noexcept {
+    const auto next = first_after(address);
+    if (next == regions_.begin()) return nullptr;
+    const region& found = next[-1];
+    const std::uint64_t offset = address - found.base;
+    if (offset > found.memory.size() || size > found.memory.size() - offset) return nullptr;
+    return found.memory.data() + offset;
+  }
+
+  void refuse(peer& to, std::uint64_t endpoint, std::uint64_t request) noexcept {
+    engine_.out.notify(to, wire::rma_fault,
+                       wire::bytes_of(wire::fault_header{endpoint_id::counterpart(endpoint), request}));
+  }
+
+  void confirm(peer& to, std::uint64_t endpoint) noexcept {
+    engine_.out.notify(to, wire::completed, wire::bytes_of(endpoint_id::counterpart(endpoint)));
+  }
+
+  void on_put(peer& from, wire::reader body) {
+    const auto header = body.take<wire::put_header>();
+    std::byte* target = locate(header.address, body.rest().size());
+    if (target == nullptr) return refuse(from, header.endpoint, 0);
+    copy_bytes(target, body.rest().data(), body.rest().size());
+    confirm(from, header.endpoint);
+  }
+
+  void on_get(peer& from, wire::reader body) {
+    const auto header = body.take<wire::get_header>();
+    wire::require(header.request != 0 && header.size != 0, "a get is malformed");
+    operation& reply = engine_.ops.create_internal(from, send_reply);
+    reply.word = header.address;
+    reply.size = header.size;
+    reply.remote = header.request;
+    reply.phase = phase::moving;
+    engine_.out.submit(reply);
+  }
+
+  static step send_reply(engine& worker, operation& op) {
+    auto& self = worker.use<rma_target>();
+    peer& to = op.endpoint->remote;
+    // Looked up at every step, because the region may be released while the reply waits for room.
+    const std::byte* source = self.locate(op.word, op.size);
+    if (source == nullptr) {
+      const wire::fault_header fault{0, op.remote};
+      return worker.out.send(op, {wire::rma_fault, wire::bytes_of(fault)}) ? step::finished : step::blocked;
+    }
+    while (op.offset < op.size) {
+      const const_bytes data(source + op.offset, std::min<std::uint64_t>(to.segment_size(), op.size - op.offset));
+      if (!worker.out.send(op, {wire::get_reply, wire::bytes_of(wire::fragment_header{op.remote, op.offset}), data})) {
+        return step::blocked;
+      }
+      op.offset += data.size();
+    }
+    return step::finished;
+  }
+
+  void on_atomic(peer& from, wire::reader body) {
+    const auto header = body.take<wire::atomic_header>();
+    wire::require((header.width == 4 || header.width == 8) && header.op <= wire::atomic_op::compare_swap &&
+                      header.address % header.width == 0,
+                  "an atomic operation is malformed");
+    const auto operand = [&] { return header.width == 4 ? body.take<std::uint32_t>() : body.take<std::uint64_t>(); };
+    atomic_request request{.op = header.op, .width = header.width};
+    if (header.op == wire::atomic_op::compare_swap) request.expected = operand();
+    request.operand = operand();
+
+    std::byte* target = locate(header.address, header.width);
+    if (target == nullptr) return refuse(from, header.endpoint, header.request);
+    const std::uint64_t old = apply_atomic(target, request);
+    if (header.request == 0) return confirm(from, header.endpoint);
+    engine_.out.notify(from, wire::atomic_reply, wire::bytes_of(std::uint64_t{header.request}),
+                       wire::bytes_of(old).first(header.width));
+  }
+
+  engine& engine_;
+  std::vector<region> regions_;  ///< By base.
+  std::uint64_t next_base_ = spacing;
+};
+
+}  // namespace ucxx::impl

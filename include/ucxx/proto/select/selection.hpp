@@ -1,0 +1,88 @@
+// The question that protocols bid on: how to carry out this kind of operation over this link.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include <ucxx/proto/select/table.hpp>
+#include <ucxx/proto/settings.hpp>
+#include <ucxx/transport/types.hpp>
+
+namespace ucxx::inline v1 {
+
+/// The operations whose protocol depends on their size.
+enum class op : std::uint8_t { tag_send, tag_send_sync, am_send, rendezvous_receive };
+
+/// How a buffer can be reached from the other side of a link.
+enum class buffer_kind : std::uint8_t {
+  packed,      ///< Not contiguous: only through its packer or unpacker.
+  contiguous,  ///< By its address.
+  shared,      ///< Also by mapping it: it lies in a region from worker::allocate.
+};
+
+struct selection_key {
+  op operation = op::tag_send;
+  bool fast_completion = false;
+  bool multi_send = false;
+  buffer_kind local = buffer_kind::contiguous;
+  buffer_kind remote = buffer_kind::packed;  ///< For a rendezvous receive, the sender's buffer.
+
+  [[nodiscard]] constexpr std::uint64_t packed() const noexcept {
+    return static_cast<std::uint64_t>(operation) | (fast_completion ? 0x200U : 0U) | (multi_send ? 0x800U : 0U) |
+           static_cast<std::uint64_t>(local) << 16 | static_cast<std::uint64_t>(remote) << 24;
+  }
+};
+
+/// What a connection can do, and how fast. Peers for which this is equal share their tables.
+struct link_attributes {
+  interface_attributes frames{};
+  std::size_t max_short = 0;
+  std::size_t max_frame = 0;
+  copy_attributes copy{};
+  bool can_copy = false;
+  bool can_claim = false;
+  bool can_map = false;
+  bool same_host = false;
+
+  friend constexpr bool operator==(const link_attributes&, const link_attributes&) = default;
+};
+
+class selection {
+ public:
+  /// One protocol's bid: it calls `add` for each way in which it can serve `key`.
+  using bidder = void (*)(selection&);
+
+  constexpr selection(std::span<const bidder> bidders, const link_attributes& over,
+                      const protocol_settings& chosen, selection_key wanted) noexcept
+      : key(wanted), link(over), settings(chosen), bidders_(bidders) {}
+
+  selection_key key;
+  link_attributes link;
+  protocol_settings settings;
+
+  constexpr void add(candidate bid) {
+    bid.protocol = bidding_;
+    if (!bid.cost.empty()) bids_.push_back(bid);
+  }
+
+  /// Every bid for another operation over the same link, winning or not. This is how a protocol prices the
+  /// work that it leaves to its peer.
+  [[nodiscard]] constexpr impl::candidate_list candidates(selection_key wanted) const {
+    selection inner(bidders_, link, settings, wanted);
+    for (const bidder bid : bidders_) {
+      bid(inner);
+      ++inner.bidding_;
+    }
+    return std::move(inner.bids_);
+  }
+
+  [[nodiscard]] constexpr threshold_table table() const { return impl::build_table(candidates(key), key.multi_send); }
+
+ private:
+  std::span<const bidder> bidders_;
+  impl::candidate_list bids_;
+  std::uint8_t bidding_ = 0;
+};
+
+}  // namespace ucxx::inline v1

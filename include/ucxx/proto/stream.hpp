@@ -1,0 +1,244 @@
+// Byte streams between paired endpoints, with a window so that a reader that lags holds its writer back.
+#pragma once
+
+#include <algorithm>
+
+#include <ucxx/proto/budget.hpp>
+#include <ucxx/proto/core/staging.hpp>
+#include <ucxx/proto/endpoints.hpp>
+
+namespace ucxx::impl {
+
+class stream_service final : public service {
+ public:
+  static constexpr service_slot slot = service_slot::stream;
+
+  explicit stream_service(engine& owner) noexcept : engine_(owner), budget_(owner.use<budget>()) {
+    using self = stream_service;
+    owner.handle<self, &self::on_data>(wire::stream);
+    owner.handle<self, &self::on_credit>(wire::stream_credit);
+    owner.handle<self, &self::on_end>(wire::stream_end);
+  }
+
+  [[nodiscard]] static bool can_write_now(const stream_state& stream, std::size_t size) noexcept {
+    return stream.writing == nullptr && stream.writes.empty() && size <= stream.credit && !stream.reader_gone;
+  }
+
+  [[gnu::noinline]] operation* write(endpoint_state& endpoint, const payload& content,
+                                     const options& chosen) noexcept {
+    operation* op = make_operation(engine_, op_kind::write, content, chosen);
+    if (admit(engine_, op, endpoint)) enqueue(*op, advance_write);
+    return op;
+  }
+
+  [[gnu::noinline]] operation* read(endpoint_state& endpoint, const payload& buffer, bool fill,
+                                    const options& chosen) noexcept {
+    auto* op = make_operation<read_operation>(engine_, op_kind::read, buffer, chosen);
+    if (op == nullptr) return nullptr;
+    op->capacity = std::exchange(op->size, 0);
+    op->fill = fill;
+    if (op->ended()) return op;
+    engine_.ops.bind(*op, endpoint);
+    endpoint.stream.reads.push_back(*op);
+    serve_reads(endpoint);
+    if (!op->ended()) reach(engine_, *op);
+    return op;
+  }
+
+  /// Stops the endpoint taking sends, and puts the end of its stream behind its writes. Unless `dial` is
+  /// set, a peer that has no connection hears of it only if one is made.
+  void shut(endpoint_state& endpoint, bool dial) noexcept {
+    if (!std::exchange(endpoint.open, false) || endpoint.remote.failure != success) return;
+    try {
+      operation& op = engine_.ops.create(op_kind::end_stream);
+      engine_.ops.bind(op, endpoint);
+      if (dial && !reach(engine_, op)) return engine_.ops.release(op);
+      op.held_by = operation::holder::nobody;
+      enqueue(op, advance_end);
+    } catch (const std::exception&) {
+      engine_.peers.fail_for_exception(endpoint.remote);
+    }
+  }
+
+  bool cancel(operation& op) noexcept override {
+    if (op.kind != op_kind::read && (op.kind != op_kind::write || op.phase != phase::unstarted)) return false;
+    endpoint_state& endpoint = *op.endpoint;
+    if (endpoint.stream.writing == &op) endpoint.stream.writing = nullptr;
+    engine_.ops.end(op, op.cancel_reason);
+    start_next(endpoint);
+    serve_reads(endpoint);
+    return true;
+  }
+
+  void review(endpoint_state& endpoint) noexcept override {
+    if (endpoint.users == 0 && endpoint.adopted && !endpoint.stream.unread.empty()) stop_reading(endpoint);
+  }
+
+  void bury(peer& lost) noexcept override {
+    lost.for_each_endpoint([&](endpoint_state& endpoint) {
+      endpoint.stream.writing = nullptr;
+      end_all(endpoint.stream.writes, lost.failure);
+      end_all(endpoint.stream.reads, lost.failure);
+    });
+  }
+
+  void close() noexcept override {
+    engine_.peers.known.for_each([&](peer& each) {
+      each.for_each_endpoint([&](endpoint_state& endpoint) {
+        end_all(endpoint.stream.reads, errc::canceled);
+        if (!endpoint.stream.unread.empty()) stop_reading(endpoint);
+        if (endpoint.adopted) shut(endpoint, false);
+      });
+    });
+  }
+
+ private:
+  /// `size` is what it has read so far, which a canceled or a failed read thus reports.
+  struct read_operation : operation {
+    std::uint64_t capacity = 0;
+    bool fill = false;
+
+    /// Returns how many of the bytes it took.
+    std::size_t take(const_bytes bytes) noexcept {
+      const std::size_t count = std::min<std::uint64_t>(bytes.size(), capacity - size);
+      store(size, bytes.first(count));
+      size += count;
+      if (size != 0) phase = phase::moving;
+      return count;
+    }
+  };
+
+  static read_operation& first_read(const stream_state& stream) noexcept {
+    return static_cast<read_operation&>(stream.reads.front());
+  }
+
+  void end_all(list<operation>& pending, errc reason) noexcept {
+    while (!pending.empty()) engine_.ops.end(pending.front(), reason);
+  }
+
+  void enqueue(operation& op, advance_function advance) noexcept {
+    op.advance = advance;
+    op.endpoint->stream.writes.push_back(op);
+    start_next(*op.endpoint);
+  }
+
+  /// Only one write at a time is in the peer's queue, so one that lacks credit holds up no other traffic.
+  void start_next(endpoint_state& endpoint) noexcept {
+    stream_state& stream = endpoint.stream;
+    if (stream.writing != nullptr || stream.writes.empty()) return;
+    stream.writing = &stream.writes.front();
+    engine_.out.submit(*stream.writing);
+  }
+
+  static step conclude(engine& worker, operation& op) noexcept {
+    op.endpoint->stream.writing = nullptr;
+    worker.use<stream_service>().start_next(*op.endpoint);
+    return step::finished;
+  }
+
+  static step advance_write(engine& worker, operation& op) {
+    endpoint_state& endpoint = *op.endpoint;
+    stream_state& stream = endpoint.stream;
+    if (stream.reader_gone) op.status = errc::closed;
+    while (op.offset < op.size && op.status == success) {
+      if (stream.credit == 0) {
+        stream.writing = nullptr;
+        op.unlink();
+        stream.writes.push_front(op);
+        return step::handled;
+      }
+      // If staging ran out of memory, the stream could not go on past the gap, so that must fail the peer.
+      if (op.packed) op.phase = phase::moving;
+      const const_bytes data = piece(worker, op, std::min<std::uint64_t>(endpoint.remote.segment_size(), stream.credit));
+      if (op.status != success) break;
+      if (!worker.out.send(op, {wire::stream, wire::bytes_of(endpoint.remote_id), data})) return step::blocked;
+      op.offset += data.size();
+      stream.credit -= data.size();
+    }
+    return conclude(worker, op);
+  }
+
+  static step advance_end(engine& worker, operation& op) {
+    if (!worker.out.send(op, {wire::stream_end, wire::bytes_of(op.endpoint->remote_id)})) return step::blocked;
+    return conclude(worker, op);
+  }
+
+  void serve_reads(endpoint_state& endpoint) noexcept {
+    stream_state& stream = endpoint.stream;
+    while (!stream.reads.empty()) {
+      read_operation& op = first_read(stream);
+      while (op.size < op.capacity && !stream.unread.empty()) consume(stream, op.take(stream.unread.front()));
+      const bool served = op.size == op.capacity || (!op.fill && op.size != 0);
+      if (!served && !stream.peer_closed) break;
+      engine_.ops.end(op, served ? success : errc::end_of_stream);
+    }
+    grant(endpoint);
+  }
+
+  void consume(stream_state& stream, std::size_t size) noexcept {
+    stream.unread.pop(engine_.memory, size);
+    budget_.refund(size);
+  }
+
+  /// While the budget lasts, the writer may run ahead of the reader without limit. After that, by one window.
+  void grant(endpoint_state& endpoint) noexcept {
+    constexpr std::uint64_t window = stream_state::window;
+    stream_state& stream = endpoint.stream;
+    const std::uint64_t held = budget_.full() ? std::min<std::uint64_t>(stream.unread.size(), window) : 0;
+    if (stream.peer_closed || window - held < stream.peer_credit + window / 4) return;
+    send_credit(endpoint.remote, endpoint.remote_id, window - held - stream.peer_credit);
+    stream.peer_credit = window - held;
+  }
+
+  void send_credit(peer& to, std::uint64_t endpoint, std::uint64_t bytes) noexcept {
+    engine_.out.notify(to, wire::stream_credit, wire::bytes_of(wire::credit_header{endpoint, bytes}));
+  }
+
+  void stop_reading(endpoint_state& endpoint) noexcept {
+    stream_state& stream = endpoint.stream;
+    while (!stream.unread.empty()) consume(stream, stream.unread.front().size());
+    send_credit(endpoint.remote, endpoint.remote_id, 0);
+  }
+
+  void on_data(peer& from, wire::reader body) {
+    const auto id = body.take<std::uint64_t>();
+    endpoint_state* endpoint = endpoint_service::named(from, id);
+    if (endpoint == nullptr || engine_.closed || (endpoint->adopted && endpoint->users == 0)) {
+      return send_credit(from, endpoint_id::counterpart(id), 0);
+    }
+    stream_state& stream = endpoint->stream;
+    const_bytes bytes = body.rest();
+    wire::require(bytes.size() <= stream.peer_credit, "a stream overran its window");
+    stream.peer_credit -= bytes.size();
+    while (!bytes.empty() && !stream.reads.empty()) {
+      read_operation& op = first_read(stream);
+      bytes = bytes.subspan(op.take(bytes));
+      if (op.size == op.capacity || !op.fill) engine_.ops.end(op);
+    }
+    budget_.charge(bytes.size());
+    stream.unread.push(engine_.memory, bytes);
+    serve_reads(*endpoint);
+  }
+
+  void on_credit(peer& from, wire::reader body) {
+    const auto header = body.take<wire::credit_header>();
+    endpoint_state* endpoint = endpoint_service::find(from, header.endpoint);
+    if (endpoint == nullptr) return;
+    endpoint->stream.credit += std::min(std::uint64_t{header.bytes}, stream_state::window - endpoint->stream.credit);
+    if (header.bytes == 0) endpoint->stream.reader_gone = true;
+    start_next(*endpoint);
+  }
+
+  void on_end(peer& from, wire::reader body) {
+    endpoint_state* endpoint = endpoint_service::named(from, body.take<std::uint64_t>());
+    if (endpoint == nullptr) return;
+    endpoint->stream.peer_closed = true;
+    serve_reads(*endpoint);
+    engine_.ops.flag(*endpoint);
+  }
+
+  engine& engine_;
+  budget& budget_;
+};
+
+}  // namespace ucxx::impl

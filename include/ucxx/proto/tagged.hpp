@@ -1,0 +1,179 @@
+// Receiving tagged messages: each arrival finds the oldest receive that accepts it, or waits for one.
+#pragma once
+
+#include <ucxx/proto/assembly.hpp>
+#include <ucxx/proto/core/post.hpp>
+#include <ucxx/proto/match/posted.hpp>
+#include <ucxx/proto/rendezvous/service.hpp>
+#include <ucxx/proto/unexpected.hpp>
+
+namespace ucxx::impl {
+
+class tag_service final : public service, offer_listener {
+ public:
+  static constexpr service_slot slot = service_slot::tagged;
+
+  explicit tag_service(engine& owner) noexcept : engine_(owner), unexpected_(owner) {
+    using self = tag_service;
+    owner.handle<self, &self::on_eager_only>(wire::eager_only);
+    owner.handle<self, &self::on_eager_first>(wire::eager_first);
+    owner.handle<self, &self::on_eager_middle>(wire::eager_middle);
+    owner.handle<self, &self::on_sync_only>(wire::sync_only);
+    owner.handle<self, &self::on_sync_first>(wire::sync_first);
+    owner.handle<self, &self::on_sync_ack>(wire::sync_ack);
+    owner.handle(wire::abort, assembly::on_abort);
+    owner.use<rendezvous_service>().listen(wire::offer_kind::tagged, *this);
+  }
+
+  [[nodiscard]] unexpected_store& unexpected() noexcept { return unexpected_; }
+
+  /// `source` is null for a receive from anyone.
+  [[gnu::always_inline]] operation* receive(tag_match wanted, peer* source, const payload& buffer,
+                                            const options& chosen) noexcept {
+    auto* op = make_operation<receive_operation>(engine_, op_kind::receive, buffer, chosen);
+    if (op == nullptr || op->ended()) [[unlikely]] return op;
+    op->pattern = {wanted.value, wanted.mask, source};
+    if (unexpected_message* waiting = unexpected_.take(op->pattern)) {
+      unexpected_.deliver(*waiting, *op);
+    } else if (source == nullptr || watch(*op, *source)) {
+      posted_.push(*op);
+    }
+    return op;
+  }
+
+  /// An eager message that is complete in one frame. `request` is non-zero for a synchronous one.
+  [[gnu::always_inline]] void arrive(peer& from, std::uint64_t tag, const_bytes data, std::uint64_t request = 0) {
+    receive_operation* op = match(from, tag, data.size());
+    count_eager(op != nullptr, request);
+    if (op == nullptr) return unexpected_.keep(from, tag, request, data);
+    acknowledge(engine_, *op, request);
+    op->store(0, data);
+    engine_.ops.end(*op);
+    engine_.sated = posted_.empty();
+  }
+
+  bool cancel(operation& op) noexcept override {
+    if (op.phase == phase::awaiting_ack) {
+      // With fragments still to send, the last one's step asks instead.
+      if (op.offset == op.size) eager::withdraw(engine_, op);
+      return true;
+    }
+    if (op.kind != op_kind::receive || op.phase != phase::unstarted) return false;
+    posted_.remove(static_cast<receive_operation&>(op));
+    end_unmatched(op, op.cancel_reason);
+    return true;
+  }
+
+  void bury(peer& lost) noexcept override { end_posted(&lost, lost.failure); }
+
+  void close() noexcept override {
+    end_posted(nullptr, errc::canceled);
+    while (unexpected_message* waiting = unexpected_.take({})) unexpected_.discard(*waiting, errc::closed);
+  }
+
+ private:
+  /// A receive from one peer needs a connection, or it would never learn of that peer's death.
+  [[gnu::noinline]] bool watch(receive_operation& op, peer& source) noexcept {
+    op.endpoint = &source.implicit;
+    if (reach(engine_, op)) return true;
+    op.size = 0;
+    return false;
+  }
+
+  void end_unmatched(operation& op, errc reason) noexcept {
+    op.size = 0;
+    engine_.ops.end(op, reason);
+  }
+
+  /// Those from `source`, or all if it is null.
+  void end_posted(const peer* source, errc reason) noexcept {
+    posted_.remove_if([&](const posted_entry& entry) { return source == nullptr || entry.pattern.source == source; },
+                      [&](posted_entry& entry) { end_unmatched(static_cast<receive_operation&>(entry), reason); });
+  }
+
+  [[gnu::always_inline]] receive_operation* match(peer& from, std::uint64_t tag, std::uint64_t size) {
+    auto* op = static_cast<receive_operation*>(posted_.take(tag, &from));
+    if (op == nullptr && engine_.closed) [[unlikely]] op = &make_sink(engine_, from, errc::closed);
+    if (op != nullptr) op->match(from, tag, size);
+    return op;
+  }
+
+  [[gnu::always_inline]] void count_eager(bool expected, std::uint64_t request) const noexcept {
+    ucxx::counters& count = engine_.counters;
+    if (request == 0) {
+      ++(expected ? count.expected_eager : count.unexpected_eager);
+    } else {
+      ++(expected ? count.expected_eager_sync : count.unexpected_eager_sync);
+    }
+  }
+
+  void arrive_first(peer& from, const wire::first_header& header, const_bytes data, std::uint64_t request) {
+    operation* filling = match(from, header.tag, header.total);
+    count_eager(filling != nullptr, request);
+    if (filling == nullptr) {
+      filling = &unexpected_.keep_first(from, header, request);
+    } else {
+      assembly::begin(from, *filling, header.message);
+      acknowledge(engine_, static_cast<receive_operation&>(*filling), request);
+    }
+    assembly::append(engine_, *filling, data);
+  }
+
+  static std::uint64_t request_of(const wire::sync_header& header) {
+    wire::require(header.request != 0, "a synchronous message names no request");
+    return header.request;
+  }
+
+  void on_eager_only(peer& from, wire::reader body) {
+    const auto tag = body.take<std::uint64_t>();
+    arrive(from, tag, body.rest());
+  }
+
+  void on_sync_only(peer& from, wire::reader body) {
+    const auto header = body.take<wire::sync_only_header>();
+    arrive(from, header.tag, body.rest(), request_of(header.sync));
+  }
+
+  void on_eager_first(peer& from, wire::reader body) {
+    const auto header = body.take<wire::first_header>();
+    arrive_first(from, header, body.rest(), 0);
+  }
+
+  void on_sync_first(peer& from, wire::reader body) {
+    const auto header = body.take<wire::sync_first_header>();
+    arrive_first(from, header.first, body.rest(), request_of(header.sync));
+  }
+
+  void on_eager_middle(peer& from, wire::reader body) {
+    const auto header = body.take<wire::fragment_header>();
+    operation& filling = assembly::find(from, header.owner);
+    if (filling.kind != op_kind::receive) ++engine_.counters.unexpected_fragments;
+    assembly::append_at(engine_, filling, header.offset, body.rest());
+  }
+
+  void on_sync_ack(peer& from, wire::reader body) {
+    const auto header = body.take<wire::ack_header>();
+    operation& op = engine_.ops.named(header.request, from, phase::awaiting_ack);
+    op.acknowledged = true;
+    if (op.offset == op.size) return engine_.ops.end(op, outcome_of(op, header.status));
+    if (op.status == success) op.status = outcome_of(op, header.status);
+  }
+
+  void offered(peer& from, const wire::rts_header& header, const offer& message,
+               const_bytes /*user_header*/) override {
+    receive_operation* op = match(from, header.word, message.size);
+    ++(op != nullptr ? engine_.counters.expected_rendezvous : engine_.counters.unexpected_rendezvous);
+    if (op == nullptr) return unexpected_.keep_offer(from, header.word, message);
+    engine_.use<rendezvous_service>().accept(*op, message);
+  }
+
+  void withdrawn(peer& from, const wire::cancel_header& header) override {
+    unexpected_.withdraw(from, header.word, header.request);
+  }
+
+  engine& engine_;
+  posted_queue posted_;
+  unexpected_store unexpected_;
+};
+
+}  // namespace ucxx::impl

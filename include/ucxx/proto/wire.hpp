@@ -1,0 +1,263 @@
+// Frame ids and headers. Those below 64 are UCX's, byte for byte. docs/protocols.md lists the exchanges.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <cstring>
+#include <exception>
+#include <span>
+#include <type_traits>
+#include <utility>
+
+#include <ucxx/transport/types.hpp>
+
+namespace ucxx::impl::wire {
+
+static_assert(std::endian::native == std::endian::little, "headers are copied to the wire as they are");
+
+enum id : std::uint8_t {
+  eager_only = 2,
+  eager_first = 3,
+  eager_middle = 4,
+  sync_only = 6,
+  sync_first = 7,
+  sync_ack = 8,
+  rts = 9,
+  ats = 10,
+  rtr = 11,
+  data = 12,
+  stream = 15,
+  atp = 16,
+  put = 17,
+  get_request = 18,
+  get_reply = 19,
+  atomic_request = 20,
+  atomic_reply = 21,
+  completed = 22,
+  am_single = 23,
+  am_first = 24,
+  am_middle = 25,
+  am_single_reply = 26,
+  // Only between ucxx workers.
+  split = 64,
+  throttle = 65,
+  cancel = 66,
+  abort = 67,
+  stream_credit = 68,
+  stream_end = 69,
+  rma_fault = 70,
+  first_user_id = 128,
+};
+
+enum class status : std::int8_t { ok = 0, io_error = -3, canceled = -16, rejected = -23 };
+enum class offer_kind : std::uint8_t { tagged, active_message };
+enum class atomic_op : std::uint8_t { add, bit_and, bit_or, bit_xor, swap, compare_swap };
+
+#pragma pack(push, 1)
+
+/// The start of EAGER_FIRST and SYNC_FIRST.
+struct first_header {
+  std::uint64_t tag;
+  std::uint64_t total;
+  std::uint64_t message;
+};
+
+/// Follows the tag in SYNC_ONLY, and first_header in SYNC_FIRST.
+struct sync_header {
+  std::uint64_t endpoint;
+  std::uint64_t request;
+};
+
+struct sync_only_header {
+  std::uint64_t tag;
+  sync_header sync;
+};
+
+struct sync_first_header {
+  first_header first;
+  sync_header sync;
+};
+
+/// EAGER_MIDDLE, DATA and GET_REP.
+struct fragment_header {
+  std::uint64_t owner;  ///< The message id, or the receiver's request.
+  std::uint64_t offset;
+};
+
+struct ack_header {
+  std::uint64_t request;
+  wire::status status;
+};
+
+/// ATS and ATP.
+struct sized_ack_header {
+  std::uint64_t request;
+  wire::status status;
+  std::uint64_t size;
+};
+
+struct rts_header {
+  std::uint64_t word;  ///< The tag, or the am_head.
+  std::uint64_t endpoint;
+  std::uint64_t request;
+  std::uint64_t address;
+  std::uint64_t size;
+  offer_kind kind;
+};
+
+struct rtr_header {
+  std::uint64_t sender_request;
+  std::uint64_t receiver_request;
+  std::uint64_t address;
+  std::uint64_t size;
+  std::uint64_t offset;
+};
+
+/// A packed remote key that names no memory domain.
+struct empty_key {
+  std::uint64_t domains;
+  std::uint8_t memory_type;
+};
+
+/// Where in a shared block a buffer lies. It follows the key in RTS, RTR and SPLIT, if the buffer is in one.
+struct block_place {
+  std::uint64_t nonce;
+  std::int64_t file;
+  std::uint64_t offset;
+};
+
+struct split_header {
+  std::uint64_t sender_request;
+  std::uint64_t receiver_request;
+  std::uint64_t address;
+  std::uint64_t piece_size;
+  std::uint32_t claim;  ///< Which of the receiver's claim words.
+  std::uint32_t generation;
+};
+
+struct cancel_header {
+  std::uint64_t word;
+  std::uint64_t request;
+  offer_kind kind;
+};
+
+struct am_head {
+  static constexpr std::uint16_t reply_flag = 1;
+
+  std::uint16_t id;
+  std::uint16_t flags;
+  std::uint32_t header_size;
+};
+
+struct am_middle_trailer {
+  std::uint64_t message;
+  std::uint64_t endpoint;
+};
+
+struct am_first_trailer {
+  std::uint64_t message;
+  std::uint64_t endpoint;
+  std::uint64_t total;
+};
+
+struct credit_header {
+  std::uint64_t endpoint;
+  std::uint64_t bytes;  ///< 0: nobody is left to read.
+};
+
+struct put_header {
+  std::uint64_t address;
+  std::uint64_t endpoint;
+  std::uint32_t memory_type;
+};
+
+struct get_header {
+  std::uint64_t address;
+  std::uint64_t size;
+  std::uint64_t endpoint;
+  std::uint64_t request;
+  std::uint32_t memory_type;
+};
+
+struct atomic_header {
+  std::uint64_t address;
+  std::uint64_t endpoint;
+  std::uint64_t request;  ///< 0: nothing is fetched.
+  std::uint8_t width;
+  atomic_op op;
+};
+
+struct fault_header {
+  std::uint64_t endpoint;
+  std::uint64_t request;  ///< 0: it stands for the CMPL of a put or a posted atomic.
+};
+
+#pragma pack(pop)
+
+static_assert(sizeof(sync_first_header) == 40 && sizeof(sized_ack_header) == 17 && sizeof(rts_header) == 41 &&
+              sizeof(rtr_header) == 40 && sizeof(empty_key) == 9 && sizeof(put_header) == 20 &&
+              sizeof(get_header) == 36 && sizeof(atomic_header) == 26);
+
+template <class T>
+concept field = std::has_unique_object_representations_v<T>;
+
+template <field T>
+const_bytes bytes_of(const T& value) noexcept {
+  return {reinterpret_cast<const std::byte*>(&value), sizeof value};
+}
+
+/// A peer sent what the protocol does not allow. The dispatcher catches it and fails that peer.
+class violation : public std::exception {
+ public:
+  explicit violation(const char* fault) noexcept : fault_(fault) {}
+  [[nodiscard]] const char* what() const noexcept override { return fault_; }
+
+ private:
+  const char* fault_;
+};
+
+[[noreturn, gnu::cold, gnu::noinline]] inline void reject(const char* fault) { throw violation(fault); }
+
+[[gnu::always_inline]] inline void require(bool condition, const char* fault) {
+  if (!condition) [[unlikely]] reject(fault);
+}
+
+/// Takes a frame apart from both ends. Fields are copied out, so a peer cannot change one after its check.
+class reader {
+ public:
+  explicit reader(const_bytes body) noexcept : rest_(body) {}
+
+  template <field T>
+  T take() {
+    return load<T>(take(sizeof(T)));
+  }
+  template <field T>
+  T take_back() {
+    return load<T>(take_back(sizeof(T)));
+  }
+
+  const_bytes take(std::size_t size) {
+    require(size <= rest_.size(), too_short);
+    return std::exchange(rest_, rest_.subspan(size)).first(size);
+  }
+  const_bytes take_back(std::size_t size) {
+    require(size <= rest_.size(), too_short);
+    return std::exchange(rest_, rest_.first(rest_.size() - size)).last(size);
+  }
+
+  [[nodiscard]] const_bytes rest() const noexcept { return rest_; }
+
+ private:
+  static constexpr const char* too_short = "a frame is shorter than its header";
+
+  template <field T>
+  static T load(const_bytes bytes) noexcept {
+    T value;
+    std::memcpy(&value, bytes.data(), sizeof value);
+    return value;
+  }
+
+  const_bytes rest_;
+};
+
+}  // namespace ucxx::impl::wire

@@ -1,0 +1,200 @@
+// The handle to an operation, and the ways of learning that it has ended.
+#pragma once
+
+#include <chrono>
+#include <concepts>
+#include <system_error>
+#include <utility>
+
+#include <ucxx/base/text.hpp>
+#include <ucxx/proto/core/engine_ref.hpp>
+#include <ucxx/proto/core/wait.hpp>
+
+namespace ucxx::impl {
+
+template <std::invocable<std::error_code, completion> Function>
+struct callback_of final : callback {
+  explicit callback_of(Function&& given) : function(std::move(given)) {}
+
+  /// The memory goes back first, so that a callback which posts again gets the same block.
+  void run(engine& owner) override {
+    Function call = std::move(function);
+    const std::error_code outcome = error;
+    const completion done = result;
+    drop(owner);
+    std::move(call)(outcome, done);
+  }
+
+  void drop(engine& owner) noexcept override { owner.memory.destroy(*this); }
+
+  Function function;
+};
+
+struct request_access;
+
+}  // namespace ucxx::impl
+
+namespace ucxx::inline v1 {
+
+/// Use it on the thread that drives its worker. Dropping it cancels a receive that has not matched and waits
+/// for anything else, for at most config::linger; after that it fails the peer. A default-constructed or
+/// moved-from request counts as ended without error.
+class [[nodiscard]] request {
+ public:
+  request() = default;
+  request(request&& other) noexcept
+      : engine_(std::move(other.engine_)), op_(std::exchange(other.op_, nullptr)), immediate_(std::exchange(other.immediate_, {})) {}
+  request& operator=(request other) noexcept {
+    std::swap(engine_, other.engine_);
+    std::swap(op_, other.op_);
+    std::swap(immediate_, other.immediate_);
+    return *this;
+  }
+  ~request() {
+    if (op_ == nullptr) return;
+    if (!op_->ended()) [[unlikely]] abandon();
+    engine_->ops.release(*op_);
+  }
+
+  /// Drives the worker until the operation ends, running callbacks meanwhile. Throws std::system_error if
+  /// it failed. Inside a callback it must have ended already.
+  completion wait() {
+    if (!settle(impl::never) || status() != impl::success) [[unlikely]] raise();
+    return result();
+  }
+
+  completion wait(std::error_code& outcome) {
+    outcome = settle(impl::never) ? error() : errc::wait_in_callback;
+    return result();
+  }
+
+  /// Returns whether it has ended, well or badly. The operation goes on either way.
+  template <class Rep, class Period>
+  bool wait_for(std::chrono::duration<Rep, Period> span) {
+    return ended() || settle(impl::after(span));
+  }
+
+  /// Makes progress once, and returns whether it has ended.
+  bool test() {
+    if (!ended()) impl::progress(*engine_);
+    return ended();
+  }
+
+  /// Whether it has ended, without making progress.
+  [[nodiscard]] bool ended() const noexcept { return op_ == nullptr || op_->ended(); }
+
+  /// The outcome, once it has ended.
+  [[nodiscard]] std::error_code error() const noexcept {
+    if (op_ != nullptr) return op_->ended() ? impl::operations::error_of(*op_) : std::error_code();
+    return status() == impl::success ? std::error_code() : make_error_code(status());
+  }
+
+  /// Asks for the operation to end with errc::canceled. That works for a receive or a send that has not been
+  /// matched; anything further along ends as it would have. Wait to learn which it was.
+  void cancel() noexcept {
+    if (op_ != nullptr) engine_->cancel(*op_, errc::canceled);
+  }
+
+  /// Gives the request up for a callback, which runs inside a later `progress` or `wait`, even if the
+  /// operation has ended already. If the worker is destroyed first, it is dropped without being run.
+  template <std::invocable<std::error_code, completion> Function>
+  void then(Function function) && {
+    if (!engine_) return static_cast<void>(std::move(function)(error(), result()));
+    if (!ended()) engine_->ops.extras_of(*op_);
+    hand_over(engine_->memory.create<impl::callback_of<Function>>(std::move(function)));
+  }
+
+  /// Lets the operation run on unobserved. If a send fails from here on, the endpoint's next flush says so.
+  void detach() && noexcept {
+    if (!ended()) std::exchange(op_, nullptr)->held_by = impl::operation::holder::nobody;
+    *this = {};
+  }
+
+ private:
+  friend impl::request_access;
+
+  /// How an operation ended that needed no state.
+  struct outcome {
+    std::uint64_t tag;
+    std::uint64_t size : 56;
+    errc status : 8;
+  };
+
+  request(impl::engine& worker, impl::operation* op, outcome immediate) noexcept
+      : engine_(worker), op_(op), immediate_(immediate) {}
+
+  [[nodiscard]] errc status() const noexcept { return op_ != nullptr ? op_->status : immediate_.status; }
+
+  [[nodiscard]] completion result() const noexcept {
+    if (op_ != nullptr) return engine_->ops.result_of(*op_);
+    return {tag{immediate_.tag}, immediate_.size, engine_ ? engine_->id : worker_id{}};
+  }
+
+  bool settle(impl::time_point limit) { return ended() || drive(limit); }
+
+  [[gnu::noinline]] bool drive(impl::time_point limit) {
+    if (engine_->in_callback) return false;
+    // A callback may move from this request, or destroy the worker.
+    const impl::engine_ref worker = engine_;
+    return impl::drive<impl::callbacks::run>(*worker, [this] { return ended(); }, limit);
+  }
+
+  [[gnu::noinline]] void abandon() noexcept {
+    const bool incoming = op_->kind == impl::op_kind::receive || op_->kind == impl::op_kind::read;
+    if (incoming && op_->phase == impl::phase::unstarted) cancel();
+    impl::await_end(*engine_, *op_);
+  }
+
+  void hand_over(impl::callback& waiter) noexcept {
+    if (!ended()) {
+      op_->extra->on_end = &waiter;
+      std::exchange(op_, nullptr)->held_by = impl::operation::holder::nobody;
+    } else if (engine_->closed) {
+      waiter.drop(*engine_);
+    } else {
+      waiter.error = error();
+      waiter.result = result();
+      engine_->ops.ready.push_back(waiter);
+    }
+    *this = {};
+  }
+
+  [[noreturn, gnu::cold, gnu::noinline]] void raise() const {
+    if (!ended()) throw std::system_error(make_error_code(errc::wait_in_callback));
+    if (op_ != nullptr && op_->status == errc::truncated) {
+      throw std::system_error(error(), impl::text("%lu bytes with tag 0x%lx", op_->size, op_->word));
+    }
+    const impl::peer* remote = op_ != nullptr && op_->endpoint != nullptr ? &op_->endpoint->remote : nullptr;
+    if (remote == nullptr) throw std::system_error(error());
+    throw std::system_error(error(), impl::text("worker %016lx%s%s", static_cast<std::uint64_t>(remote->id),
+                                                remote->reason.empty() ? "" : ": ", remote->reason.c_str()));
+  }
+
+  impl::engine_ref engine_;
+  impl::operation* op_ = nullptr;
+  outcome immediate_{};
+};
+
+static_assert(sizeof(request) == 32);
+
+}  // namespace ucxx::inline v1
+
+namespace ucxx::impl {
+
+/// How the rest of the library makes requests and looks inside them.
+struct request_access {
+  /// `op` is null if there was no memory for one.
+  static request of(engine& worker, operation* op) noexcept {
+    return {worker, op, {0, 0, op != nullptr ? success : errc::out_of_resources}};
+  }
+
+  static request done(engine& worker, std::uint64_t tag, std::size_t size) noexcept {
+    constexpr std::uint64_t size_bits = (std::uint64_t{1} << 56) - 1;
+    return {worker, nullptr, {tag, size & size_bits, success}};
+  }
+
+  static engine& engine_of(const request& pending) noexcept { return *pending.engine_; }
+  static bool succeeded(const request& each) noexcept { return each.ended() && each.status() == success; }
+};
+
+}  // namespace ucxx::impl

@@ -1,0 +1,209 @@
+// The transport between processes of one user on one host.
+#pragma once
+
+#include <array>
+#include <cstring>
+#include <list>
+#include <vector>
+
+#include <ucxx/base/host.hpp>
+#include <ucxx/base/poller.hpp>
+#include <ucxx/transport/concepts.hpp>
+#include <ucxx/transport/shm/connection.hpp>
+#include <ucxx/transport/shm/dialer.hpp>
+#include <ucxx/transport/shm/listener.hpp>
+
+namespace ucxx::inline v1 {
+
+class shm {
+ public:
+  using connection = impl::shm::connection;
+
+  static constexpr std::string_view name = "ucxx_shm";
+  static constexpr interface_attributes attributes{
+      .overhead = 16e-9,
+      .bandwidth = 12e9,
+      .latency = 128e-9,
+      .flags = capability::connect_to_interface | capability::messages | capability::put | capability::get |
+               capability::wake_up,
+      .segment_size = 8192};
+  static constexpr copy_attributes copy{.overhead = 2e-6, .bandwidth = 7e9};
+  static constexpr std::size_t max_device_address = 16;
+  static constexpr std::size_t max_interface_address = 0;
+  static constexpr std::size_t max_short = 1024;
+  static constexpr std::size_t max_frame = impl::shm::max_frame;
+
+  explicit shm(const transport_context& context)
+      : greeting_{.from = context.id}, may_copy_(context.cross_process_copy), listener_(context.id, context.token) {
+    if (context.segment_size != 0) interface_.attributes.segment_size = context.segment_size;
+    // Edge-triggered, so that a caller we have no descriptor for does not keep the worker awake.
+    if (!poller_.watch(listener_.socket().get(), EPOLLIN | EPOLLET, nullptr)) impl::raise_errno("epoll_ctl");
+  }
+
+  [[nodiscard]] std::span<const interface_address> interfaces() const noexcept { return {&interface_, 1}; }
+
+  [[nodiscard]] std::string_view why_unreachable(const remote_interface& remote) const noexcept {
+    location theirs{};
+    if (remote.device.size() < sizeof theirs) return "the peer's device address is malformed";
+    std::memcpy(&theirs, remote.device.data(), sizeof theirs);
+    if (theirs.host != location_.host) return "the peer is on another host";
+    return theirs.network == location_.network ? "" : "the peer is in another network namespace";
+  }
+
+  connection& connect(const remote_interface& remote) {
+    impl::descriptor file = impl::create_sealed_file("ucxx-rings", sizeof(impl::shm::ring_pair));
+    dialers_.reserve(dialers_.size() + 1);
+    connection& link = connections_.emplace_back(polled_, impl::shm::open_socket(), file, connection::role::dialer);
+    greeting_.token = remote.token;
+    impl::shm::dialer attempt(link, std::move(file), remote.id, greeting_);
+    if (!try_dial(attempt)) dialers_.push_back(std::move(attempt));
+    return link;
+  }
+
+  void close(connection& link) noexcept {
+    link.announce_close();
+    link.unlink();
+    unwatch(link);
+    // Unlike close, this reaches the peer although a forked child holds the socket too.
+    ::shutdown(link.socket().get(), SHUT_RDWR);
+    std::erase_if(dialers_, [&](const impl::shm::dialer& attempt) { return &attempt.link() == &link; });
+    connections_.remove_if([&](const connection& other) { return &other == &link; });
+  }
+
+  unsigned progress(transport_events& events) noexcept {
+    unsigned count = 0;
+    for (connection& link : polled_) count += link.deliver(events);
+    if (++sweeps_ % sweeps_per_review == 0) [[unlikely]] count += park_idle();
+    return count;
+  }
+
+  [[nodiscard]] int descriptor() const noexcept { return poller_.fd(); }
+
+  unsigned service(transport_events& events) noexcept {
+    if (std::exchange(slept_, false)) {
+      for (connection& link : polled_) link.unpark();
+    }
+    std::array<epoll_event, 256> space;  // NOLINT(*-member-init): the kernel fills it
+    const std::span<epoll_event> ready = poller_.ready(space);
+    for (const epoll_event& event : ready) {
+      if (event.data.ptr != nullptr) attend(*static_cast<connection*>(event.data.ptr), event.events, events);
+    }
+    std::size_t count = ready.size();
+    count += std::erase_if(dialers_, [&](impl::shm::dialer& attempt) { return redial(attempt, events); });
+    // Also after a loss: the peer may have dialed us, and written its last messages there.
+    if (count != 0 || listener_.unfinished()) count += admit(events);
+    return static_cast<unsigned>(count);
+  }
+
+  std::chrono::nanoseconds prepare_sleep() noexcept {
+    slept_ = true;
+    for (const connection& link : polled_) link.request_wake();
+    // Pairs with the fence in take_wake_request: either we see the peer's work, or it sees our flag.
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    for (connection& link : polled_) {
+      if (link.has_work()) return {};
+    }
+    return dialers_.empty() && !listener_.unfinished() ? impl::forever : retry_interval;
+  }
+
+ private:
+  /// Abstract sockets are confined to a network namespace, so that is part of where a worker is.
+  struct location {
+    std::uint64_t host;
+    std::uint64_t network;
+  };
+
+  static constexpr unsigned sweeps_per_review = 8192;
+  /// Polling this many idle rings costs less than a doorbell would.
+  static constexpr unsigned always_polled = 4;
+  static constexpr std::chrono::nanoseconds retry_interval = std::chrono::milliseconds(5);
+
+  /// Returns false if the connection cannot be watched, and so cannot be trusted to report a loss.
+  bool establish(connection& link, pid_t peer) noexcept {
+    link.establish(impl::shm::process(peer, may_copy_));
+    const impl::descriptor& exit_notice = link.peer().exit_notice();
+    // The exit notice shows as EPOLLRDNORM, which tells it from the doorbell's EPOLLIN.
+    return poller_.watch(link.socket().get(), EPOLLIN | EPOLLRDHUP, &link) &&
+           (!exit_notice || poller_.watch(exit_notice.get(), EPOLLRDNORM, &link));
+  }
+
+  void unwatch(const connection& link) const noexcept {
+    poller_.forget(link.socket().get());
+    poller_.forget(link.peer().exit_notice().get());
+  }
+
+  bool try_dial(impl::shm::dialer& attempt) noexcept {
+    if (attempt.advance() != impl::shm::dialer::state::established) return false;
+    if (establish(attempt.link(), attempt.peer_pid())) return true;
+    attempt.link().hang_up();
+    attempt.refuse(unwatchable);
+    return false;
+  }
+
+  bool redial(impl::shm::dialer& attempt, transport_events& events) noexcept {
+    if (try_dial(attempt)) return true;
+    if (attempt.refusal().empty()) return false;
+    events.lost(attempt.link(), attempt.refusal());
+    return true;
+  }
+
+  unsigned admit(transport_events& events) noexcept {
+    unsigned count = 0;
+    listener_.admit([&](impl::shm::listener::caller& caller, const impl::descriptor& file, worker_id from) {
+      connection& link =
+          connections_.emplace_back(polled_, std::move(caller.socket), file, connection::role::acceptor);
+      impl::shm::discard_packet(link.socket());
+      const bool watched = establish(link, caller.pid);
+      events.accepted(link, from);
+      if (!watched) events.lost(link, unwatchable);
+      ++count;
+    });
+    return count;
+  }
+
+  void attend(connection& link, std::uint32_t what, transport_events& events) const noexcept {
+    if (what == EPOLLIN) {
+      impl::shm::discard_packet(link.socket());
+      link.unpark();
+      return;
+    }
+    unwatch(link);
+    link.hang_up();
+    events.lost(link, link.closed_by_peer() ? "its worker closed the connection" : "its process ended");
+  }
+
+  /// Returns 1 if it met work, which the caller must then come back for.
+  [[gnu::noinline]] unsigned park_idle() noexcept {
+    unsigned idle = 0;
+    unsigned work = 0;
+    for (connection& link : polled_) {
+      if (!link.stayed_idle() || ++idle <= always_polled) continue;
+      link.request_wake();
+      // As in prepare_sleep.
+      std::atomic_thread_fence(std::memory_order_seq_cst);
+      if (link.has_work()) {
+        link.unpark();
+        work = 1;
+      } else {
+        link.unlink();
+      }
+    }
+    return work;
+  }
+
+  static constexpr std::string_view unwatchable = "epoll has no room to watch it (fs.epoll.max_user_watches)";
+
+  impl::list<connection> polled_;
+  unsigned sweeps_ = 0;
+  bool slept_ = false;
+  impl::shm::hello greeting_;
+  bool may_copy_;
+  location location_{impl::host_id(), impl::network_namespace()};
+  interface_address interface_{.attributes = attributes, .device = std::as_bytes(std::span(&location_, 1))};
+  impl::poller poller_;
+  impl::shm::listener listener_;
+  std::list<connection> connections_;
+  std::vector<impl::shm::dialer> dialers_;
+};
+
+}  // namespace ucxx::inline v1

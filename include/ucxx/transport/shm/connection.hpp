@@ -1,0 +1,150 @@
+// One shared-memory connection: a ring in each direction, the socket beside them and the process beyond.
+#pragma once
+
+#include <poll.h>
+
+#include <ucxx/base/list.hpp>
+#include <ucxx/base/mapping.hpp>
+#include <ucxx/base/shared_block.hpp>
+#include <ucxx/transport/shm/process.hpp>
+#include <ucxx/transport/shm/ring.hpp>
+#include <ucxx/transport/shm/socket.hpp>
+
+namespace ucxx::impl::shm {
+
+/// The contents of a connection's file.
+struct ring_pair {
+  ring from_dialer;
+  ring to_dialer;
+};
+
+/// Its list node is its place among the connections being polled. The others are parked: their peer rings
+/// the doorbell, so idle peers cost a busy one nothing.
+class connection : public connection_base, public list_node {
+ public:
+  enum class role : std::uint8_t { dialer, acceptor };
+
+  /// If this throws, the caller still has its socket.
+  connection(list<connection>& polled, descriptor&& socket, const descriptor& file, role side)
+      : memory_(file, sizeof(ring_pair)),
+        out_(side == role::dialer ? rings().from_dialer : rings().to_dialer),
+        in_(side == role::dialer ? rings().to_dialer : rings().from_dialer),
+        polled_(polled),
+        socket_(std::move(socket)) {}
+
+  [[gnu::always_inline]] send_result send(const frame& out) noexcept {
+    if (!open_ || !out_.push(out)) [[unlikely]] return refuse();
+    if (out_.must_wake()) [[unlikely]] ring_doorbell(socket_);
+    return send_result::done;
+  }
+
+  [[nodiscard]] std::string_view why_no_copy() const noexcept { return peer_.why_no_copy(); }
+
+  /// The check comes after: only a peer that is still there vouches for what its buffer held.
+  bool read(mutable_bytes to, std::uint64_t address) noexcept { return peer_.read(to, address) && peer_is_there(); }
+
+  /// The check comes before: a peer that has left may have reused its buffer, or passed on its process id.
+  bool write(const_bytes from, std::uint64_t address) noexcept {
+    return peer_is_there() && peer_.write(from, address);
+  }
+
+  [[nodiscard]] std::span<std::atomic<std::uint64_t>> claims(claim_set set) const noexcept {
+    return (set == claim_set::ours ? out_.shared() : in_.shared()).claims;
+  }
+
+  [[nodiscard]] shared_block map(shared_block::handle block) const { return {peer_.pid(), block}; }
+
+  // The rest is for the transport.
+
+  void establish(process peer) noexcept {
+    peer_ = std::move(peer);
+    open_ = true;
+    unpark();
+  }
+
+  /// What is already in the ring can still be delivered.
+  void hang_up() noexcept {
+    open_ = false;
+    unpark();
+  }
+
+  /// Tells a peer that copies our memory to stop trusting it.
+  void announce_close() const noexcept {
+    // Sequentially consistent: it is visible before the application reuses a buffer.
+    out_.shared().producer_closed.store(1);
+  }
+
+  [[nodiscard]] bool closed_by_peer() const noexcept {
+    // Sequentially consistent: pairs with announce_close.
+    return in_.shared().producer_closed.load() != 0;
+  }
+
+  /// Hands over at most a ringful of frames, so that one busy peer cannot hold up the rest.
+  [[gnu::always_inline]] unsigned deliver(transport_events& events) noexcept {
+    unsigned count = 0;
+    consumer::item next{};
+    for (bool go_on = true; go_on && count < slot_count;) {
+      const consumer::state state = in_.pop(next);
+      if (state != consumer::state::ready) {
+        if (state == consumer::state::corrupt) events.lost(*this, "its ring holds a corrupt frame");
+        break;
+      }
+      ++count;
+      go_on = events.received(*this, next.id, next.body);
+      if (in_.release()) [[unlikely]] ring_doorbell(socket_);
+    }
+    return count;
+  }
+
+  /// Asks for the doorbell. The caller must fence, and then see that `has_work` is false.
+  void request_wake() const noexcept {
+    in_.set_parked(true);
+    if (blocked_) out_.request_wake();
+  }
+
+  [[nodiscard]] bool has_work() noexcept {
+    const bool unblocked = blocked_ && out_.has_news();
+    if (unblocked) blocked_ = false;
+    return unblocked || in_.has_frame();
+  }
+
+  void unpark() noexcept {
+    in_.set_parked(false);
+    if (!linked()) polled_.push_back(*this);
+  }
+
+  /// Whether no frame has come since the previous call.
+  [[nodiscard]] bool stayed_idle() noexcept {
+    return std::exchange(frames_at_review_, in_.frames_popped()) == in_.frames_popped();
+  }
+
+  [[nodiscard]] const descriptor& socket() const noexcept { return socket_; }
+  [[nodiscard]] const process& peer() const noexcept { return peer_; }
+
+ private:
+  [[nodiscard]] ring_pair& rings() const noexcept { return *reinterpret_cast<ring_pair*>(memory_.data()); }
+
+  /// A broken connection also answers `retry`: `service` reports the loss, with its reason.
+  [[gnu::noinline]] send_result refuse() noexcept {
+    blocked_ = open_;
+    if (open_ && !linked()) unpark();
+    return send_result::retry;
+  }
+
+  [[nodiscard]] bool peer_is_there() const noexcept {
+    std::array<pollfd, 2> notices{{{socket_.get(), POLLRDHUP, 0}, {peer_.exit_notice().get(), POLLIN, 0}}};
+    return ::poll(notices.data(), notices.size(), 0) == 0 && !closed_by_peer();
+  }
+
+  mapping memory_;
+  producer out_;
+  consumer in_;
+  bool open_ = false;
+  bool blocked_ = false;
+  std::uint32_t frames_at_review_ = 0;
+  list<connection>& polled_;
+  descriptor socket_;
+  process peer_;
+};
+
+}  // namespace ucxx::impl::shm

@@ -1,0 +1,56 @@
+// Reaches another worker's listener without blocking, and without that worker having to make a call.
+#pragma once
+
+#include <string_view>
+
+#include <ucxx/transport/shm/connection.hpp>
+#include <ucxx/transport/shm/socket.hpp>
+
+namespace ucxx::impl::shm {
+
+class dialer {
+ public:
+  enum class state : std::uint8_t { trying, established, refused };
+
+  dialer(connection& link, descriptor file, worker_id to, const hello& greeting) noexcept
+      : link_(&link), file_(std::move(file)), to_(to), greeting_(greeting) {}
+
+  /// `trying` means that the listener's backlog, or the kernel's count of descriptors in flight, is full.
+  state advance() noexcept {
+    if (!refusal_.empty()) return state::refused;
+    if (!connected_) {
+      const socket_name name(to_);
+      if (::connect(link_->socket().get(), name.get(), name.size()) != 0) return setback();
+      connected_ = true;
+    }
+    // Anyone can take over the name of a worker that has gone, and must not be given its token.
+    peer_ = credentials_of(link_->socket());
+    if (peer_.uid != ::geteuid()) return refuse("it runs as another user");
+    return hello_packet(greeting_).send(link_->socket(), file_) ? state::established : setback();
+  }
+
+  state refuse(std::string_view reason) noexcept {
+    refusal_ = reason;
+    return state::refused;
+  }
+
+  [[nodiscard]] connection& link() const noexcept { return *link_; }
+  [[nodiscard]] pid_t peer_pid() const noexcept { return peer_.pid; }
+  [[nodiscard]] std::string_view refusal() const noexcept { return refusal_; }
+
+ private:
+  state setback() noexcept {
+    if (errno == EAGAIN || errno == ETOOMANYREFS || errno == ENOBUFS || errno == ENOMEM) return state::trying;
+    return refuse("it refused the connection: its worker or its process has ended");
+  }
+
+  connection* link_;
+  descriptor file_;
+  worker_id to_;
+  hello greeting_;
+  ucred peer_{};
+  bool connected_ = false;
+  std::string_view refusal_;
+};
+
+}  // namespace ucxx::impl::shm

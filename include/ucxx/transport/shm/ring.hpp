@@ -1,0 +1,206 @@
+// A single-producer, single-consumer ring of frames in memory that two processes share.
+//
+// Each frame takes one slot: a cache line whose first word says whose turn it is, how long the frame is and
+// what its id is. A short frame lies in the same line, so it costs the consumer one cache miss. A longer one
+// lies in the bulk area, and the slot holds its position.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include <ucxx/base/cpu.hpp>
+#include <ucxx/transport/types.hpp>
+
+namespace ucxx::impl::shm {
+
+inline constexpr std::uint32_t slot_count = 1024;
+inline constexpr std::uint32_t bulk_size = 256 * 1024;
+inline constexpr std::uint32_t max_frame = 60 * 1024;
+/// The consumer hands space back in steps, which keeps the line that holds the count mostly still.
+inline constexpr std::uint32_t release_fraction = 8;
+
+// A frame can waste its own length at the wrap. Even so it fits once the consumer has caught up.
+static_assert(2 * (max_frame + 2 * cache_line) <= bulk_size - bulk_size / release_fraction);
+
+struct alignas(cache_line) slot {
+  static constexpr std::uint32_t capacity = cache_line - sizeof(std::uint64_t);
+
+  std::atomic<std::uint64_t> word;  ///< Turn in bits 0-31, frame id in 32-39, frame size in 40-63.
+  std::array<std::byte, capacity> bytes;
+};
+
+/// All zeros is the initial state. Processors fetch lines in pairs, hence 128 bytes between writers.
+struct ring {
+  alignas(128) std::atomic<std::uint32_t> consumer_parked;   ///< It wants the doorbell for the next frame.
+  alignas(128) std::atomic<std::uint32_t> producer_waiting;  ///< It wants the doorbell when there is room.
+  alignas(128) std::atomic<std::uint64_t> released;          ///< Slots in bits 0-31, bulk bytes in 32-63.
+  alignas(128) std::atomic<std::uint32_t> producer_closed;
+  alignas(128) std::array<std::atomic<std::uint64_t>, 256> claims;
+  alignas(4096) std::array<slot, slot_count> slots;
+  alignas(4096) std::array<std::byte, bulk_size> bulk;
+};
+
+static_assert(sizeof(slot) == cache_line && sizeof(ring) == 4096 + slot_count * cache_line + bulk_size);
+static_assert(std::atomic<std::uint64_t>::is_always_lock_free, "another process cannot share a lock");
+
+/// Lowers a flag that the other side raised before it slept, and says whether to ring its doorbell.
+inline bool take_wake_request(std::atomic<std::uint32_t>& flag) noexcept {
+  // Pairs with the sleeper's fence: either it sees what we have just published, or we see its flag.
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  // Relaxed: the fence did the ordering. The exchange makes one doorbell serve one sleep.
+  return flag.load(std::memory_order_relaxed) != 0 && flag.exchange(0, std::memory_order_relaxed) != 0;
+}
+
+class producer {
+ public:
+  explicit producer(ring& shared) noexcept : ring_(&shared) {}
+
+  /// False if there is no room. The caller then checks `must_wake`.
+  [[gnu::always_inline]] bool push(const frame& out) noexcept {
+    if (out.size() > slot::capacity) return push_bulk(out);
+    if (!has_room(bytes_) && !refresh(bytes_)) [[unlikely]] return false;
+    out.copy_to(next_slot().bytes.data());
+    publish(out);
+    return true;
+  }
+
+  [[nodiscard]] bool must_wake() const noexcept { return take_wake_request(ring_->consumer_parked); }
+
+  void request_wake() const noexcept {
+    // Relaxed: the sleeper's fence, which follows, orders it before the look at `released`.
+    ring_->producer_waiting.store(1, std::memory_order_relaxed);
+  }
+
+  /// Whether the consumer has made room since `push` last looked.
+  [[nodiscard]] bool has_news() const noexcept {
+    // Relaxed: `refresh` acquires it again before any space is reused.
+    return ring_->released.load(std::memory_order_relaxed) != released_;
+  }
+
+  [[nodiscard]] ring& shared() const noexcept { return *ring_; }
+
+ private:
+  /// Frames up to this size are mostly latency, which owning their lines in advance cuts by a third.
+  static constexpr std::uint32_t prefetch_limit = 1024;
+
+  static constexpr std::uint32_t whole_lines(std::size_t size) noexcept {
+    return static_cast<std::uint32_t>((size + cache_line - 1) & ~(cache_line - 1));
+  }
+
+  [[nodiscard]] slot& next_slot() const noexcept { return ring_->slots[slots_ % slot_count]; }
+
+  [[nodiscard]] bool has_room(std::uint32_t bulk_end) const noexcept {
+    return slots_ - static_cast<std::uint32_t>(released_) < slot_count &&
+           bulk_end - static_cast<std::uint32_t>(released_ >> 32) <= bulk_size;
+  }
+
+  bool refresh(std::uint32_t bulk_end) noexcept {
+    // Acquire: the consumer has finished reading the space that we are about to overwrite.
+    released_ = ring_->released.load(std::memory_order_acquire);
+    return has_room(bulk_end);
+  }
+
+  void publish(const frame& out) noexcept {
+    slot& target = next_slot();
+    // Release: the consumer that sees this turn sees the frame's bytes.
+    target.word.store(++slots_ | std::uint64_t{out.id} << 32 | out.size() << 40, std::memory_order_release);
+  }
+
+  [[gnu::noinline]] bool push_bulk(const frame& out) noexcept {
+    // The payload starts on a line boundary, where both copies are fastest, and the header just before it.
+    const auto padding = static_cast<std::uint32_t>(whole_lines(out.header.size()) - out.header.size());
+    const std::uint32_t length = whole_lines(padding + out.size());
+    const std::uint32_t to_wrap = bulk_size - bytes_ % bulk_size;
+    const std::uint32_t start = length <= to_wrap ? bytes_ : bytes_ + to_wrap;
+    if (!has_room(start + length) && !refresh(start + length)) return false;
+
+    const std::uint32_t position = start + padding;
+    out.copy_to(&ring_->bulk[position % bulk_size]);
+    std::memcpy(next_slot().bytes.data(), &position, sizeof position);
+    publish(out);
+    bytes_ = start + length;
+
+    if (length <= prefetch_limit && has_room(bytes_ + length)) {
+      for (std::uint32_t at = 0; at < length; at += cache_line) {
+        prefetch_for_write(&ring_->bulk[(bytes_ + at) % bulk_size]);
+      }
+    }
+    return true;
+  }
+
+  ring* ring_;
+  std::uint32_t slots_ = 0;
+  std::uint32_t bytes_ = 0;
+  std::uint64_t released_ = 0;
+};
+
+class consumer {
+ public:
+  enum class state : std::uint8_t { empty, ready, corrupt };
+
+  struct item {
+    std::uint8_t id;
+    const_bytes body;
+  };
+
+  explicit consumer(ring& shared) noexcept : ring_(&shared) {}
+
+  [[nodiscard]] bool has_frame() const noexcept {
+    // Relaxed: `pop` acquires the word again before the frame is read.
+    return static_cast<std::uint32_t>(next_slot().word.load(std::memory_order_relaxed)) == slots_ + 1;
+  }
+
+  /// The frame stays in the ring until `release`.
+  [[gnu::always_inline]] state pop(item& out) noexcept {
+    const slot& source = next_slot();
+    // Acquire: the frame's bytes were written before its turn.
+    const std::uint64_t word = source.word.load(std::memory_order_acquire);
+    if (static_cast<std::uint32_t>(word) != slots_ + 1) return state::empty;
+    const auto size = static_cast<std::uint32_t>(word >> 40);
+    out = {static_cast<std::uint8_t>(word >> 32), {source.bytes.data(), size}};
+    if (size > slot::capacity) {
+      std::uint32_t position = 0;
+      std::memcpy(&position, source.bytes.data(), sizeof position);
+      if (size > max_frame || position % bulk_size + size > bulk_size) [[unlikely]] return state::corrupt;
+      out.body = {&ring_->bulk[position % bulk_size], size};
+      bytes_ = position + size;
+    }
+    ++slots_;
+    return state::ready;
+  }
+
+  /// Gives back the frames popped so far, if they make a step. Says whether to ring the producer's doorbell.
+  [[nodiscard]] bool release() noexcept {
+    if (slots_ - released_slots_ < slot_count / release_fraction &&
+        bytes_ - released_bytes_ < bulk_size / release_fraction) {
+      return false;
+    }
+    released_slots_ = slots_;
+    released_bytes_ = bytes_;
+    // Release: our reads of those frames end before the producer overwrites them.
+    ring_->released.store(slots_ | std::uint64_t{bytes_} << 32, std::memory_order_release);
+    return take_wake_request(ring_->producer_waiting);
+  }
+
+  void set_parked(bool parked) const noexcept {
+    // Relaxed: raising it is ordered by the sleeper's fence; lowering it late only costs a doorbell.
+    ring_->consumer_parked.store(parked ? 1 : 0, std::memory_order_relaxed);
+  }
+
+  [[nodiscard]] std::uint32_t frames_popped() const noexcept { return slots_; }
+  [[nodiscard]] ring& shared() const noexcept { return *ring_; }
+
+ private:
+  [[nodiscard]] const slot& next_slot() const noexcept { return ring_->slots[slots_ % slot_count]; }
+
+  ring* ring_;
+  std::uint32_t slots_ = 0;
+  std::uint32_t bytes_ = 0;
+  std::uint32_t released_slots_ = 0;
+  std::uint32_t released_bytes_ = 0;
+};
+
+}  // namespace ucxx::impl::shm

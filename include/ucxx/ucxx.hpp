@@ -1,0 +1,11 @@
+// The core, with the transports that need nothing but Linux.
+#pragma once
+
+#include <ucxx/address/codec.hpp>
+#include <ucxx/bootstrap/job.hpp>
+#include <ucxx/bootstrap/spawn.hpp>
+#include <ucxx/layouts.hpp>
+#include <ucxx/transport/self.hpp>
+#include <ucxx/transport/shm.hpp>
+#include <ucxx/wait.hpp>
+#include <ucxx/worker.hpp>
