@@ -12,7 +12,8 @@ namespace ucxx::inline v1 {
 template <transport... Transports>
 class basic_active_message {
  public:
-  basic_active_message(impl::engine& worker, impl::am_arrival& arrival) noexcept : engine_(worker), arrival_(&arrival) {}
+  basic_active_message(impl::engine& worker, impl::am_arrival& arrival) noexcept
+      : engine_(worker), arrival_(&arrival) {}
   basic_active_message(basic_active_message&& other) noexcept
       : engine_(std::move(other.engine_)), arrival_(std::exchange(other.arrival_, nullptr)) {}
   basic_active_message& operator=(basic_active_message other) noexcept {
@@ -37,7 +38,8 @@ class basic_active_message {
   /// Aligned to 16 bytes. Unless `has_data`, this blocks while it fetches the data, and throws
   /// std::system_error if that fails; `receive` does neither, and saves a copy.
   [[nodiscard]] const_bytes data() const {
-    if (!has_data()) [[unlikely]] service().fetch(*arrival_);
+    if (!has_data()) [[unlikely]]
+      service().fetch(*arrival_);
     return arrival_->data();
   }
 
@@ -45,7 +47,9 @@ class basic_active_message {
   template <receivable Buffer = mutable_bytes>
   request receive(Buffer&& buffer, const options& chosen = {}) const noexcept {
     return impl::request_access::of(
-        *engine_, service().receive(*arrival_, impl::to_payload<impl::direction::in>(std::forward<Buffer>(buffer)), chosen));
+        *engine_,
+        service().receive(*arrival_, impl::to_payload<impl::direction::in>(std::forward<Buffer>(buffer)),
+                          chosen));
   }
 
   /// An endpoint to the sender. If that asked with `options::reply`, it is the one paired with the sender's.

@@ -46,9 +46,10 @@ concept is_no_temporary = std::ranges::borrowed_range<R>;
 
 /// Moving an initializer list would not move its elements.
 template <class R>
-concept can_be_kept = is_no_temporary<R> ||
-                      (std::constructible_from<std::remove_cvref_t<R>, R> &&
-                       !std::same_as<std::remove_cvref_t<R>, std::initializer_list<std::ranges::range_value_t<R>>>);
+concept can_be_kept =
+    is_no_temporary<R> ||
+    (std::constructible_from<std::remove_cvref_t<R>, R> &&
+     !std::same_as<std::remove_cvref_t<R>, std::initializer_list<std::ranges::range_value_t<R>>>);
 
 template <class R>
 concept is_writable = !std::is_const_v<std::remove_reference_t<std::ranges::range_reference_t<R>>>;
@@ -63,17 +64,18 @@ concept pack_result = std::is_void_v<R> || std::convertible_to<R, std::error_cod
 template <plain_range R>
 auto view_bytes(R& range) noexcept {
   using byte = std::conditional_t<is_writable<R&>, std::byte, const std::byte>;
-  return std::span<byte>(reinterpret_cast<byte*>(std::ranges::data(range)),
-                         static_cast<std::size_t>(std::ranges::size(range)) * sizeof(std::ranges::range_value_t<R>));
+  return std::span<byte>(
+      reinterpret_cast<byte*>(std::ranges::data(range)),
+      static_cast<std::size_t>(std::ranges::size(range)) * sizeof(std::ranges::range_value_t<R>));
 }
 
 }  // namespace ucxx::impl
 
 namespace ucxx::inline v1 {
 
-/// Produces a message of `size()` bytes. `pack` fills `out` with those from `offset` on, and is asked for each
-/// once and in order. It reports failure by returning an error code or by throwing. `start()` and `finish()`
-/// are optional; each is called once per operation. None of them may call the worker.
+/// Produces a message of `size()` bytes. `pack` fills `out` with those from `offset` on, and is asked for
+/// each once and in order. It reports failure by returning an error code or by throwing. `start()` and
+/// `finish()` are optional; each is called once per operation. None of them may call the worker.
 template <class T>
 concept packer = requires(T& source, std::size_t offset, std::span<std::byte> out) {
   { source.size() } -> std::convertible_to<std::size_t>;
@@ -89,11 +91,13 @@ concept unpacker = requires(T& target, std::size_t offset, std::span<const std::
 
 /// An lvalue or a view must stay valid and unchanged until the operation ends. An rvalue is moved into it.
 template <class Data>
-concept sendable = packer<std::remove_reference_t<Data>> || (impl::plain_range<Data> && impl::can_be_kept<Data>);
+concept sendable =
+    packer<std::remove_reference_t<Data>> || (impl::plain_range<Data> && impl::can_be_kept<Data>);
 
 /// The memory must stay valid, and be left alone, until the operation ends.
 template <class Buffer>
-concept receivable = unpacker<std::remove_reference_t<Buffer>> ||
-                     (impl::plain_range<Buffer> && impl::is_writable<Buffer> && impl::is_no_temporary<Buffer>);
+concept receivable =
+    unpacker<std::remove_reference_t<Buffer>> ||
+    (impl::plain_range<Buffer> && impl::is_writable<Buffer> && impl::is_no_temporary<Buffer>);
 
 }  // namespace ucxx::inline v1

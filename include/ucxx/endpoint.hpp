@@ -36,7 +36,8 @@ class basic_endpoint {
   [[gnu::always_inline]] request send(tag label, Data&& data, const options& chosen = {}) const noexcept {
     if constexpr (!impl::is_packed<Data, impl::direction::out>) {
       const const_bytes bytes = impl::view_bytes(data);
-      if (send_short_tagged(label, bytes)) [[likely]] return sent_short(impl::op_kind::tag_send, label, bytes.size());
+      if (send_short_tagged(label, bytes)) [[likely]]
+        return sent_short(impl::op_kind::tag_send, label, bytes.size());
     } else if constexpr (impl::is_layout<Data>) {
       if (send_short_layout(label, data)) return sent_short(impl::op_kind::tag_send, label, data.size());
     }
@@ -52,7 +53,8 @@ class basic_endpoint {
   /// Receives from this endpoint's peer only, and fails if that is lost.
   template <receivable Buffer = mutable_bytes>
   request recv(tag_match wanted, Buffer&& buffer, const options& chosen = {}) const noexcept {
-    return track(use<impl::tag_service>().receive(wanted, &state().remote, target(std::forward<Buffer>(buffer)), chosen));
+    return track(use<impl::tag_service>().receive(wanted, &state().remote,
+                                                  target(std::forward<Buffer>(buffer)), chosen));
   }
 
   /// Sends an active message. The header, of at most 8 KiB, is copied during the call.
@@ -67,7 +69,8 @@ class basic_endpoint {
         return sent_short(impl::op_kind::am_send, {}, bytes.size());
       }
     }
-    return track(use<impl::am_service>().send(state(), handler, head, source(std::forward<Data>(data)), chosen));
+    return track(
+        use<impl::am_service>().send(state(), handler, head, source(std::forward<Data>(data)), chosen));
   }
 
   /// Appends to the stream that the paired endpoint reads.
@@ -75,7 +78,8 @@ class basic_endpoint {
   request write(Data&& data, const options& chosen = {}) const noexcept {
     if constexpr (!impl::is_packed<Data, impl::direction::out>) {
       const const_bytes bytes = impl::view_bytes(data);
-      if (bytes.size() < state().remote.short_tagged && impl::stream_service::can_write_now(state().stream, bytes.size()) &&
+      if (bytes.size() < state().remote.short_tagged &&
+          impl::stream_service::can_write_now(state().stream, bytes.size()) &&
           send_short({impl::wire::stream, impl::wire::bytes_of(state().remote_id), bytes})) {
         state().stream.credit -= bytes.size();
         return sent_short(impl::op_kind::write, {}, bytes.size());
@@ -88,13 +92,15 @@ class basic_endpoint {
   /// completion's size says how much it got.
   template <receivable Buffer = mutable_bytes>
   request read(Buffer&& buffer, const options& chosen = {}) const noexcept {
-    return track(use<impl::stream_service>().read(state(), target(std::forward<Buffer>(buffer)), true, chosen));
+    return track(
+        use<impl::stream_service>().read(state(), target(std::forward<Buffer>(buffer)), true, chosen));
   }
 
   /// Ends as soon as it has at least one byte.
   template <receivable Buffer = mutable_bytes>
   request read_some(Buffer&& buffer, const options& chosen = {}) const noexcept {
-    return track(use<impl::stream_service>().read(state(), target(std::forward<Buffer>(buffer)), false, chosen));
+    return track(
+        use<impl::stream_service>().read(state(), target(std::forward<Buffer>(buffer)), false, chosen));
   }
 
   /// Opens a region of the peer's by its key. Throws errc::invalid_key.
@@ -108,12 +114,13 @@ class basic_endpoint {
   request flush(const options& chosen = {}) const noexcept {
     // Orders the plain stores of puts into mapped memory before whatever tells the peer of them.
     std::atomic_thread_fence(std::memory_order_release);
-    if (impl::endpoint_service::is_flushed(state()) && !worker().closed) return impl::request_access::done(worker(), 0, 0);
+    if (impl::endpoint_service::is_flushed(state()) && !worker().closed)
+      return impl::request_access::done(worker(), 0, 0);
     return track(use<impl::endpoint_service>().flush(state(), chosen));
   }
 
-  /// Refuses further sends, ends the stream, and flushes. The peer gets everything and may still send. Without
-  /// a deadline of its own, the request times out after config::linger.
+  /// Refuses further sends, ends the stream, and flushes. The peer gets everything and may still send.
+  /// Without a deadline of its own, the request times out after config::linger.
   request close(options chosen = {}) const noexcept {
     // That one is shared by everyone who replies to the peer.
     if (&state() != &state().remote.implicit) use<impl::stream_service>().shut(state(), true);
@@ -147,17 +154,19 @@ class basic_endpoint {
   request track(impl::operation* op) const noexcept { return impl::request_access::of(worker(), op); }
 
   [[gnu::always_inline]] request sent_short(impl::op_kind kind, tag label, std::size_t size) const noexcept {
-    if (!state().remote.lane_holds) [[likely]] return impl::request_access::done(worker(), label.value, size);
+    if (!state().remote.lane_holds) [[likely]]
+      return impl::request_access::done(worker(), label.value, size);
     return track(impl::hold_back(worker(), state(), kind, label, size));
   }
 
-  request send_tagged(impl::op_kind kind, tag label, const impl::payload& content, const options& chosen) const noexcept {
+  request send_tagged(impl::op_kind kind, tag label, const impl::payload& content,
+                      const options& chosen) const noexcept {
     return track(impl::send_tagged(worker(), state(), kind, label, content, chosen));
   }
 
   template <transport T>
-  [[gnu::always_inline]] static bool send_if_lane(std::size_t position, const impl::link& lane, const frame& out,
-                                                  send_result& result) noexcept {
+  [[gnu::always_inline]] static bool send_if_lane(std::size_t position, const impl::link& lane,
+                                                  const frame& out, send_result& result) noexcept {
     if (sizeof...(Transports) > 1 && lane.position != position) return false;
     result = static_cast<typename T::connection*>(lane.connection)->send(out);
     return true;
@@ -167,11 +176,13 @@ class basic_endpoint {
   /// overtakes a queued send.
   [[gnu::always_inline]] bool send_short(const frame& out) const noexcept {
     impl::peer& to = state().remote;
-    if (!state().open || !to.queue.empty() || worker().out.must_poll()) [[unlikely]] return false;
+    if (!state().open || !to.queue.empty() || worker().out.must_poll()) [[unlikely]]
+      return false;
     send_result result = send_result::retry;
     std::size_t position = 0;
     static_cast<void>((send_if_lane<Transports>(position++, to.lane, out, result) || ...));
-    if (result != send_result::done && !worker().out.accepted(to, result)) [[unlikely]] return false;
+    if (result != send_result::done && !worker().out.accepted(to, result)) [[unlikely]]
+      return false;
     worker().out.note_frame(out.size());
     return true;
   }
@@ -188,9 +199,11 @@ class basic_endpoint {
   /// Does what packing by hand would, so that a short column costs no more than that.
   template <impl::is_layout Layout>
   bool send_short_layout(tag label, const Layout& data) const noexcept {
-    std::array<std::byte, std::min<std::size_t>(max_short, 8192)> packed;  // NOLINT(*-member-init): filled below
+    std::array<std::byte, std::min<std::size_t>(max_short, 8192)>
+        packed;  // NOLINT(*-member-init): filled below
     const std::size_t size = data.size();
-    if (size > packed.size() || size >= state().remote.short_tagged || !state().remote.queue.empty()) return false;
+    if (size > packed.size() || size >= state().remote.short_tagged || !state().remote.queue.empty())
+      return false;
     data.pack(0, {packed.data(), size});
     return send_short_tagged(label, {packed.data(), size});
   }

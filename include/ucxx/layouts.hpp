@@ -38,7 +38,8 @@ class iov : impl::layout {
   explicit iov(List&& pieces) : pieces_(std::forward<List>(pieces)) {}
 
   template <impl::plain_range... Ranges>
-    requires(!(sizeof...(Ranges) == 1 && (impl::piece_list<Ranges> && ...)) && (impl::is_no_temporary<Ranges> && ...))
+    requires(!(sizeof...(Ranges) == 1 && (impl::piece_list<Ranges> && ...)) &&
+             (impl::is_no_temporary<Ranges> && ...))
   explicit iov(Ranges&&... ranges) noexcept : pieces_{impl::view_bytes(ranges)...} {}
 
   [[nodiscard]] std::size_t size() const noexcept {
@@ -56,8 +57,9 @@ class iov : impl::layout {
   void unpack(std::size_t offset, std::span<const std::byte> in) const noexcept
     requires impl::is_writable<piece>
   {
-    walk(offset, in.size(),
-         [&](std::byte* part, std::size_t at, std::size_t count) { impl::copy_bytes(part, in.data() + at, count); });
+    walk(offset, in.size(), [&](std::byte* part, std::size_t at, std::size_t count) {
+      impl::copy_bytes(part, in.data() + at, count);
+    });
   }
 
  private:
@@ -103,18 +105,23 @@ template <impl::plain_value T>
 class strided : impl::layout {
  public:
   strided(T* first, std::size_t count, std::size_t stride, std::size_t block = 1) noexcept
-      : first_(reinterpret_cast<byte*>(first)), count_(count), stride_(stride * sizeof(T)), block_(block * sizeof(T)) {}
+      : first_(reinterpret_cast<byte*>(first)),
+        count_(count),
+        stride_(stride * sizeof(T)),
+        block_(block * sizeof(T)) {}
 
   [[nodiscard]] std::size_t size() const noexcept { return count_ * block_; }
 
   void pack(std::size_t offset, std::span<std::byte> out) const noexcept {
-    walk(offset, out, [](const std::byte* part, std::byte* flat, std::size_t size) { std::memcpy(flat, part, size); });
+    walk(offset, out,
+         [](const std::byte* part, std::byte* flat, std::size_t size) { std::memcpy(flat, part, size); });
   }
 
   void unpack(std::size_t offset, std::span<const std::byte> in) const noexcept
     requires(!std::is_const_v<T>)
   {
-    walk(offset, in, [](std::byte* part, const std::byte* flat, std::size_t size) { std::memcpy(part, flat, size); });
+    walk(offset, in,
+         [](std::byte* part, const std::byte* flat, std::size_t size) { std::memcpy(part, flat, size); });
   }
 
  private:
@@ -137,7 +144,8 @@ class strided : impl::layout {
     const std::size_t whole = flat.size() / block;
     if (block == sizeof(T)) {
       // A constant size makes each copy one load and one store.
-      for (std::size_t i = 0; i < whole; ++i) copy(first + at + i * stride, flat.data() + i * sizeof(T), sizeof(T));
+      for (std::size_t i = 0; i < whole; ++i)
+        copy(first + at + i * stride, flat.data() + i * sizeof(T), sizeof(T));
     } else {
       for (std::size_t i = 0; i < whole; ++i) copy(first + at + i * stride, flat.data() + i * block, block);
     }

@@ -32,14 +32,17 @@ inline protocol_settings protocol_settings_of(const config& chosen) noexcept {
   return {.bcopy_threshold = chosen.bcopy_threshold,
           .zcopy_threshold = chosen.zcopy_threshold,
           .rendezvous_threshold = chosen.rendezvous_threshold,
-          .inter_node_rendezvous_threshold = chosen.inter_node_rendezvous_threshold.value_or(chosen.rendezvous_threshold),
+          .inter_node_rendezvous_threshold =
+              chosen.inter_node_rendezvous_threshold.value_or(chosen.rendezvous_threshold),
           .fast_completion_threshold = chosen.fast_completion_threshold,
           .scheme = chosen.rendezvous_scheme,
           .rendezvous_bias = chosen.rendezvous_bias / 100,
-          .copy_bandwidth = chosen.copy_bandwidth != 0 ? chosen.copy_bandwidth : protocol_settings{}.copy_bandwidth};
+          .copy_bandwidth =
+              chosen.copy_bandwidth != 0 ? chosen.copy_bandwidth : protocol_settings{}.copy_bandwidth};
 }
 
-[[gnu::cold]] inline void open_transports(engine& worker, const config& chosen, std::span<const transport_entry> stack) {
+[[gnu::cold]] inline void open_transports(engine& worker, const config& chosen,
+                                          std::span<const transport_entry> stack) {
   static_vector<std::string_view, max_transports> names;
   for (const transport_entry& each : stack) names.push_back(short_name(each.name));
   check_transport_list(chosen.transports, {names.data(), names.size()});
@@ -50,7 +53,8 @@ inline protocol_settings protocol_settings_of(const config& chosen) noexcept {
                                   .cross_process_copy = chosen.cross_process_copy,
                                   .net_devices = chosen.net_devices};
   for (const transport_entry& each : stack) {
-    worker.transports.add(each.name, transport_enabled(chosen.transports, short_name(each.name)), each.open, context);
+    worker.transports.add(each.name, transport_enabled(chosen.transports, short_name(each.name)), each.open,
+                          context);
   }
 
   std::string name;
@@ -59,15 +63,19 @@ inline protocol_settings protocol_settings_of(const config& chosen) noexcept {
     ::gethostname(host.data(), host.size() - 1);
     name = text("%.23s:%d", host.data(), ::getpid());
   }
-  worker.transports.publish(
-      {.version = chosen.address_version, .unified = chosen.unified_mode, .id = worker.id, .name = name, .token = context.token},
-      chosen.processes_per_node);
+  worker.transports.publish({.version = chosen.address_version,
+                             .unified = chosen.unified_mode,
+                             .id = worker.id,
+                             .name = name,
+                             .token = context.token},
+                            chosen.processes_per_node);
 }
 
 [[gnu::cold]] inline engine_ref start_engine(const config& given, protocol_set protocols,
                                              std::span<const transport_entry> stack) {
   const config chosen = resolve(given);
-  engine_ref worker(*new engine(random_value<worker_id>(), protocols, protocol_settings_of(chosen), chosen.linger));
+  engine_ref worker(
+      *new engine(random_value<worker_id>(), protocols, protocol_settings_of(chosen), chosen.linger));
   worker->install<budget>(chosen.unexpected_limit);
   worker->install<rendezvous_service>();
   worker->install<tag_service>();
@@ -83,8 +91,9 @@ inline protocol_settings protocol_settings_of(const config& chosen) noexcept {
 /// Whether anything that a peer is counting on has yet to leave, or a matched receive has yet to end.
 inline bool has_unfinished_business(const engine& worker) noexcept {
   bool found = worker.ops.any_outgoing() || worker.out.has_backlog();
-  worker.peers.known.for_each(
-      [&](const peer& each) { found = found || !each.waiting.empty() || each.lane_holds; });
+  for (const peer& each : worker.peers.known) {
+    found = found || !each.waiting.empty() || each.lane_holds;
+  }
   return found;
 }
 
@@ -95,10 +104,11 @@ inline bool has_unfinished_business(const engine& worker) noexcept {
   }
   worker.close_services();
   // All that waits for such a peer is the news that an endpoint which it never used has closed.
-  worker.peers.known.for_each([&](peer& each) {
+  for (peer& each : worker.peers.known) {
     if (!each.connected()) worker.peers.fail(each, "this worker was destroyed", {}, errc::closed);
-  });
-  if (!drive<callbacks::hold>(worker, [&] { return !has_unfinished_business(worker); }, after(worker.linger))) {
+  }
+  if (!drive<callbacks::hold>(
+          worker, [&] { return !has_unfinished_business(worker); }, after(worker.linger))) {
     warn("a worker was destroyed with transfers unfinished", "a peer did not take them within config.linger");
   }
   worker.close_transports();

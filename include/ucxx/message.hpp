@@ -34,10 +34,13 @@ class message : public completion {
   }
 
  private:
-  [[nodiscard]] impl::unexpected_store& store() const noexcept { return engine_->use<impl::tag_service>().unexpected(); }
+  [[nodiscard]] impl::unexpected_store& store() const noexcept {
+    return engine_->use<impl::tag_service>().unexpected();
+  }
 
   request receive_into(const impl::payload& buffer, const options& chosen) noexcept {
-    auto* op = impl::make_operation<impl::receive_operation>(*engine_, impl::op_kind::receive, buffer, chosen);
+    auto* op =
+        impl::make_operation<impl::receive_operation>(*engine_, impl::op_kind::receive, buffer, chosen);
     if (op != nullptr && !op->ended()) {
       if (taken_ != nullptr) {
         store().deliver(*std::exchange(taken_, nullptr), *op);

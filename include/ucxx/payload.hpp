@@ -70,12 +70,14 @@ class kept_packer final : public attachment {
   }
 
   std::error_code pack(std::size_t offset, mutable_bytes out) noexcept override {
-    if constexpr (Direction == direction::out) return outcome_of_call([&] { return held_.pack(offset, out); });
+    if constexpr (Direction == direction::out)
+      return outcome_of_call([&] { return held_.pack(offset, out); });
     return {};
   }
 
   std::error_code unpack(std::size_t offset, const_bytes in) noexcept override {
-    if constexpr (Direction == direction::in) return outcome_of_call([&] { return held_.unpack(offset, in); });
+    if constexpr (Direction == direction::in)
+      return outcome_of_call([&] { return held_.unpack(offset, in); });
     return {};
   }
 
@@ -97,8 +99,8 @@ class kept_packer final : public attachment {
 template <std::derived_from<attachment> Kept, class Data>
 payload attached(std::remove_reference_t<Data>& data, std::size_t size) noexcept {
   const auto attach = [](engine& worker, operation& op, void* object) {
-    auto& kept = worker.memory.create<Kept>(std::in_place,
-                                            std::forward<Data>(*static_cast<std::remove_reference_t<Data>*>(object)));
+    auto& kept = worker.memory.create<Kept>(
+        std::in_place, std::forward<Data>(*static_cast<std::remove_reference_t<Data>*>(object)));
     op.extra->object = &kept;
     kept.begin(op);
   };
@@ -118,8 +120,8 @@ template <direction Direction, class Data>
 [[gnu::always_inline]] inline payload to_payload(Data&& data) noexcept {
   if constexpr (is_packed<Data, Direction>) {
     constexpr bool by_reference = std::is_lvalue_reference_v<Data> && !is_layout<Data>;
-    return attached<kept_packer<std::conditional_t<by_reference, Data, std::remove_cvref_t<Data>>, Direction>, Data>(
-        data, 0);
+    return attached<kept_packer<std::conditional_t<by_reference, Data, std::remove_cvref_t<Data>>, Direction>,
+                    Data>(data, 0);
   } else if constexpr (is_no_temporary<Data>) {
     return payload::of(view_bytes(data));
   } else {

@@ -13,8 +13,8 @@
 
 namespace ucxx::inline v1 {
 
-/// From worker::expose or worker::allocate, for use on that worker's thread. It is a range of bytes, so it can
-/// be sent from and received into. Destroying it makes its key invalid.
+/// From worker::expose or worker::allocate, for use on that worker's thread. It is a range of bytes, so it
+/// can be sent from and received into. Destroying it makes its key invalid.
 class region {
  public:
   region() = default;

@@ -26,9 +26,9 @@ struct counter_increment {
 /// From endpoint::attach, for use on that worker's thread. It keeps the endpoint open. Operations that it has
 /// posted do not need it.
 ///
-/// A put or a posted atomic ends when its buffer is free; `flush` on the endpoint makes it visible, and `fence`
-/// orders it. Unless the region is mapped, its owner must make progress, and it is then the flush that reports
-/// a store to a region that has been released.
+/// A put or a posted atomic ends when its buffer is free; `flush` on the endpoint makes it visible, and
+/// `fence` orders it. Unless the region is mapped, its owner must make progress, and it is then the flush
+/// that reports a store to a region that has been released.
 class remote_region {
  public:
   /// Throws errc::invalid_key.
@@ -55,7 +55,8 @@ class remote_region {
   request put(std::size_t offset, Data&& data, const options& chosen = {}) const noexcept {
     if constexpr (!impl::is_packed<Data, impl::direction::out>) {
       const const_bytes bytes = impl::view_bytes(data);
-      if (std::byte* memory = memory_.in_place(); memory && memory_.check(offset, bytes.size()) == impl::success) {
+      if (std::byte* memory = memory_.in_place();
+          memory && memory_.check(offset, bytes.size()) == impl::success) {
         impl::copy_bytes(memory + offset, bytes.data(), bytes.size());
         return done(bytes.size());
       }
@@ -67,15 +68,17 @@ class remote_region {
   template <sendable Data = const_bytes>
   request put_signal(std::size_t offset, Data&& data, counter_increment counter,
                      const options& chosen = {}) const noexcept {
-    return post({.offset = offset, .atomic = {.width = 8, .operand = counter.value}, .signal_offset = counter.offset},
-                impl::to_payload<impl::direction::out>(std::forward<Data>(data)), chosen);
+    return post(
+        {.offset = offset, .atomic = {.width = 8, .operand = counter.value}, .signal_offset = counter.offset},
+        impl::to_payload<impl::direction::out>(std::forward<Data>(data)), chosen);
   }
 
   template <receivable Buffer = mutable_bytes>
   request get(std::size_t offset, Buffer&& buffer, const options& chosen = {}) const noexcept {
     if constexpr (!impl::is_packed<Buffer, impl::direction::in>) {
       const mutable_bytes bytes = impl::view_bytes(buffer);
-      if (std::byte* memory = memory_.in_place(); memory && memory_.check(offset, bytes.size()) == impl::success) {
+      if (std::byte* memory = memory_.in_place();
+          memory && memory_.check(offset, bytes.size()) == impl::success) {
         impl::copy_bytes(bytes.data(), memory + offset, bytes.size());
         if (memory_.is_still_there()) return done(bytes.size());
       }
@@ -114,28 +117,33 @@ class remote_region {
   // Fetching atomics. `old` gives the width, and gets the previous value by the time the request ends.
 
   template <atomic_word T>
-  request fetch_add(std::size_t offset, std::type_identity_t<T> value, T& old, const options& chosen = {}) const noexcept {
+  request fetch_add(std::size_t offset, std::type_identity_t<T> value, T& old,
+                    const options& chosen = {}) const noexcept {
     return atomic<T>(code::add, offset, value, {}, &old, chosen);
   }
   template <atomic_word T>
-  request fetch_and(std::size_t offset, std::type_identity_t<T> value, T& old, const options& chosen = {}) const noexcept {
+  request fetch_and(std::size_t offset, std::type_identity_t<T> value, T& old,
+                    const options& chosen = {}) const noexcept {
     return atomic<T>(code::bit_and, offset, value, {}, &old, chosen);
   }
   template <atomic_word T>
-  request fetch_or(std::size_t offset, std::type_identity_t<T> value, T& old, const options& chosen = {}) const noexcept {
+  request fetch_or(std::size_t offset, std::type_identity_t<T> value, T& old,
+                   const options& chosen = {}) const noexcept {
     return atomic<T>(code::bit_or, offset, value, {}, &old, chosen);
   }
   template <atomic_word T>
-  request fetch_xor(std::size_t offset, std::type_identity_t<T> value, T& old, const options& chosen = {}) const noexcept {
+  request fetch_xor(std::size_t offset, std::type_identity_t<T> value, T& old,
+                    const options& chosen = {}) const noexcept {
     return atomic<T>(code::bit_xor, offset, value, {}, &old, chosen);
   }
   template <atomic_word T>
-  request swap(std::size_t offset, std::type_identity_t<T> value, T& old, const options& chosen = {}) const noexcept {
+  request swap(std::size_t offset, std::type_identity_t<T> value, T& old,
+               const options& chosen = {}) const noexcept {
     return atomic<T>(code::swap, offset, value, {}, &old, chosen);
   }
   template <atomic_word T>
-  request compare_swap(std::size_t offset, std::type_identity_t<T> expected, std::type_identity_t<T> desired, T& old,
-                       const options& chosen = {}) const noexcept {
+  request compare_swap(std::size_t offset, std::type_identity_t<T> expected, std::type_identity_t<T> desired,
+                       T& old, const options& chosen = {}) const noexcept {
     return atomic<T>(code::compare_swap, offset, desired, expected, &old, chosen);
   }
 
@@ -148,7 +156,8 @@ class remote_region {
     const impl::atomic_request wanted{op, sizeof(T), static_cast<std::uint64_t>(operand),
                                       static_cast<std::uint64_t>(expected)};
     const std::size_t fetched = old != nullptr ? sizeof(T) : 0;
-    if (std::byte* memory = memory_.in_place(); memory && memory_.check_atomic(offset, sizeof(T)) == impl::success) {
+    if (std::byte* memory = memory_.in_place();
+        memory && memory_.check_atomic(offset, sizeof(T)) == impl::success) {
       const auto previous = static_cast<T>(impl::apply_atomic(memory + offset, wanted));
       if (old != nullptr) *old = previous;
       if (old == nullptr || memory_.is_still_there()) return done(fetched);
@@ -157,11 +166,14 @@ class remote_region {
                 {reinterpret_cast<std::byte*>(old), fetched}, chosen);
   }
 
-  request done(std::size_t size) const noexcept { return impl::request_access::done(endpoint_.worker(), 0, size); }
+  request done(std::size_t size) const noexcept {
+    return impl::request_access::done(endpoint_.worker(), 0, size);
+  }
 
   request post(const impl::access& wanted, const impl::payload& local, const options& chosen) const noexcept {
     impl::engine& worker = endpoint_.worker();
-    return impl::request_access::of(worker, worker.use<impl::rma_initiator>().post(memory_, wanted, local, chosen));
+    return impl::request_access::of(worker,
+                                    worker.use<impl::rma_initiator>().post(memory_, wanted, local, chosen));
   }
 
   impl::endpoint_ref endpoint_;

@@ -43,7 +43,9 @@ class [[nodiscard]] request {
  public:
   request() = default;
   request(request&& other) noexcept
-      : engine_(std::move(other.engine_)), op_(std::exchange(other.op_, nullptr)), immediate_(std::exchange(other.immediate_, {})) {}
+      : engine_(std::move(other.engine_)),
+        op_(std::exchange(other.op_, nullptr)),
+        immediate_(std::exchange(other.immediate_, {})) {}
   request& operator=(request other) noexcept {
     std::swap(engine_, other.engine_);
     std::swap(op_, other.op_);
@@ -52,14 +54,16 @@ class [[nodiscard]] request {
   }
   ~request() {
     if (op_ == nullptr) return;
-    if (!op_->ended()) [[unlikely]] abandon();
+    if (!op_->ended()) [[unlikely]]
+      abandon();
     engine_->ops.release(*op_);
   }
 
   /// Drives the worker until the operation ends, running callbacks meanwhile. Throws std::system_error if
   /// it failed. Inside a callback it must have ended already.
   completion wait() {
-    if (!settle(impl::never) || status() != impl::success) [[unlikely]] raise();
+    if (!settle(impl::never) || status() != impl::success) [[unlikely]]
+      raise();
     return result();
   }
 

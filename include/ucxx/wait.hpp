@@ -11,7 +11,8 @@
 namespace ucxx::impl {
 
 template <class R>
-concept request_range = std::ranges::forward_range<R> && std::same_as<std::ranges::range_reference_t<R>, request&>;
+concept request_range =
+    std::ranges::forward_range<R> && std::same_as<std::ranges::range_reference_t<R>, request&>;
 
 /// Whether the requests that have not ended belong to more than one worker.
 template <request_range Requests>
@@ -55,7 +56,8 @@ request* settle_all(Requests& requests) {
   request* failed = nullptr;
   const auto all_ended = [&] {
     for (; next != end && (*next).ended(); ++next) {
-      if (!request_access::succeeded(*next) && failed == nullptr) [[unlikely]] failed = &*next;
+      if (!request_access::succeeded(*next) && failed == nullptr) [[unlikely]]
+        failed = &*next;
     }
     return next == end;
   };
@@ -92,7 +94,8 @@ std::size_t wait_any(Requests&& requests) {
     }
     return false;
   };
-  if (!any_ended() && !impl::drive_requests(requests, any_ended)) impl::raise(errc::wait_in_callback, "wait_any");
+  if (!any_ended() && !impl::drive_requests(requests, any_ended))
+    impl::raise(errc::wait_in_callback, "wait_any");
   return index;
 }
 

@@ -57,7 +57,8 @@ class basic_worker {
   /// Does not block: the connection is made on first use. Throws errc::invalid_address or errc::unreachable.
   /// The n-th endpoint to a worker pairs with that worker's n-th endpoint to this one.
   [[nodiscard]] endpoint connect(const_bytes peer_address, const connect_options& chosen = {}) {
-    return endpoint({*engine_, use<impl::endpoint_service>().adopt(engine_->peers.learn(peer_address), chosen)});
+    return endpoint(
+        {*engine_, use<impl::endpoint_service>().adopt(engine_->peers.learn(peer_address), chosen)});
   }
 
   /// An endpoint to the `source` of a message, without its address. Throws errc::unreachable for a stranger.
@@ -69,9 +70,11 @@ class basic_worker {
 
   /// Receives the oldest message from anyone that matches. The loss of a peer leaves it posted.
   template <receivable Buffer = mutable_bytes>
-  [[gnu::always_inline]] request recv(tag_match wanted, Buffer&& buffer, const options& chosen = {}) noexcept {
+  [[gnu::always_inline]] request recv(tag_match wanted, Buffer&& buffer,
+                                      const options& chosen = {}) noexcept {
     const impl::payload target = impl::to_payload<impl::direction::in>(std::forward<Buffer>(buffer));
-    return impl::request_access::of(*engine_, use<impl::tag_service>().receive(wanted, nullptr, target, chosen));
+    return impl::request_access::of(*engine_,
+                                    use<impl::tag_service>().receive(wanted, nullptr, target, chosen));
   }
 
   /// Receives a probed message.
@@ -141,7 +144,8 @@ class basic_worker {
 
  private:
   using protocols = impl::stack_protocols<Traits, Transports...>;
-  static constexpr std::array<impl::transport_entry, sizeof...(Transports)> stack{impl::entry_for<Transports>...};
+  static constexpr std::array<impl::transport_entry, sizeof...(Transports)> stack{
+      impl::entry_for<Transports>...};
 
   template <std::derived_from<impl::service> Service>
   [[nodiscard]] Service& use() const noexcept {

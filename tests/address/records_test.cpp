@@ -31,7 +31,7 @@ constexpr std::span<const std::byte> some(std::size_t size, std::size_t from = 0
 
 constexpr address_records one_interface(address_version version) {
   address_records records{.header = {.version = version, .release_nibble = 6, .id = worker_id{1}}};
-  records.devices.emplace_back().interfaces.push_back(
+  records.devices.push_back({}).interfaces.push_back(
       {.checksum = 7, .packed = impl::pack_attributes(link), .resource_index = 0});
   return records;
 }
@@ -58,7 +58,7 @@ class record_source {
     if (up_to(1) == 0) records.header.name = blob(up_to(255));
     const bool legacy = version_ == address_v1 && records.header.release() < 19;
     for (int count = 1 + up_to(3); count != 0; --count) {
-      device_entry& device = records.devices.emplace_back();
+      device_entry& device = records.devices.push_back({});
       device.memory_domain = legacy ? up_to(31) : around(127);
       device.legacy_bits = static_cast<std::uint8_t>(legacy ? up_to(3) << 5 : 0);
       device.paths = std::max<std::uint8_t>(1, up_to(3));
@@ -210,7 +210,7 @@ TEST_CASE("records that would read back as something else are refused", "[addres
   const auto refused = [&](const char* words, unsigned flags = pack_flag::all) {
     return failure_of([&] { return encode_address(records, flags); }).is(errc::invalid_argument, words);
   };
-  records.devices.emplace_back();
+  records.devices.push_back({});
   CHECK(refused("last device", pack_flag::all & ~pack_flag::v1_release));
   records.devices[0].interfaces[0].resource_index.reset();
   CHECK(refused("resource index"));

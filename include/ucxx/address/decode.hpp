@@ -146,7 +146,7 @@ class address_decoder {
       records_.header.release_nibble = static_cast<std::uint8_t>(domain.value & nibble);
       return true;
     }
-    for (bool done = empty; !done && !failed_;) done = read_interface(device.interfaces.emplace_back());
+    for (bool done = empty; !done && !failed_;) done = read_interface(device.interfaces.push_back({}));
     records_.devices.push_back(std::move(device));
     return last_device;
   }

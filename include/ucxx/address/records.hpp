@@ -5,11 +5,11 @@
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <vector>
 
 #include <ucxx/address/attributes.hpp>
 #include <ucxx/address/packed_attributes.hpp>
 #include <ucxx/address/version.hpp>
+#include <ucxx/base/vector.hpp>
 
 namespace ucxx::inline v1 {
 
@@ -70,7 +70,7 @@ struct interface_entry {
   packed_attributes packed{};
   std::optional<std::uint8_t> resource_index{};
   std::span<const std::byte> address{};
-  std::vector<endpoint_entry> endpoints{};
+  impl::vector<endpoint_entry> endpoints{};
 
   // Decoding fills these in, and encoding does not look at them.
   interface_attributes attributes{};
@@ -83,13 +83,13 @@ struct device_entry {
   std::uint8_t paths = 1;
   std::uint8_t system_device = unknown_system_device;
   std::span<const std::byte> address{};
-  std::vector<interface_entry> interfaces{};
+  impl::vector<interface_entry> interfaces{};
 };
 
 struct address_records {
   address_header header{};
   bool unified = false;
-  std::vector<device_entry> devices{};
+  impl::vector<device_entry> devices{};
 };
 
 }  // namespace ucxx::inline v1

@@ -56,10 +56,10 @@ constexpr device_entry device_of(const interface_record& record) {
                       .paths = record.paths,
                       .system_device = record.system_device,
                       .address = record.device_address};
-  device.interfaces.emplace_back() = {.checksum = record.checksum,
-                                      .packed = pack_attributes(record.attributes),
-                                      .resource_index = record.index,
-                                      .address = record.interface_address};
+  device.interfaces.push_back({}) = {.checksum = record.checksum,
+                                     .packed = pack_attributes(record.attributes),
+                                     .resource_index = record.index,
+                                     .address = record.interface_address};
   return device;
 }
 

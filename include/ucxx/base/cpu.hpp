@@ -28,7 +28,8 @@ inline void prefetch_for_write(const std::byte* line) noexcept {
 }
 
 template <std::size_t Width>
-[[gnu::always_inline]] inline void copy_ends(std::byte* to, const std::byte* from, std::size_t size) noexcept {
+[[gnu::always_inline]] inline void copy_ends(std::byte* to, const std::byte* from,
+                                             std::size_t size) noexcept {
   std::memcpy(to, from, Width);
   std::memcpy(to + size - Width, from + size - Width, Width);
 }

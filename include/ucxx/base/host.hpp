@@ -23,7 +23,7 @@ inline std::uint64_t host_id() {
 }
 
 inline std::uint64_t network_namespace() {
-  struct stat status {};
+  struct stat status{};
   if (::stat("/proc/thread-self/ns/net", &status) != 0) raise_errno("stat /proc/thread-self/ns/net");
   return status.st_ino;
 }

@@ -3,7 +3,8 @@
 
 #include <concepts>
 #include <cstdint>
-#include <vector>
+
+#include <ucxx/base/vector.hpp>
 
 namespace ucxx::impl {
 
@@ -46,7 +47,7 @@ class id_table {
   /// Odd, which no pointer to a T is.
   static constexpr std::uint64_t vacant(std::uint32_t next) noexcept { return std::uint64_t{next} << 1 | 1; }
 
-  std::vector<std::uint64_t> slots_;
+  vector<std::uint64_t> slots_;
   std::uint32_t free_ = none;
   std::uint32_t generation_ = 0;
 };

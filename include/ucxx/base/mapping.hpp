@@ -23,7 +23,7 @@ inline descriptor create_sealed_file(const char* label, std::size_t size) {
 /// The size of a file that a peer supplied, or 0 if it could still shrink.
 inline std::size_t sealed_size(const descriptor& file) noexcept {
   const int seals = ::fcntl(file.get(), F_GET_SEALS);
-  struct stat status {};
+  struct stat status{};
   if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || ::fstat(file.get(), &status) != 0) return 0;
   return static_cast<std::size_t>(status.st_size);
 }

@@ -3,7 +3,8 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <vector>
+
+#include <ucxx/base/vector.hpp>
 
 namespace ucxx::impl {
 
@@ -21,11 +22,11 @@ class range_set {
     if (at > 0 && runs_[at - 1].end == value) {
       ++runs_[--at].end;
     } else {
-      runs_.insert(position(at), {value, value + 1});
+      runs_.insert(at, {value, value + 1});
     }
     if (at + 1 < runs_.size() && runs_[at].end == runs_[at + 1].first) {
       runs_[at].end = runs_[at + 1].end;
-      runs_.erase(position(at + 1));
+      runs_.erase(at + 1);
     }
   }
 
@@ -42,11 +43,7 @@ class range_set {
     return index;
   }
 
-  std::vector<run>::iterator position(std::size_t index) noexcept {
-    return runs_.begin() + static_cast<std::ptrdiff_t>(index);
-  }
-
-  std::vector<run> runs_;
+  vector<run> runs_;
 };
 
 }  // namespace ucxx::impl

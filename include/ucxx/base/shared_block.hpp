@@ -51,7 +51,8 @@ class shared_block {
   void revoke() noexcept {
     // Sequentially consistent: a reader that finds the stamp after copying has not copied the hole.
     stamp().store(0);
-    ::fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, static_cast<off_t>(memory_.size()));
+    ::fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
+                static_cast<off_t>(memory_.size()));
   }
 
   /// Whether the block is mapped and not revoked.

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <cstddef>
-#include <vector>
 
 #include <ucxx/base/clock.hpp>
+#include <ucxx/base/vector.hpp>
 
 namespace ucxx::impl {
 
@@ -57,7 +57,7 @@ class timer_heap {
     place(entry, hole);
   }
 
-  std::vector<timer*> heap_;
+  vector<timer*> heap_;
 };
 
 }  // namespace ucxx::impl

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <ucxx/base/text.hpp>
+#include <ucxx/base/vector.hpp>
 #include <ucxx/bootstrap/concepts.hpp>
 #include <ucxx/worker.hpp>
 
@@ -17,7 +18,7 @@ class job {
  public:
   using endpoint = basic_endpoint<Transports...>;
 
-  job(int own_rank, std::vector<endpoint> peers, std::vector<endpoint> signals) noexcept
+  job(int own_rank, impl::vector<endpoint> peers, impl::vector<endpoint> signals) noexcept
       : rank_(own_rank), peers_(std::move(peers)), signals_(std::move(signals)) {}
 
   [[nodiscard]] int rank() const noexcept { return rank_; }
@@ -27,7 +28,8 @@ class job {
   template <std::integral Rank>
   const endpoint& operator[](Rank other) const {
     if (static_cast<std::size_t>(other) >= peers_.size()) {
-      impl::raise(errc::out_of_range, impl::text("rank %ld in a job of %d", static_cast<long>(other), size()));
+      impl::raise(errc::out_of_range,
+                  impl::text("rank %ld in a job of %d", static_cast<long>(other), size()));
     }
     return peers_[static_cast<std::size_t>(other)];
   }
@@ -44,19 +46,19 @@ class job {
 
  private:
   int rank_;
-  std::vector<endpoint> peers_;
+  impl::vector<endpoint> peers_;
   /// For each round of the barrier, the rank ahead and the rank behind. Streams of their own keep the barrier
   /// out of the way of every tag and stream that the application uses.
-  std::vector<endpoint> signals_;
+  impl::vector<endpoint> signals_;
 };
 
 /// Exchanges addresses with the other ranks, which must all call it. No connection is made before it is used.
 template <worker_traits Traits, transport... Transports, bootstrap Bootstrap>
 [[nodiscard]] job<Transports...> join(basic_worker<Traits, Transports...>& worker, Bootstrap& ranks) {
   const std::vector<std::vector<std::byte>> addresses = ranks.allgather(worker.address());
-  std::vector<basic_endpoint<Transports...>> peers;
-  std::vector<basic_endpoint<Transports...>> signals;
-  peers.reserve(addresses.size());
+  impl::vector<basic_endpoint<Transports...>> peers;
+  impl::vector<basic_endpoint<Transports...>> signals;
+
   for (const std::vector<std::byte>& address : addresses) peers.push_back(worker.connect(address));
 
   const std::size_t size = addresses.size();

@@ -14,10 +14,10 @@
 #include <exception>
 #include <iostream>  // Next to free: in C++20, <memory> and <chrono> bring in the streams already.
 #include <type_traits>
-#include <vector>
 
 #include <ucxx/base/error.hpp>
 #include <ucxx/base/text.hpp>
+#include <ucxx/base/vector.hpp>
 #include <ucxx/bootstrap/concepts.hpp>
 #include <ucxx/bootstrap/forked.hpp>
 
@@ -169,7 +169,7 @@ class launch {
 
   meeting meeting_;
   inherited<outcome> outcome_;
-  std::vector<pid_t> pids_;
+  vector<pid_t> pids_;
   int running_ = 0;
   entry call_;
   void* body_;

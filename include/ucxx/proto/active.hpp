@@ -3,8 +3,8 @@
 
 #include <algorithm>
 #include <bit>
-#include <vector>
 
+#include <ucxx/base/vector.hpp>
 #include <ucxx/proto/assembly.hpp>
 #include <ucxx/proto/budget.hpp>
 #include <ucxx/proto/core/wait.hpp>
@@ -64,8 +64,8 @@ class am_service final : public service, offer_listener {
                                                       static_cast<std::uint32_t>(header_size)});
   }
 
-  [[gnu::noinline]] operation* send(endpoint_state& endpoint, am_id id, const_bytes header, const payload& content,
-                                    const options& chosen) noexcept {
+  [[gnu::noinline]] operation* send(endpoint_state& endpoint, am_id id, const_bytes header,
+                                    const payload& content, const options& chosen) noexcept {
     operation* op = make_operation(engine_, op_kind::am_send, content, chosen);
     if (!admit(engine_, op, endpoint)) return op;
     op->word = head(id, header.size(), chosen.reply);
@@ -97,7 +97,8 @@ class am_service final : public service, offer_listener {
   }
 
   /// Copies or fetches the data. The arrival is still the caller's to discard.
-  [[gnu::noinline]] operation* receive(am_arrival& arrival, const payload& buffer, const options& chosen) noexcept {
+  [[gnu::noinline]] operation* receive(am_arrival& arrival, const payload& buffer,
+                                       const options& chosen) noexcept {
     auto* op = make_operation<receive_operation>(engine_, op_kind::receive, buffer, chosen);
     if (op == nullptr || op->ended()) return op;
     op->match(arrival.origin->remote, 0, arrival.pending.size);
@@ -112,8 +113,10 @@ class am_service final : public service, offer_listener {
 
   /// Waits, without running callbacks, for the data to come into a buffer of the arrival's own.
   [[gnu::noinline]] void fetch(am_arrival& arrival) {
-    if (!arrival.at_sender) raise(errc::invalid_argument, "the data of this active message has been received already");
-    const mutable_bytes buffer(budget_.acquire(arrival.origin->remote, arrival.pending.size), arrival.pending.size);
+    if (!arrival.at_sender)
+      raise(errc::invalid_argument, "the data of this active message has been received already");
+    const mutable_bytes buffer(budget_.acquire(arrival.origin->remote, arrival.pending.size),
+                               arrival.pending.size);
     errc outcome = errc::out_of_resources;
     if (operation* op = receive(arrival, payload::of(buffer), {})) {
       await_end(engine_, *op);
@@ -130,7 +133,8 @@ class am_service final : public service, offer_listener {
   /// A message whose data was not wanted counts as delivered, unless `verdict` says otherwise.
   void discard(am_arrival& arrival, wire::status verdict = wire::status::ok) noexcept {
     if (arrival.at_sender) {
-      answer(engine_, arrival.origin->remote, wire::ats, arrival.pending.request, verdict, arrival.pending.size);
+      answer(engine_, arrival.origin->remote, wire::ats, arrival.pending.request, verdict,
+             arrival.pending.size);
     }
     if (arrival.storage.data() != nullptr) budget_.release(arrival.storage.data(), arrival.storage.size());
     if (!arrival.fetched.empty()) budget_.release(arrival.fetched.data(), arrival.fetched.size());
@@ -168,8 +172,10 @@ class am_service final : public service, offer_listener {
   }
 
   mailbox& mailbox_for(std::uint16_t id) {
-    if (id >= mailboxes_.size()) [[unlikely]] mailboxes_.resize(id + std::size_t{1});
-    if (mailboxes_[id] == nullptr) [[unlikely]] mailboxes_[id] = new mailbox;
+    if (id >= mailboxes_.size()) [[unlikely]]
+      mailboxes_.resize(id + std::size_t{1});
+    if (mailboxes_[id] == nullptr) [[unlikely]]
+      mailboxes_[id] = new mailbox;
     return *mailboxes_[id];
   }
 
@@ -206,7 +212,8 @@ class am_service final : public service, offer_listener {
   }
 
   void enqueue(am_arrival& arrival) noexcept {
-    if (engine_.closed) [[unlikely]] return arrival.drop(engine_);
+    if (engine_.closed) [[unlikely]]
+      return arrival.drop(engine_);
     mailbox& box = *mailboxes_[arrival.id];
     (box.handler != nullptr ? engine_.ops.ready : box.backlog).push_back(arrival);
   }
@@ -229,11 +236,12 @@ class am_service final : public service, offer_listener {
   void on_first(peer& from, wire::reader body) {
     const auto head = body.take<wire::am_head>();
     const auto trailer = body.take_back<wire::am_first_trailer>();
-    am_arrival& arrival = make_arrival(from, head, trailer.endpoint, trailer.total, body.take_back(head.header_size));
+    am_arrival& arrival =
+        make_arrival(from, head, trailer.endpoint, trailer.total, body.take_back(head.header_size));
     operation* filling = nullptr;
     try {
-      filling = &assembly::begin_buffered(engine_, from, trailer.message, arrival.storage.first(trailer.total), &arrival,
-                                          on_filled);
+      filling = &assembly::begin_buffered(engine_, from, trailer.message,
+                                          arrival.storage.first(trailer.total), &arrival, on_filled);
     } catch (...) {
       discard(arrival);
       throw;
@@ -255,7 +263,8 @@ class am_service final : public service, offer_listener {
     return step::handled;
   }
 
-  void offered(peer& from, const wire::rts_header& header, const offer& message, const_bytes user_header) override {
+  void offered(peer& from, const wire::rts_header& header, const offer& message,
+               const_bytes user_header) override {
     am_arrival& arrival =
         make_arrival(from, std::bit_cast<wire::am_head>(header.word), header.endpoint, 0, user_header);
     arrival.pending = message;
@@ -266,7 +275,8 @@ class am_service final : public service, offer_listener {
   void withdrawn(peer& from, const wire::cancel_header& header) override {
     for (task& each : mailbox_for(std::bit_cast<wire::am_head>(header.word).id).backlog) {
       auto& arrival = static_cast<am_arrival&>(each);
-      if (!arrival.at_sender || arrival.pending.request != header.request || &arrival.origin->remote != &from) continue;
+      if (!arrival.at_sender || arrival.pending.request != header.request || &arrival.origin->remote != &from)
+        continue;
       arrival.unlink();
       return discard(arrival, wire::status::canceled);
     }
@@ -274,7 +284,7 @@ class am_service final : public service, offer_listener {
 
   engine& engine_;
   budget& budget_;
-  std::vector<mailbox*> mailboxes_;
+  vector<mailbox*> mailboxes_;
   am_handler* running_ = nullptr;
 };
 

@@ -1,4 +1,5 @@
-// Eager messages of several fragments, on the receiving side. Each is an operation in its peer's `assembling`.
+// Eager messages of several fragments, on the receiving side. Each is an operation in its peer's
+// `assembling`.
 #pragma once
 
 #include <ucxx/proto/core/engine.hpp>
@@ -21,8 +22,8 @@ inline void begin(peer& from, operation& op, std::uint64_t message) noexcept {
 }
 
 /// Assembles a message that nothing has asked for in `buffer`. `on_end` finds `owner` through `owner_of`.
-inline operation& begin_buffered(engine& worker, peer& from, std::uint64_t message, mutable_bytes buffer, void* owner,
-                                 advance_function on_end) {
+inline operation& begin_buffered(engine& worker, peer& from, std::uint64_t message, mutable_bytes buffer,
+                                 void* owner, advance_function on_end) {
   operation& op = worker.ops.create_internal(from, on_end);
   op.held_by = operation::holder::hook;
   op.data = buffer.data();

@@ -1,4 +1,5 @@
-// Back-pressure: when too much unexpected data is buffered, senders are told to keep theirs until it is wanted.
+// Back-pressure: when too much unexpected data is buffered, senders are told to keep theirs until it is
+// wanted.
 #pragma once
 
 #include <ucxx/proto/core/engine.hpp>
@@ -21,7 +22,8 @@ class budget final : public service {
     if (size > max_buffer) throw std::bad_alloc();
     auto* buffer = static_cast<std::byte*>(engine_.memory.allocate(aligned(size)));
     charge(cost(size));
-    if (full() && !source.throttled) [[unlikely]] throttle(source, true);
+    if (full() && !source.throttled) [[unlikely]]
+      throttle(source, true);
     return buffer;
   }
 
@@ -35,7 +37,8 @@ class budget final : public service {
   void refund(std::size_t size) noexcept {
     held() -= size;
     // Half, so that a receiver that hovers at the limit does not flood its peers with notices.
-    if (any_throttled_ && held() <= limit_ / 2) [[unlikely]] lift();
+    if (any_throttled_ && held() <= limit_ / 2) [[unlikely]]
+      lift();
   }
 
  private:
@@ -46,7 +49,9 @@ class budget final : public service {
   static constexpr std::size_t aligned(std::size_t size) noexcept {
     return (size + pool::max_alignment - 1) & ~(pool::max_alignment - 1);
   }
-  static constexpr std::size_t cost(std::size_t size) noexcept { return pool::footprint(aligned(size)) + entry_cost; }
+  static constexpr std::size_t cost(std::size_t size) noexcept {
+    return pool::footprint(aligned(size)) + entry_cost;
+  }
 
   [[nodiscard]] std::uint64_t& held() const noexcept { return engine_.counters.unexpected_bytes; }
 
@@ -57,9 +62,9 @@ class budget final : public service {
   }
 
   [[gnu::cold, gnu::noinline]] void lift() noexcept {
-    engine_.peers.known.for_each([&](peer& each) {
+    for (peer& each : engine_.peers.known) {
       if (each.throttled) throttle(each, false);
-    });
+    }
   }
 
   // NOLINTNEXTLINE(readability-convert-member-functions-to-static): frame handlers are members

@@ -63,7 +63,7 @@ class incoming {
 template <class P>
 concept protocol = requires(selection& request, outgoing& message, incoming& arrived) {
   /// From 128 to 255, and its own among the protocols of a stack.
-  requires P::frame_id >= impl::wire::first_user_id && P::frame_id <= 255;
+  requires P::frame_id >= impl::wire::first_user_id&& P::frame_id <= 255;
   /// constexpr. Calls `request.add` with the sizes that it can carry and their cost.
   P::bid(request);
   /// True once the last frame is out. Otherwise it is called again later.

@@ -30,7 +30,8 @@ inline std::string describe_route(const selector& protocols, route& path) {
   out += table("active message", {.operation = op::am_send});
   out += table("tagged send of packed data", {.local = buffer_kind::packed});
   if (path.link.can_map) out += table("tagged send from worker.allocate", {.local = buffer_kind::shared});
-  return out + table("rendezvous receive", {.operation = op::rendezvous_receive, .remote = buffer_kind::contiguous});
+  return out + table("rendezvous receive",
+                     {.operation = op::rendezvous_receive, .remote = buffer_kind::contiguous});
 }
 
 /// Why each transport but the lane's is not used.
@@ -71,8 +72,8 @@ inline std::string describe(engine& worker, peer& remote) {
 
   const interface_attributes& lane = remote.path->link.frames;
   out.append("  lane: ").append(worker.transports.members()[remote.lane.position].name);
-  out += text(" (latency %.0f ns, %.1f GB/s, fragments of %u bytes)\n", lane.latency * 1e9, lane.bandwidth / 1e9,
-              lane.segment_size);
+  out += text(" (latency %.0f ns, %.1f GB/s, fragments of %u bytes)\n", lane.latency * 1e9,
+              lane.bandwidth / 1e9, lane.segment_size);
   out += describe_losers(worker, remote);
   const std::string_view why_no_copy = remote.lane.transport->why_no_copy(*remote.lane.connection);
   out.append("  direct copies of the peer's memory: ").append(why_no_copy.empty() ? "yes" : "no, ");

@@ -30,10 +30,12 @@ inline wire::sync_header sync_header(engine& worker, operation& op) {
 }
 
 inline bool send_only(engine& worker, operation& op, const_bytes data) {
-  if (op.kind == op_kind::tag_send) return worker.out.send(op, {wire::eager_only, wire::bytes_of(op.word), data});
+  if (op.kind == op_kind::tag_send)
+    return worker.out.send(op, {wire::eager_only, wire::bytes_of(op.word), data});
   if (op.kind == op_kind::tag_send_sync) {
     return worker.out.send(
-        op, {wire::sync_only, wire::bytes_of(wire::sync_only_header{op.word, sync_header(worker, op)}), data});
+        op,
+        {wire::sync_only, wire::bytes_of(wire::sync_only_header{op.word, sync_header(worker, op)}), data});
   }
   if (!wants_reply(op)) return send_active(worker, op, wire::am_single, data, {});
   return send_active(worker, op, wire::am_single_reply, data, wire::bytes_of(op.endpoint->remote_id));
@@ -42,10 +44,12 @@ inline bool send_only(engine& worker, operation& op, const_bytes data) {
 inline bool send_first(engine& worker, operation& op, const_bytes data) {
   op.remote = worker.next_message++;
   const wire::first_header first{op.word, op.size, op.remote};
-  if (op.kind == op_kind::tag_send) return worker.out.send(op, {wire::eager_first, wire::bytes_of(first), data});
+  if (op.kind == op_kind::tag_send)
+    return worker.out.send(op, {wire::eager_first, wire::bytes_of(first), data});
   if (op.kind == op_kind::tag_send_sync) {
     return worker.out.send(
-        op, {wire::sync_first, wire::bytes_of(wire::sync_first_header{first, sync_header(worker, op)}), data});
+        op,
+        {wire::sync_first, wire::bytes_of(wire::sync_first_header{first, sync_header(worker, op)}), data});
   }
   return send_active(worker, op, wire::am_first, data,
                      wire::bytes_of(wire::am_first_trailer{op.remote, op.endpoint->remote_id, op.size}));
@@ -53,7 +57,8 @@ inline bool send_first(engine& worker, operation& op, const_bytes data) {
 
 inline bool send_middle(engine& worker, operation& op, const_bytes data) {
   if (op.kind != op_kind::am_send) {
-    return worker.out.send(op, {wire::eager_middle, wire::bytes_of(wire::fragment_header{op.remote, op.offset}), data});
+    return worker.out.send(
+        op, {wire::eager_middle, wire::bytes_of(wire::fragment_header{op.remote, op.offset}), data});
   }
   return worker.out.send(op, {wire::am_middle, wire::bytes_of(op.offset), data,
                               wire::bytes_of(wire::am_middle_trailer{op.remote, op.endpoint->remote_id})});
@@ -62,7 +67,8 @@ inline bool send_middle(engine& worker, operation& op, const_bytes data) {
 /// Asks the receiver to drop a message that it has not matched. Its answer settles the outcome for both.
 inline void withdraw(engine& worker, const operation& op) noexcept {
   const auto kind = op.kind == op_kind::am_send ? wire::offer_kind::active_message : wire::offer_kind::tagged;
-  worker.out.notify(op.endpoint->remote, wire::cancel, wire::bytes_of(wire::cancel_header{op.word, op.id, kind}));
+  worker.out.notify(op.endpoint->remote, wire::cancel,
+                    wire::bytes_of(wire::cancel_header{op.word, op.id, kind}));
 }
 
 inline void note_started(engine& worker, operation& op) noexcept {
@@ -105,7 +111,8 @@ inline step advance_multi(engine& worker, operation& op, bool staged) {
     if (!send_middle(worker, op, data)) return step::blocked;
     op.offset += data.size();
   }
-  if (op.status != success && !worker.out.send(op, {wire::abort, wire::bytes_of(op.remote)})) return step::blocked;
+  if (op.status != success && !worker.out.send(op, {wire::abort, wire::bytes_of(op.remote)}))
+    return step::blocked;
   return conclude(worker, op);
 }
 
@@ -123,23 +130,27 @@ constexpr cost first_frame_cost(const selection& request, bool staged) {
 }
 
 constexpr void bid(selection& request, std::string_view name, bool staged, const cost& frames) {
-  request.add({.name = name,
-               .variant = staged ? "staged" : "direct",
-               .cost = aggregate(frames, estimate::at_any_size({.local_cpu = {estimate::operation_overhead, 0}})),
-               .threshold = staged ? request.settings.bcopy_threshold : request.settings.zcopy_threshold,
-               .priority = staged ? 20U : 30U});
+  request.add(
+      {.name = name,
+       .variant = staged ? "staged" : "direct",
+       .cost = aggregate(frames, estimate::at_any_size({.local_cpu = {estimate::operation_overhead, 0}})),
+       .threshold = staged ? request.settings.bcopy_threshold : request.settings.zcopy_threshold,
+       .priority = staged ? 20U : 30U});
 }
 
 }  // namespace ucxx::impl::eager
 
 namespace ucxx::impl {
 
-/// One frame straight from the caller's buffer. When nothing is queued, the endpoint sends it without coming here.
+/// One frame straight from the caller's buffer. When nothing is queued, the endpoint sends it without coming
+/// here.
 struct short_protocol {
   static constexpr void bid(selection& request) {
     if (request.key.operation == op::tag_send_sync) return;
     const cost sizes(0, request.link.max_short, {});
-    request.add({.name = "short", .cost = aggregate(eager::first_frame_cost(request, false), sizes), .is_short = true});
+    request.add({.name = "short",
+                 .cost = aggregate(eager::first_frame_cost(request, false), sizes),
+                 .is_short = true});
   }
   static step advance(engine& worker, operation& op) { return eager::advance_single(worker, op, false); }
 };
@@ -157,7 +168,8 @@ struct eager_single_protocol {
 template <bool Staged>
 struct eager_multi_protocol {
   static constexpr void bid(selection& request) {
-    eager::bid(request, "eager multi", Staged, eager::first_frame_cost(request, Staged).pipelined(max_message_size));
+    eager::bid(request, "eager multi", Staged,
+               eager::first_frame_cost(request, Staged).pipelined(max_message_size));
   }
   static step advance(engine& worker, operation& op) { return eager::advance_multi(worker, op, Staged); }
 };

@@ -29,9 +29,7 @@ class endpoint_service final : public service {
   }
 
   /// The endpoint that a frame names, if it exists.
-  static endpoint_state* find(peer& from, std::uint64_t id) noexcept {
-    return id == endpoint_id::implicit ? &from.implicit : from.endpoints.find(id);
-  }
+  static endpoint_state* find(peer& from, std::uint64_t id) noexcept { return from.endpoints.find(id); }
 
   /// The same, but made if `connect` has yet to make it. Null if it has been and gone.
   static endpoint_state* named(peer& from, std::uint64_t id) {
@@ -54,11 +52,11 @@ class endpoint_service final : public service {
     operation* all = make_operation<flush_operation>(engine_, op_kind::flush, {}, chosen);
     if (all == nullptr || all->ended()) return all;
     try {
-      engine_.peers.known.for_each([&](peer& each) {
-        each.for_each_endpoint([&](endpoint_state& endpoint) {
+      for (peer& each : engine_.peers.known) {
+        for (endpoint_state& endpoint : each.endpoints) {
           if (!is_flushed(endpoint)) add_part(*all, endpoint);
-        });
-      });
+        }
+      }
       if (all->offset == 0) engine_.ops.end(*all);
     } catch (const std::bad_alloc&) {
       engine_.ops.end(*all, errc::out_of_resources);
@@ -83,11 +81,12 @@ class endpoint_service final : public service {
   }
 
   void bury(peer& lost) noexcept override {
-    lost.for_each_endpoint([&](endpoint_state& endpoint) {
-      if (endpoint.stores_confirmed != endpoint.stores_sent && endpoint.fault == success) endpoint.fault = lost.failure;
+    for (endpoint_state& endpoint : lost.endpoints) {
+      if (endpoint.stores_confirmed != endpoint.stores_sent && endpoint.fault == success)
+        endpoint.fault = lost.failure;
       endpoint.stores_confirmed = endpoint.stores_sent;
       engine_.ops.flag(endpoint);
-    });
+    }
   }
 
  private:
@@ -101,8 +100,8 @@ class endpoint_service final : public service {
   static endpoint_state& find_or_add(peer& with, std::uint64_t id) {
     if (endpoint_state* found = with.endpoints.find(id)) return *found;
     endpoint_state& added = with.endpoints.emplace(id, with, id);
-    added.stream.peer_closed =
-        endpoint_id::kind_of(id) == endpoint_id::paired && with.closed_early.contains(endpoint_id::number_of(id));
+    added.stream.peer_closed = endpoint_id::kind_of(id) == endpoint_id::paired &&
+                               with.closed_early.contains(endpoint_id::number_of(id));
     return added;
   }
 

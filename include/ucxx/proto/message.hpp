@@ -29,8 +29,9 @@ inline step start_message(engine& worker, operation& message) {
   return outcome;
 }
 
-[[gnu::noinline]] inline operation* send_tagged(engine& worker, endpoint_state& endpoint, op_kind kind, tag label,
-                                                const payload& content, const options& chosen) noexcept {
+[[gnu::noinline]] inline operation* send_tagged(engine& worker, endpoint_state& endpoint, op_kind kind,
+                                                tag label, const payload& content,
+                                                const options& chosen) noexcept {
   operation* op = make_operation(worker, kind, content, chosen);
   if (op != nullptr) op->word = label.value;
   if (admit(worker, op, endpoint)) resume(worker, *op, start_message);
@@ -38,8 +39,8 @@ inline step start_message(engine& worker, operation& message) {
 }
 
 /// For a short frame that the transport has taken but holds back: the send stays pending until it has left.
-[[gnu::noinline]] inline operation* hold_back(engine& worker, endpoint_state& endpoint, op_kind kind, tag label,
-                                              std::size_t size) noexcept {
+[[gnu::noinline]] inline operation* hold_back(engine& worker, endpoint_state& endpoint, op_kind kind,
+                                              tag label, std::size_t size) noexcept {
   operation* op = make_operation(worker, kind, {nullptr, size}, {});
   if (op == nullptr || op->ended()) return op;
   op->word = label.value;

@@ -21,7 +21,8 @@ struct default_traits {
 };
 
 template <class T>
-concept worker_traits = requires(typename T::protocols list) { []<class... P>(protocol_list<P...>) {}(list); };
+concept worker_traits =
+    requires(typename T::protocols list) { []<class... P>(protocol_list<P...>) {}(list); };
 
 }  // namespace ucxx::inline v1
 
@@ -60,10 +61,10 @@ struct protocol_table {
 template <transport... Transports, protocol... Custom>
 auto protocols_of(protocol_list<Custom...>)
     -> protocol_table<short_protocol, eager_single_protocol<false>, eager_single_protocol<true>,
-                      eager_multi_protocol<false>, eager_multi_protocol<true>, rendezvous_protocol, messages_scheme,
-                      if_suited<get_scheme, Transports...>, if_suited<put_scheme, Transports...>,
-                      if_suited<mapped_scheme, Transports...>, if_suited<split_scheme, Transports...>,
-                      custom_protocol<Custom>...>;
+                      eager_multi_protocol<false>, eager_multi_protocol<true>, rendezvous_protocol,
+                      messages_scheme, if_suited<get_scheme, Transports...>,
+                      if_suited<put_scheme, Transports...>, if_suited<mapped_scheme, Transports...>,
+                      if_suited<split_scheme, Transports...>, custom_protocol<Custom>...>;
 
 template <worker_traits Traits, transport... Transports>
 using stack_protocols = decltype(protocols_of<Transports...>(typename Traits::protocols{}));
@@ -74,9 +75,9 @@ namespace ucxx::inline v1 {
 
 /// The table that a worker with default settings uses over `Transport`, if the link is as good as it claims.
 template <op Operation, impl::checked_transport Transport, worker_traits Traits = default_traits>
-inline constexpr threshold_table thresholds = selection(impl::stack_protocols<Traits, Transport>::bidders,
-                                                        impl::nominal_link<Transport>(), protocol_settings{},
-                                                        {.operation = Operation, .remote = buffer_kind::contiguous})
-                                                  .table();
+inline constexpr threshold_table thresholds =
+    selection(impl::stack_protocols<Traits, Transport>::bidders, impl::nominal_link<Transport>(),
+              protocol_settings{}, {.operation = Operation, .remote = buffer_kind::contiguous})
+        .table();
 
 }  // namespace ucxx::inline v1

@@ -75,21 +75,21 @@ class stream_service final : public service {
   }
 
   void bury(peer& lost) noexcept override {
-    lost.for_each_endpoint([&](endpoint_state& endpoint) {
+    for (endpoint_state& endpoint : lost.endpoints) {
       endpoint.stream.writing = nullptr;
       end_all(endpoint.stream.writes, lost.failure);
       end_all(endpoint.stream.reads, lost.failure);
-    });
+    }
   }
 
   void close() noexcept override {
-    engine_.peers.known.for_each([&](peer& each) {
-      each.for_each_endpoint([&](endpoint_state& endpoint) {
+    for (peer& each : engine_.peers.known) {
+      for (endpoint_state& endpoint : each.endpoints) {
         end_all(endpoint.stream.reads, errc::canceled);
         if (!endpoint.stream.unread.empty()) stop_reading(endpoint);
         if (endpoint.adopted) shut(endpoint, false);
-      });
-    });
+      }
+    }
   }
 
  private:
@@ -149,9 +149,11 @@ class stream_service final : public service {
       }
       // If staging ran out of memory, the stream could not go on past the gap, so that must fail the peer.
       if (op.packed) op.phase = phase::moving;
-      const const_bytes data = piece(worker, op, std::min<std::uint64_t>(endpoint.remote.segment_size(), stream.credit));
+      const const_bytes data =
+          piece(worker, op, std::min<std::uint64_t>(endpoint.remote.segment_size(), stream.credit));
       if (op.status != success) break;
-      if (!worker.out.send(op, {wire::stream, wire::bytes_of(endpoint.remote_id), data})) return step::blocked;
+      if (!worker.out.send(op, {wire::stream, wire::bytes_of(endpoint.remote_id), data}))
+        return step::blocked;
       op.offset += data.size();
       stream.credit -= data.size();
     }
@@ -159,7 +161,8 @@ class stream_service final : public service {
   }
 
   static step advance_end(engine& worker, operation& op) {
-    if (!worker.out.send(op, {wire::stream_end, wire::bytes_of(op.endpoint->remote_id)})) return step::blocked;
+    if (!worker.out.send(op, {wire::stream_end, wire::bytes_of(op.endpoint->remote_id)}))
+      return step::blocked;
     return conclude(worker, op);
   }
 
@@ -224,7 +227,8 @@ class stream_service final : public service {
     const auto header = body.take<wire::credit_header>();
     endpoint_state* endpoint = endpoint_service::find(from, header.endpoint);
     if (endpoint == nullptr) return;
-    endpoint->stream.credit += std::min(std::uint64_t{header.bytes}, stream_state::window - endpoint->stream.credit);
+    endpoint->stream.credit +=
+        std::min(std::uint64_t{header.bytes}, stream_state::window - endpoint->stream.credit);
     if (header.bytes == 0) endpoint->stream.reader_gone = true;
     start_next(*endpoint);
   }

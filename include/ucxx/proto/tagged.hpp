@@ -31,7 +31,8 @@ class tag_service final : public service, offer_listener {
   [[gnu::always_inline]] operation* receive(tag_match wanted, peer* source, const payload& buffer,
                                             const options& chosen) noexcept {
     auto* op = make_operation<receive_operation>(engine_, op_kind::receive, buffer, chosen);
-    if (op == nullptr || op->ended()) [[unlikely]] return op;
+    if (op == nullptr || op->ended()) [[unlikely]]
+      return op;
     op->pattern = {wanted.value, wanted.mask, source};
     if (unexpected_message* waiting = unexpected_.take(op->pattern)) {
       unexpected_.deliver(*waiting, *op);
@@ -42,7 +43,8 @@ class tag_service final : public service, offer_listener {
   }
 
   /// An eager message that is complete in one frame. `request` is non-zero for a synchronous one.
-  [[gnu::always_inline]] void arrive(peer& from, std::uint64_t tag, const_bytes data, std::uint64_t request = 0) {
+  [[gnu::always_inline]] void arrive(peer& from, std::uint64_t tag, const_bytes data,
+                                     std::uint64_t request = 0) {
     receive_operation* op = match(from, tag, data.size());
     count_eager(op != nullptr, request);
     if (op == nullptr) return unexpected_.keep(from, tag, request, data);
@@ -87,13 +89,15 @@ class tag_service final : public service, offer_listener {
 
   /// Those from `source`, or all if it is null.
   void end_posted(const peer* source, errc reason) noexcept {
-    posted_.remove_if([&](const posted_entry& entry) { return source == nullptr || entry.pattern.source == source; },
-                      [&](posted_entry& entry) { end_unmatched(static_cast<receive_operation&>(entry), reason); });
+    posted_.remove_if(
+        [&](const posted_entry& entry) { return source == nullptr || entry.pattern.source == source; },
+        [&](posted_entry& entry) { end_unmatched(static_cast<receive_operation&>(entry), reason); });
   }
 
   [[gnu::always_inline]] receive_operation* match(peer& from, std::uint64_t tag, std::uint64_t size) {
     auto* op = static_cast<receive_operation*>(posted_.take(tag, &from));
-    if (op == nullptr && engine_.closed) [[unlikely]] op = &make_sink(engine_, from, errc::closed);
+    if (op == nullptr && engine_.closed) [[unlikely]]
+      op = &make_sink(engine_, from, errc::closed);
     if (op != nullptr) op->match(from, tag, size);
     return op;
   }

@@ -30,7 +30,8 @@ struct tag_match {
   std::uint64_t value = 0;
   std::uint64_t mask = 0;
 
-  constexpr tag_match(tag wanted, std::uint64_t bits = UINT64_MAX) noexcept : value(wanted.value), mask(bits) {}
+  constexpr tag_match(tag wanted, std::uint64_t bits = UINT64_MAX) noexcept
+      : value(wanted.value), mask(bits) {}
   template <std::integral Value, std::integral Mask>
   constexpr tag_match(Value wanted, Mask bits) noexcept : tag_match(tag{wanted}, tag{bits}.value) {}
 };

@@ -12,7 +12,8 @@ namespace ucxx::impl {
 [[gnu::always_inline]] inline void acknowledge(engine& worker, const receive_operation& op,
                                                std::uint64_t request) noexcept {
   if (request == 0) return;
-  worker.out.notify(op.endpoint->remote, wire::sync_ack, wire::bytes_of(wire::ack_header{request, op.verdict()}));
+  worker.out.notify(op.endpoint->remote, wire::sync_ack,
+                    wire::bytes_of(wire::ack_header{request, op.verdict()}));
 }
 
 /// A receive that stores nothing and that nobody waits for.
@@ -35,8 +36,9 @@ class unexpected_store {
   operation& keep_first(peer& from, const wire::first_header& header, std::uint64_t request) {
     unexpected_message& message = keep_buffer(from, header.tag, request, header.total);
     set_broken(message, errc::out_of_resources);  // If the next line throws.
-    operation& filling = assembly::begin_buffered(
-        engine_, from, header.message, {static_cast<std::byte*>(message.storage), message.size}, &message, on_filled);
+    operation& filling = assembly::begin_buffered(engine_, from, header.message,
+                                                  {static_cast<std::byte*>(message.storage), message.size},
+                                                  &message, on_filled);
     message.kind = partial;
     message.address = reinterpret_cast<std::uintptr_t>(&filling);
     return filling;
@@ -48,10 +50,13 @@ class unexpected_store {
     message.size = made.size;
     message.request = made.request;
     message.address = made.buffer.address;
-    if (made.buffer.place.nonce != 0) message.storage = &engine_.memory.create<wire::block_place>(made.buffer.place);
+    if (made.buffer.place.nonce != 0)
+      message.storage = &engine_.memory.create<wire::block_place>(made.buffer.place);
   }
 
-  [[nodiscard]] const unexpected_message* peek(const match_pattern& pattern) noexcept { return queue_.find(pattern); }
+  [[nodiscard]] const unexpected_message* peek(const match_pattern& pattern) noexcept {
+    return queue_.find(pattern);
+  }
 
   /// Takes the oldest match out of the queue. It must then be delivered or discarded.
   [[gnu::always_inline]] unexpected_message* take(const match_pattern& pattern) noexcept {
@@ -66,7 +71,9 @@ class unexpected_store {
     if (message.kind == offered) {
       const auto* place = static_cast<const wire::block_place*>(message.storage);
       engine_.use<rendezvous_service>().accept(
-          op, {message.request, message.size, {message.address, place != nullptr ? *place : wire::block_place{}}});
+          op, {message.request,
+               message.size,
+               {message.address, place != nullptr ? *place : wire::block_place{}}});
       return release(message);
     }
     acknowledge(engine_, op, message.request);
@@ -101,7 +108,8 @@ class unexpected_store {
     if (message->kind == offered) {
       answer(engine_, from, wire::ats, request, wire::status::canceled, message->size);
     } else {
-      engine_.out.notify(from, wire::sync_ack, wire::bytes_of(wire::ack_header{request, wire::status::canceled}));
+      engine_.out.notify(from, wire::sync_ack,
+                         wire::bytes_of(wire::ack_header{request, wire::status::canceled}));
     }
     queue_.remove(*message);
     release(*message);

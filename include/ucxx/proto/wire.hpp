@@ -219,7 +219,8 @@ class violation : public std::exception {
 [[noreturn, gnu::cold, gnu::noinline]] inline void reject(const char* fault) { throw violation(fault); }
 
 [[gnu::always_inline]] inline void require(bool condition, const char* fault) {
-  if (!condition) [[unlikely]] reject(fault);
+  if (!condition) [[unlikely]]
+    reject(fault);
 }
 
 /// Takes a frame apart from both ends. Fields are copied out, so a peer cannot change one after its check.

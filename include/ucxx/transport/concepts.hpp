@@ -58,7 +58,8 @@ concept has_connect = requires(T& transport, const remote_interface& remote) {
 };
 
 template <class T>
-concept has_close = requires(T& transport, typename T::connection& connection) { transport.close(connection); };
+concept has_close =
+    requires(T& transport, typename T::connection& connection) { transport.close(connection); };
 
 template <class T>
 concept has_progress = requires(T& transport, transport_events& events) {
@@ -105,11 +106,12 @@ concept claiming_transport = transport<T> && requires(typename T::connection& co
 
 /// Maps the peer's shared blocks into this process.
 template <class T>
-concept mapping_transport = transport<T> && requires(typename T::connection& connection, shared_block::handle name) {
-  { connection.map(name) } -> std::same_as<shared_block>;
-  /// True from the moment the peer closes: it may then reuse a buffer that it had offered.
-  { connection.closed_by_peer() } -> std::same_as<bool>;
-};
+concept mapping_transport =
+    transport<T> && requires(typename T::connection& connection, shared_block::handle name) {
+      { connection.map(name) } -> std::same_as<shared_block>;
+      /// True from the moment the peer closes: it may then reuse a buffer that it had offered.
+      { connection.closed_by_peer() } -> std::same_as<bool>;
+    };
 
 }  // namespace ucxx::inline v1
 
@@ -119,16 +121,20 @@ namespace ucxx::impl {
 template <class T>
 consteval bool check_transport() {
   static_assert(has_name<T>, "a transport needs: static constexpr std::string_view name");
-  static_assert(has_attributes<T>,
-                "a transport needs: static constexpr ucxx::interface_attributes attributes, with a bandwidth and "
-                "a segment_size above 0");
-  static_assert(has_address_limits<T>,
-                "a transport needs: static constexpr std::size_t max_device_address and max_interface_address, "
-                "each at most 255");
-  static_assert(has_frame_limits<T>,
-                "a transport needs: static constexpr std::size_t max_frame (at least 256) and max_short (at most "
-                "max_frame)");
-  static_assert(has_connection<T>, "a transport needs: a type connection, derived from ucxx::connection_base");
+  static_assert(
+      has_attributes<T>,
+      "a transport needs: static constexpr ucxx::interface_attributes attributes, with a bandwidth and "
+      "a segment_size above 0");
+  static_assert(
+      has_address_limits<T>,
+      "a transport needs: static constexpr std::size_t max_device_address and max_interface_address, "
+      "each at most 255");
+  static_assert(
+      has_frame_limits<T>,
+      "a transport needs: static constexpr std::size_t max_frame (at least 256) and max_short (at most "
+      "max_frame)");
+  static_assert(has_connection<T>,
+                "a transport needs: a type connection, derived from ucxx::connection_base");
   static_assert(has_send<T>, "a transport's connection needs: ucxx::send_result send(const ucxx::frame&)");
   static_assert(has_constructor<T>, "a transport needs: a constructor from const ucxx::transport_context&");
   static_assert(has_interfaces<T>,
@@ -141,12 +147,16 @@ consteval bool check_transport() {
 
   // Half of an optional capability is a mistake, not a choice.
   if constexpr (transport<T>) {
-    static_assert(waking_transport<T> || !(requires { &T::prepare_sleep; } || requires { &T::service; }),
-                  "a waking transport needs all of: int descriptor(), unsigned service(ucxx::transport_events&), "
-                  "std::chrono::nanoseconds prepare_sleep()");
-    static_assert(copying_transport<T> || !(requires { T::copy; } || requires { &T::connection::why_no_copy; }),
-                  "a copying transport needs all of: static constexpr ucxx::copy_attributes copy and, in its "
-                  "connection, why_no_copy(), read(mutable_bytes, address), write(const_bytes, address)");
+    static_assert(
+        waking_transport<T> || !(
+                                   requires { &T::prepare_sleep; } || requires { &T::service; }),
+        "a waking transport needs all of: int descriptor(), unsigned service(ucxx::transport_events&), "
+        "std::chrono::nanoseconds prepare_sleep()");
+    static_assert(
+        copying_transport<T> || !(
+                                    requires { T::copy; } || requires { &T::connection::why_no_copy; }),
+        "a copying transport needs all of: static constexpr ucxx::copy_attributes copy and, in its "
+        "connection, why_no_copy(), read(mutable_bytes, address), write(const_bytes, address)");
   }
   return transport<T>;
 }

@@ -13,13 +13,13 @@ namespace ucxx::inline v1 {
 class self {
  public:
   static constexpr std::string_view name = "ucxx_self";
-  static constexpr interface_attributes attributes{
-      .overhead = 8e-9,
-      .bandwidth = 16e9,
-      .latency = 16e-9,
-      .flags = capability::connect_to_interface | capability::messages | capability::put | capability::get |
-               capability::wake_up,
-      .segment_size = 8192};
+  static constexpr interface_attributes attributes{.overhead = 8e-9,
+                                                   .bandwidth = 16e9,
+                                                   .latency = 16e-9,
+                                                   .flags = capability::connect_to_interface |
+                                                            capability::messages | capability::put |
+                                                            capability::get | capability::wake_up,
+                                                   .segment_size = 8192};
   static constexpr copy_attributes copy{.overhead = 10e-9, .bandwidth = 20e9};
   static constexpr std::size_t max_device_address = 0;
   static constexpr std::size_t max_interface_address = 0;
@@ -55,7 +55,9 @@ class self {
     struct prefix {
       std::uint32_t size;
       std::uint32_t id;
-      [[nodiscard]] std::size_t stride() const noexcept { return sizeof(prefix) + ((size + 7) & ~std::size_t{7}); }
+      [[nodiscard]] std::size_t stride() const noexcept {
+        return sizeof(prefix) + ((size + 7) & ~std::size_t{7});
+      }
     };
 
     static constexpr std::size_t capacity = 2 * max_frame;
@@ -97,7 +99,8 @@ class self {
     for (std::size_t at = 0; at < end; ++count) {
       connection::prefix head{};
       std::memcpy(&head, loop_.draining_ + at, sizeof head);
-      events.received(loop_, static_cast<std::uint8_t>(head.id), {loop_.draining_ + at + sizeof head, head.size});
+      events.received(loop_, static_cast<std::uint8_t>(head.id),
+                      {loop_.draining_ + at + sizeof head, head.size});
       at += head.stride();
     }
     return count;

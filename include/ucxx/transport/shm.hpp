@@ -3,11 +3,11 @@
 
 #include <array>
 #include <cstring>
-#include <list>
-#include <vector>
 
 #include <ucxx/base/host.hpp>
+#include <ucxx/base/pointer_map.hpp>
 #include <ucxx/base/poller.hpp>
+#include <ucxx/base/vector.hpp>
 #include <ucxx/transport/concepts.hpp>
 #include <ucxx/transport/shm/connection.hpp>
 #include <ucxx/transport/shm/dialer.hpp>
@@ -20,13 +20,13 @@ class shm {
   using connection = impl::shm::connection;
 
   static constexpr std::string_view name = "ucxx_shm";
-  static constexpr interface_attributes attributes{
-      .overhead = 16e-9,
-      .bandwidth = 12e9,
-      .latency = 128e-9,
-      .flags = capability::connect_to_interface | capability::messages | capability::put | capability::get |
-               capability::wake_up,
-      .segment_size = 8192};
+  static constexpr interface_attributes attributes{.overhead = 16e-9,
+                                                   .bandwidth = 12e9,
+                                                   .latency = 128e-9,
+                                                   .flags = capability::connect_to_interface |
+                                                            capability::messages | capability::put |
+                                                            capability::get | capability::wake_up,
+                                                   .segment_size = 8192};
   static constexpr copy_attributes copy{.overhead = 2e-6, .bandwidth = 7e9};
   static constexpr std::size_t max_device_address = 16;
   static constexpr std::size_t max_interface_address = 0;
@@ -34,7 +34,9 @@ class shm {
   static constexpr std::size_t max_frame = impl::shm::max_frame;
 
   explicit shm(const transport_context& context)
-      : greeting_{.from = context.id}, may_copy_(context.cross_process_copy), listener_(context.id, context.token) {
+      : greeting_{.from = context.id},
+        may_copy_(context.cross_process_copy),
+        listener_(context.id, context.token) {
     if (context.segment_size != 0) interface_.attributes.segment_size = context.segment_size;
     // Edge-triggered, so that a caller we have no descriptor for does not keep the worker awake.
     if (!poller_.watch(listener_.socket().get(), EPOLLIN | EPOLLET, nullptr)) impl::raise_errno("epoll_ctl");
@@ -52,8 +54,8 @@ class shm {
 
   connection& connect(const remote_interface& remote) {
     impl::descriptor file = impl::create_sealed_file("ucxx-rings", sizeof(impl::shm::ring_pair));
-    dialers_.reserve(dialers_.size() + 1);
-    connection& link = connections_.emplace_back(polled_, impl::shm::open_socket(), file, connection::role::dialer);
+    dialers_.make_room(1);
+    connection& link = add(impl::shm::open_socket(), file, connection::role::dialer);
     greeting_.token = remote.token;
     impl::shm::dialer attempt(link, std::move(file), remote.id, greeting_);
     if (!try_dial(attempt)) dialers_.push_back(std::move(attempt));
@@ -66,14 +68,17 @@ class shm {
     unwatch(link);
     // Unlike close, this reaches the peer although a forked child holds the socket too.
     ::shutdown(link.socket().get(), SHUT_RDWR);
-    std::erase_if(dialers_, [&](const impl::shm::dialer& attempt) { return &attempt.link() == &link; });
-    connections_.remove_if([&](const connection& other) { return &other == &link; });
+    for (std::size_t index = dialers_.size(); index-- > 0;) {
+      if (&dialers_[index].link() == &link) dialers_.erase(index);
+    }
+    connections_.erase(static_cast<std::uint64_t>(link.socket().get()));
   }
 
   unsigned progress(transport_events& events) noexcept {
     unsigned count = 0;
     for (connection& link : polled_) count += link.deliver(events);
-    if (++sweeps_ % sweeps_per_review == 0) [[unlikely]] count += park_idle();
+    if (++sweeps_ % sweeps_per_review == 0) [[unlikely]]
+      count += park_idle();
     return count;
   }
 
@@ -89,7 +94,11 @@ class shm {
       if (event.data.ptr != nullptr) attend(*static_cast<connection*>(event.data.ptr), event.events, events);
     }
     std::size_t count = ready.size();
-    count += std::erase_if(dialers_, [&](impl::shm::dialer& attempt) { return redial(attempt, events); });
+    for (std::size_t index = dialers_.size(); index-- > 0;) {
+      if (!redial(dialers_[index], events)) continue;
+      dialers_.erase(index);
+      ++count;
+    }
     // Also after a loss: the peer may have dialed us, and written its last messages there.
     if (count != 0 || listener_.unfinished()) count += admit(events);
     return static_cast<unsigned>(count);
@@ -117,6 +126,11 @@ class shm {
   /// Polling this many idle rings costs less than a doorbell would.
   static constexpr unsigned always_polled = 4;
   static constexpr std::chrono::nanoseconds retry_interval = std::chrono::milliseconds(5);
+
+  connection& add(impl::descriptor&& socket, const impl::descriptor& file, connection::role side) {
+    const auto key = static_cast<std::uint64_t>(socket.get());
+    return connections_.emplace(key, polled_, std::move(socket), file, side);
+  }
 
   /// Returns false if the connection cannot be watched, and so cannot be trusted to report a loss.
   bool establish(connection& link, pid_t peer) noexcept {
@@ -150,8 +164,7 @@ class shm {
   unsigned admit(transport_events& events) noexcept {
     unsigned count = 0;
     listener_.admit([&](impl::shm::listener::caller& caller, const impl::descriptor& file, worker_id from) {
-      connection& link =
-          connections_.emplace_back(polled_, std::move(caller.socket), file, connection::role::acceptor);
+      connection& link = add(std::move(caller.socket), file, connection::role::acceptor);
       impl::shm::discard_packet(link.socket());
       const bool watched = establish(link, caller.pid);
       events.accepted(link, from);
@@ -202,8 +215,8 @@ class shm {
   interface_address interface_{.attributes = attributes, .device = std::as_bytes(std::span(&location_, 1))};
   impl::poller poller_;
   impl::shm::listener listener_;
-  std::list<connection> connections_;
-  std::vector<impl::shm::dialer> dialers_;
+  impl::pointer_map<connection> connections_;  ///< By socket.
+  impl::vector<impl::shm::dialer> dialers_;
 };
 
 }  // namespace ucxx::inline v1

@@ -3,9 +3,9 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <vector>
 
 #include <ucxx/base/shared_block.hpp>
+#include <ucxx/base/vector.hpp>
 #include <ucxx/proto/core/peer.hpp>
 #include <ucxx/proto/wire.hpp>
 
@@ -18,14 +18,17 @@ class own_blocks {
     entries_.insert(first_after(added.start), added);
   }
 
-  void remove(const shared_block& block) noexcept { entries_.erase(first_after(address_of(block.bytes().data())) - 1); }
+  void remove(const shared_block& block) noexcept {
+    entries_.erase(first_after(address_of(block.bytes().data())) - 1);
+  }
 
   /// Where the operation's buffer lies. The nonce is 0 if that is in no block.
   [[nodiscard]] wire::block_place place_of(const operation& op) const noexcept {
-    if (entries_.empty() || op.packed) [[likely]] return {};
-    const auto next = first_after(address_of(op.data));
-    if (next == entries_.begin()) return {};
-    const entry& block = next[-1];
+    if (entries_.empty() || op.packed) [[likely]]
+      return {};
+    const std::size_t next = first_after(address_of(op.data));
+    if (next == 0) return {};
+    const entry& block = entries_[next - 1];
     const std::uint64_t offset = address_of(op.data) - block.start;
     if (offset > block.size || op.size > block.size - offset) return {};
     return {block.name.nonce, block.name.file, offset};
@@ -36,7 +39,9 @@ class own_blocks {
     return place_of(op).nonce != 0 ? buffer_kind::shared : buffer_kind::contiguous;
   }
 
-  static std::uint64_t address_of(const std::byte* data) noexcept { return reinterpret_cast<std::uintptr_t>(data); }
+  static std::uint64_t address_of(const std::byte* data) noexcept {
+    return reinterpret_cast<std::uintptr_t>(data);
+  }
 
  private:
   struct entry {
@@ -45,12 +50,13 @@ class own_blocks {
     shared_block::handle name;
   };
 
-  [[nodiscard]] std::vector<entry>::const_iterator first_after(std::uint64_t address) const noexcept {
-    return std::partition_point(entries_.begin(), entries_.end(),
-                                [&](const entry& each) { return each.start <= address; });
+  [[nodiscard]] std::size_t first_after(std::uint64_t address) const noexcept {
+    const auto starts_by = [&](const entry& each) { return each.start <= address; };
+    return static_cast<std::size_t>(std::partition_point(entries_.begin(), entries_.end(), starts_by) -
+                                    entries_.begin());
   }
 
-  std::vector<entry> entries_;
+  vector<entry> entries_;
 };
 
 /// The peer's buffer as a pointer in this process, or null. It is good until the next call for that peer.
@@ -58,17 +64,21 @@ inline std::byte* map_buffer(peer& owner, const wire::block_place& place, std::u
   if (place.nonce == 0 || !owner.path->link.can_map) return nullptr;
   const shared_block* block = owner.mapped.find(place.nonce);
   if (block == nullptr) [[unlikely]] {
-    owner.mapped.erase_if([](const shared_block& old) { return !old.alive(); });
+    for (const shared_block& old : owner.mapped) {
+      if (!old.alive()) owner.mapped.erase(old.name().nonce);
+    }
     try {
-      block = &owner.mapped.emplace(place.nonce,
-                                    owner.lane.transport->map(*owner.lane.connection, {place.nonce, place.file}));
+      shared_block found = owner.lane.transport->map(*owner.lane.connection, {place.nonce, place.file});
+      if (found.name().nonce != place.nonce) return nullptr;
+      block = &owner.mapped.emplace(place.nonce, std::move(found));
     } catch (const std::system_error&) {
       return nullptr;  // There is no room to map it, but the bytes can still go another way.
     }
   }
   if (!block->alive()) return nullptr;
   const mutable_bytes bytes = block->bytes();
-  wire::require(place.offset <= bytes.size() && size <= bytes.size() - place.offset, "a buffer lies outside its block");
+  wire::require(place.offset <= bytes.size() && size <= bytes.size() - place.offset,
+                "a buffer lies outside its block");
   return bytes.data() + place.offset;
 }
 

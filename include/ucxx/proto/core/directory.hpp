@@ -35,7 +35,8 @@ class directory {
 
   /// Throws if this process lacks the resources, and may then be called again.
   void connect(peer& to) {
-    if (!to.connected() && to.failure == success) [[unlikely]] dial(to);
+    if (!to.connected() && to.failure == success) [[unlikely]]
+      dial(to);
   }
 
   void accept(std::size_t position, connection_base& connection, worker_id from) {
@@ -43,7 +44,7 @@ class directory {
   }
 
   /// Picks the route again, after the lane has lost a capability.
-  [[gnu::cold]] void reroute(peer& to) { set_route(to, to.lane, to.path->link.frames); }
+  [[gnu::cold]] void reroute(peer& to) { set_route(to, route_over(to.lane, to.path->link.frames)); }
 
   /// What it had sent is still delivered. Then it fails.
   [[gnu::cold]] void doom(peer& lost, std::string_view reason) noexcept {
@@ -102,27 +103,31 @@ class directory {
 
   [[gnu::cold]] void add_link(peer& to, std::size_t position, connection_base& connection,
                               const interface_attributes& attributes) {
-    std::forward_list<link> added{
-        {&to, transports_.members()[position].open, &connection, static_cast<std::uint8_t>(position)}};
+    const link added{&to, transports_.members()[position].open, &connection,
+                     static_cast<std::uint8_t>(position)};
+    route& path = route_over(added, attributes);
+    connection.owner = &to.links.emplace(reinterpret_cast<std::uintptr_t>(&connection), added);
     if (to.failure != success) {
       // Burying it again closes this link too, which is how the peer learns that it is not welcome back.
       to.buried = false;
       any_failing = true;
     } else if (!to.connected()) {
-      set_route(to, added.front(), attributes);
+      to.lane = added;
+      set_route(to, path);
     }
-    connection.owner = &added.front();
-    to.links.splice_after(to.links.before_begin(), added);
   }
 
-  void set_route(peer& to, const link& lane, const interface_attributes& attributes) {
+  static void set_route(peer& to, route& path) noexcept {
+    to.path = &path;
+    to.refresh_short_limits();
+  }
+
+  route& route_over(const link& lane, const interface_attributes& attributes) {
     link_attributes over = lane.transport->nominal();
     over.frames = attributes;
     over.frames.segment_size = fit_segment(attributes.segment_size, over.max_frame);
     over.can_copy = lane.transport->why_no_copy(*lane.connection).empty();
-    to.path = &protocols_.route_for(over);
-    to.lane = lane;
-    to.refresh_short_limits();
+    return protocols_.route_for(over);
   }
 
   static void explain(peer& lost, std::string_view reason, std::string_view detail) noexcept {

@@ -24,7 +24,8 @@ class engine final : transport_events {
  public:
   using frame_handler = void (*)(engine&, const link& from, wire::reader body);
 
-  engine(worker_id own_id, protocol_set protocol_list, const protocol_settings& settings, duration patience) noexcept
+  engine(worker_id own_id, protocol_set protocol_list, const protocol_settings& settings,
+         duration patience) noexcept
       : id(own_id), linger(patience), protocols(protocol_list, settings) {}
   engine(const engine&) = delete;
   engine& operator=(const engine&) = delete;
@@ -37,8 +38,8 @@ class engine final : transport_events {
   duration linger;
   bool closed = false;       ///< It takes no new work.
   bool in_callback = false;  ///< The user's code is on the stack, under `run_callbacks`.
-  bool sated = false;        ///< A handler has ended the last receive, so the caller has better to do than poll.
-  unsigned spin_limit = 0;   ///< What waiting has learned about this core. See idler.
+  bool sated = false;  ///< A handler has ended the last receive, so the caller has better to do than poll.
+  unsigned spin_limit = 0;  ///< What waiting has learned about this core. See idler.
   /// Stock UCX keeps the message ids of all its senders in one table, so ours start at a random number.
   std::uint64_t next_message = static_cast<std::uint64_t>(id);
   ucxx::counters counters;
@@ -80,12 +81,14 @@ class engine final : transport_events {
   unsigned poll() noexcept {
     out.note_poll();
     unsigned count = poll_transports();
-    if (--polls_until_service_ == 0) [[unlikely]] count += service_transports();
+    if (--polls_until_service_ == 0) [[unlikely]]
+      count += service_transports();
     if (has_chores()) count += do_chores();
     return count;
   }
 
-  /// For a caller who may not poll again for a long time, and so cannot wait for the count of polls to run down.
+  /// For a caller who may not poll again for a long time, and so cannot wait for the count of polls to run
+  /// down.
   void service_if_due() noexcept {
     const time_point now = clock::now();
     if (now < next_service_) return;
@@ -123,7 +126,9 @@ class engine final : transport_events {
   }
 
   [[gnu::cold]] void close_transports() noexcept {
-    peers.known.for_each([&](peer& each) { peers.fail(each, "this worker was destroyed", {}, errc::closed); });
+    for (peer& each : peers.known) {
+      peers.fail(each, "this worker was destroyed", {}, errc::closed);
+    }
     bury_failed();
     while (!ops.ready.empty()) ops.ready.pop_front().drop(*this);
     transports.close();
@@ -138,7 +143,8 @@ class engine final : transport_events {
   /// System calls that find new and parked connections are made this often.
   static constexpr unsigned polls_per_service = 2048;
   static constexpr duration service_interval = std::chrono::microseconds(20);
-  /// Enough to empty what a lost peer left behind, yet other peers' traffic cannot put off the failure for long.
+  /// Enough to empty what a lost peer left behind, yet other peers' traffic cannot put off the failure for
+  /// long.
   static constexpr unsigned max_draining_polls = 2048;
 
   unsigned poll_transports() noexcept {
@@ -212,19 +218,19 @@ class engine final : transport_events {
     for (unsigned round = 0; round < max_draining_polls; ++round) {
       if (service_transports() + poll_transports() == 0) break;
     }
-    peers.known.for_each([&](peer& each) {
+    for (peer& each : peers.known) {
       if (each.doomed) peers.fail(each, {});
-    });
+    }
     bury_failed();
     return 1;
   }
 
   [[gnu::cold]] void bury_failed() noexcept {
     peers.any_failing = false;
-    peers.known.for_each([&](peer& each) {
+    for (peer& each : peers.known) {
       if (each.failure != success && !std::exchange(each.buried, true)) bury(each);
       if (each.doomed && !each.buried) peers.any_failing = true;
-    });
+    }
     review_endpoints();
   }
 
@@ -236,7 +242,8 @@ class engine final : transport_events {
       if (&copy.endpoint->remote == &lost) ops.end(copy);
     }
     for (service* each : services_) each->bury(lost);
-    for (list<operation>* pending : {&lost.held_back, &lost.waiting, &lost.queue, &lost.control, &lost.assembling}) {
+    for (list<operation>* pending :
+         {&lost.held_back, &lost.waiting, &lost.queue, &lost.control, &lost.assembling}) {
       while (!pending->empty()) ops.end(pending->front(), lost.failure);
     }
   }
@@ -271,9 +278,11 @@ class engine final : transport_events {
 
   bool received(connection_base& connection, std::uint8_t frame_id, const_bytes body) noexcept override {
     const auto* from = static_cast<const link*>(connection.owner);
-    if (from == nullptr || from->remote->failure != success) [[unlikely]] return true;
+    if (from == nullptr || from->remote->failure != success) [[unlikely]]
+      return true;
     try {
-      wire::require(handlers_[frame_id] != nullptr, "a frame has an id that this worker's protocols do not know");
+      wire::require(handlers_[frame_id] != nullptr,
+                    "a frame has an id that this worker's protocols do not know");
       handlers_[frame_id](*this, *from, wire::reader(body));
     } catch (const std::exception&) {
       peers.fail_for_exception(*from->remote);

@@ -21,7 +21,8 @@ class engine_ref {
     return *this;
   }
   ~engine_ref() {
-    if (target_ != nullptr && --target_->references == 0) [[unlikely]] destroy(target_);
+    if (target_ != nullptr && --target_->references == 0) [[unlikely]]
+      destroy(target_);
   }
 
   [[nodiscard]] engine* get() const noexcept { return target_; }

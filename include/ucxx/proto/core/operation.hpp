@@ -94,7 +94,7 @@ struct extras : timer {
   operation* owner = nullptr;
   callback* on_end = nullptr;
   attachment* object = nullptr;
-  std::error_code cause;  ///< The packer's or unpacker's own error.
+  std::error_code cause;      ///< The packer's or unpacker's own error.
   mutable_bytes user_header;  ///< Of an active message, followed by `trailer_room` spare bytes.
   mutable_bytes staging;
   std::uint64_t staged_offset = 0;
@@ -141,8 +141,10 @@ struct operation : list_node {
 
   /// Puts received bytes where they belong. The caller has checked the range.
   [[gnu::always_inline]] void store(std::uint64_t at, const_bytes bytes) noexcept {
-    if (status != success) [[unlikely]] return;
-    if (!packed) [[likely]] return copy_bytes(data + at, bytes.data(), bytes.size());
+    if (status != success) [[unlikely]]
+      return;
+    if (!packed) [[likely]]
+      return copy_bytes(data + at, bytes.data(), bytes.size());
     if (!bytes.empty()) note(extra->object->unpack(at, bytes));
   }
 

@@ -12,7 +12,8 @@
 namespace ucxx::impl {
 
 template <class T>
-concept operation_type = std::derived_from<T, operation> && std::is_trivially_destructible_v<T> && sizeof(T) < 256;
+concept operation_type =
+    std::derived_from<T, operation> && std::is_trivially_destructible_v<T> && sizeof(T) < 256;
 
 class operations {
  public:
@@ -76,7 +77,8 @@ class operations {
     return *op;
   }
 
-  /// `outcome` replaces a status that is still success. An operation that no request holds is gone afterwards.
+  /// `outcome` replaces a status that is still success. An operation that no request holds is gone
+  /// afterwards.
   [[gnu::always_inline]] void end(operation& op, errc outcome = success) noexcept {
     if (op.status == success) op.status = outcome;
     op.phase = phase::ended;
@@ -88,8 +90,10 @@ class operations {
 
   /// Frees an operation that has ended.
   [[gnu::always_inline]] void release(operation& op) noexcept {
-    if (op.extra != nullptr) [[unlikely]] memory_.destroy(*op.extra);
-    if (op.footprint != 0) [[likely]] return memory_.release(&op, op.footprint);
+    if (op.extra != nullptr) [[unlikely]]
+      memory_.destroy(*op.extra);
+    if (op.footprint != 0) [[likely]]
+      return memory_.release(&op, op.footprint);
     reinterpret_cast<operation_storage&>(op).in_use_ = false;
   }
 

@@ -19,7 +19,8 @@ class outbox {
   static constexpr std::size_t burst_limit = 4 * poll_interval;
   static constexpr std::size_t max_control_size = 80;
 
-  outbox(engine& owner, operations& ops, directory& peers) noexcept : owner_(owner), ops_(ops), peers_(peers) {}
+  outbox(engine& owner, operations& ops, directory& peers) noexcept
+      : owner_(owner), ops_(ops), peers_(peers) {}
 
   [[nodiscard]] bool must_poll() const noexcept { return since_poll_ > poll_interval; }
   void note_poll() noexcept { since_poll_ = 0; }
@@ -45,7 +46,8 @@ class outbox {
   /// Sends a small frame that no request waits for. If the peer has no connection, it waits for one.
   void notify(peer& to, std::uint8_t id, const_bytes header, const_bytes rest = {}) noexcept {
     const frame out{id, header, rest};
-    if (!to.control.empty() || !transmit(to, out)) [[unlikely]] defer(to, out);
+    if (!to.control.empty() || !transmit(to, out)) [[unlikely]]
+      defer(to, out);
   }
 
   /// Takes what a transport answered to a frame. True if it has the frame.
@@ -95,7 +97,8 @@ class outbox {
   };
 
   bool transmit(peer& to, const frame& out) noexcept {
-    if (!to.connected() || to.failure != success) [[unlikely]] return false;
+    if (!to.connected() || to.failure != success) [[unlikely]]
+      return false;
     if (!accepted(to, to.lane.transport->send(*to.lane.connection, out))) return false;
     note_frame(out.size());
     return true;
@@ -103,7 +106,8 @@ class outbox {
 
   /// Returns whether the operation has left the queue.
   bool run(peer& to, operation& op) noexcept {
-    if (!to.connected() || to.failure != success) [[unlikely]] return false;
+    if (!to.connected() || to.failure != success) [[unlikely]]
+      return false;
     try {
       const step outcome = op.advance(owner_, op);
       if (outcome == step::blocked) return false;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <forward_list>
 #include <string>
 #include <vector>
 
@@ -27,7 +26,9 @@ struct endpoint_id {
     unpaired = 6,  ///< Made here. Its counterpart is a 7.
   };
 
-  static constexpr std::uint64_t make(unsigned kind, std::uint64_t number) noexcept { return number << 3 | kind; }
+  static constexpr std::uint64_t make(unsigned kind, std::uint64_t number) noexcept {
+    return number << 3 | kind;
+  }
   static constexpr unsigned kind_of(std::uint64_t id) noexcept { return id & 7; }
   static constexpr std::uint64_t number_of(std::uint64_t id) noexcept { return id >> 3; }
   static constexpr std::uint64_t counterpart(std::uint64_t id) noexcept {
@@ -96,7 +97,7 @@ struct link {
 
 /// It lives as long as its worker. Its list node is its place among the peers with frames to send.
 struct peer : list_node {
-  explicit peer(worker_id its_id) noexcept : id(its_id) { implicit.users = 1; }
+  explicit peer(worker_id its_id) : id(its_id) { implicit.users = 1; }
 
   // The route's limits, or 0 while short messages cannot go straight out.
   std::size_t short_tagged = 0;
@@ -120,12 +121,12 @@ struct peer : list_node {
   bool throttled = false;     ///< We have told it so.
   std::string reason;         ///< For the failure.
 
-  std::vector<std::byte> address;  ///< Empty if it only ever dialed us.
-  std::forward_list<link> links;
+  std::vector<std::byte> address;    ///< Empty if it only ever dialed us.
+  pointer_map<link> links;           ///< By the address of the connection.
   pointer_map<shared_block> mapped;  ///< Its blocks, by nonce.
 
-  endpoint_state implicit{*this, endpoint_id::implicit};
   pointer_map<endpoint_state> endpoints;
+  endpoint_state& implicit = endpoints.emplace(endpoint_id::implicit, *this, endpoint_id::implicit);
   std::uint64_t paired_count = 0;
   std::uint64_t crossed_count = 0;
   std::uint64_t unpaired_count = 0;
@@ -138,12 +139,6 @@ struct peer : list_node {
     const bool usable = connected() && failure == success && !throttles_us;
     short_tagged = usable ? path->short_tagged : 0;
     short_active = usable ? path->short_active : 0;
-  }
-
-  template <std::invocable<endpoint_state&> Visit>
-  void for_each_endpoint(Visit visit) {
-    visit(implicit);
-    endpoints.for_each(visit);
   }
 };
 

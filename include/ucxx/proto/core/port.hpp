@@ -35,7 +35,8 @@ class port {
   virtual std::string_view why_no_copy(connection_base& connection) noexcept = 0;
   virtual bool read(connection_base& connection, mutable_bytes to, std::uint64_t address) noexcept = 0;
   virtual bool write(connection_base& connection, const_bytes from, std::uint64_t address) noexcept = 0;
-  virtual std::span<std::atomic<std::uint64_t>> claims(connection_base& connection, claim_set set) noexcept = 0;
+  virtual std::span<std::atomic<std::uint64_t>> claims(connection_base& connection,
+                                                       claim_set set) noexcept = 0;
   virtual shared_block map(connection_base& connection, shared_block::handle block) = 0;
   virtual bool closed_by_peer(connection_base& connection) noexcept = 0;
 
@@ -70,7 +71,9 @@ class port_of final : public port {
  public:
   explicit port_of(const transport_context& context) : port(nominal_link<T>()), transport_(context) {}
 
-  [[nodiscard]] std::span<const interface_address> interfaces() const override { return transport_.interfaces(); }
+  [[nodiscard]] std::span<const interface_address> interfaces() const override {
+    return transport_.interfaces();
+  }
   [[nodiscard]] std::string_view why_unreachable(const remote_interface& remote) const override {
     return transport_.why_unreachable(remote);
   }

@@ -15,7 +15,9 @@ struct payload {
   void (*attach)(engine&, operation&, void* object) = nullptr;
   void* object = nullptr;
 
-  static payload of(const_bytes bytes) noexcept { return {const_cast<std::byte*>(bytes.data()), bytes.size()}; }
+  static payload of(const_bytes bytes) noexcept {
+    return {const_cast<std::byte*>(bytes.data()), bytes.size()};
+  }
 };
 
 [[gnu::noinline]] inline void add_extras(engine& worker, operation& op, const payload& content,
@@ -47,7 +49,8 @@ template <operation_type T = operation>
   if (content.attach != nullptr || chosen.deadline != never) [[unlikely]] {
     add_extras(worker, *op, content, chosen.deadline);
   }
-  if (worker.closed && !op->ended()) [[unlikely]] worker.ops.end(*op, errc::closed);
+  if (worker.closed && !op->ended()) [[unlikely]]
+    worker.ops.end(*op, errc::closed);
   return op;
 }
 
@@ -75,7 +78,8 @@ inline bool admit(engine& worker, operation* op, endpoint_state& endpoint) noexc
   }
   if (op == nullptr || op->ended()) return false;
   worker.ops.bind(*op, endpoint);
-  if (endpoint.open) [[likely]] return reach(worker, *op);
+  if (endpoint.open) [[likely]]
+    return reach(worker, *op);
   worker.ops.end(*op, errc::closed);
   return false;
 }

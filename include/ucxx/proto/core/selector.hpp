@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <forward_list>
 #include <span>
 
 #include <ucxx/proto/core/peer.hpp>
@@ -25,7 +24,7 @@ class selector {
     for (route& known : routes_) {
       if (known.link == link) return known;
     }
-    route& fresh = routes_.emplace_front(link);
+    route& fresh = routes_.emplace(route_count_++, link);
     fresh.short_tagged = short_limit(fresh, op::tag_send);
     fresh.short_active = short_limit(fresh, op::am_send);
     return fresh;
@@ -55,14 +54,16 @@ class selector {
                                     selection_key{.operation = operation, .multi_send = true},
                                     selection_key{.operation = operation, .local = buffer_kind::shared}}) {
       const threshold_table::entry first = build(over.link, key).find(0);
-      limit = std::min(limit, first.is_short ? std::min<std::uint64_t>(first.last, over.link.max_short) + 1 : 0);
+      limit =
+          std::min(limit, first.is_short ? std::min<std::uint64_t>(first.last, over.link.max_short) + 1 : 0);
     }
     return limit;
   }
 
   protocol_set protocols_;
   protocol_settings settings_;
-  std::forward_list<route> routes_;
+  pointer_map<route> routes_;
+  std::uint64_t route_count_ = 0;
 };
 
 }  // namespace ucxx::impl

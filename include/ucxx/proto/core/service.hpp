@@ -10,7 +10,17 @@
 namespace ucxx::impl {
 
 /// Where the engine keeps each service, and the order in which it tells them of events.
-enum class service_slot : std::uint8_t { budget, rendezvous, tagged, active, stream, rma_target, rma_initiator, endpoints, count };
+enum class service_slot : std::uint8_t {
+  budget,
+  rendezvous,
+  tagged,
+  active,
+  stream,
+  rma_target,
+  rma_initiator,
+  endpoints,
+  count
+};
 
 /// It handles its own frames, which it registers with the engine, and hears of what concerns all families.
 class service {

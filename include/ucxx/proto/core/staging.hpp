@@ -11,7 +11,8 @@ namespace ucxx::impl {
 /// Brings the next `size` bytes of an outgoing operation into its staging buffer.
 [[gnu::noinline]] inline const_bytes stage(engine& worker, operation& op, std::size_t size) {
   extras& extra = worker.ops.extras_of(op);
-  // A packer is asked for each byte once and in order, so what a blocked step had staged is kept for the next.
+  // A packer is asked for each byte once and in order, so what a blocked step had staged is kept for the
+  // next.
   const std::uint64_t used = op.offset - extra.staged_offset;
   const std::size_t kept = used < extra.staged_size ? extra.staged_size - used : 0;
   if (kept >= size) return extra.staging.subspan(used, size);

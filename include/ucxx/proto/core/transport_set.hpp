@@ -10,6 +10,7 @@
 #include <ucxx/address/checksum.hpp>
 #include <ucxx/address/worker_address.hpp>
 #include <ucxx/base/text.hpp>
+#include <ucxx/base/vector.hpp>
 #include <ucxx/proto/core/port.hpp>
 #include <ucxx/proto/select/lanes.hpp>
 
@@ -67,7 +68,8 @@ class transport_set {
     for (std::size_t position = 0; position < members_.size(); ++position) {
       const member& each = members_[position];
       if (each.open == nullptr) {
-        absences += text("; %.*s: %s", static_cast<int>(each.name.size()), each.name.data(), each.why_absent.c_str());
+        absences +=
+            text("; %.*s: %s", static_cast<int>(each.name.size()), each.name.data(), each.why_absent.c_str());
         continue;
       }
       for (const interface_address& own : each.open->interfaces()) {
@@ -85,9 +87,13 @@ class transport_set {
     for (member& each : members_) delete std::exchange(each.open, nullptr);
   }
 
-  [[nodiscard]] std::span<const member> members() const noexcept { return {members_.data(), members_.size()}; }
+  [[nodiscard]] std::span<const member> members() const noexcept {
+    return {members_.data(), members_.size()};
+  }
   [[nodiscard]] const_bytes address() const noexcept { return address_; }
-  [[nodiscard]] worker_address unpack(const_bytes address) const { return unpack_worker_address(address, records_); }
+  [[nodiscard]] worker_address unpack(const_bytes address) const {
+    return unpack_worker_address(address, records_);
+  }
 
   /// The attributes of a connection whose far end we have no address for.
   [[nodiscard]] interface_attributes own_attributes(std::size_t position) const noexcept {
@@ -105,7 +111,8 @@ class transport_set {
                         .score = {},
                         .attributes = {},
                         .remote = {},
-                        .why_not = each.open != nullptr ? "the peer does not have it" : std::string_view(each.why_absent)});
+                        .why_not = each.open != nullptr ? "the peer does not have it"
+                                                        : std::string_view(each.why_absent)});
     }
     for (const interface_record& own : records_) {
       for (const interface_record& theirs : remote.interfaces) {
@@ -124,8 +131,8 @@ class transport_set {
       reasons.append("; ").append(members_[each.position].name).append(": ").append(each.why_not);
     }
     if (best.score.speed == 0) {
-      raise(errc::unreachable, text("no transport reaches worker %016lx%s", static_cast<std::uint64_t>(remote.id),
-                                    reasons.c_str()));
+      raise(errc::unreachable, text("no transport reaches worker %016lx%s",
+                                    static_cast<std::uint64_t>(remote.id), reasons.c_str()));
     }
     return best;
   }
@@ -149,7 +156,7 @@ class transport_set {
   }
 
   static_vector<member, max_transports> members_;
-  std::vector<interface_record> records_;
+  vector<interface_record> records_;
   std::vector<std::byte> address_;
 };
 

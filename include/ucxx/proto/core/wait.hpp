@@ -27,7 +27,8 @@ class idler {
   void reset() noexcept { idle_polls_ = 0; }
 
   void idle(time_point limit) noexcept {
-    if (++idle_polls_ <= engine_.spin_limit) [[likely]] return relax();
+    if (++idle_polls_ <= engine_.spin_limit) [[likely]]
+      return relax();
     give_way(limit);
   }
 

@@ -3,8 +3,8 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <vector>
 
+#include <ucxx/base/vector.hpp>
 #include <ucxx/proto/match/slab.hpp>
 
 namespace ucxx::impl {
@@ -84,7 +84,7 @@ class hash_chains {
   }
 
   [[gnu::noinline]] void grow() {
-    std::vector<slot_id> other(buckets_.empty() ? min_buckets : 2 * buckets_.size(), no_slot);
+    vector<slot_id> other(buckets_.empty() ? min_buckets : 2 * buckets_.size(), no_slot);
     buckets_.swap(other);
     for (slot_id id : other) {
       while (id != no_slot) {
@@ -99,7 +99,7 @@ class hash_chains {
   }
 
   slab<link> links_;
-  std::vector<slot_id> buckets_;  ///< A power of two of them, and at least one per chain.
+  vector<slot_id> buckets_;  ///< A power of two of them, and at least one per chain.
   std::size_t chain_count_ = 0;
 };
 

@@ -1,12 +1,11 @@
 // Storage addressed by 32-bit numbers, which grows without moving or copying what it holds.
 #pragma once
 
-#include <array>
 #include <concepts>
 #include <cstdint>
-#include <memory>
 #include <new>
-#include <vector>
+
+#include <ucxx/base/vector.hpp>
 
 namespace ucxx::impl {
 
@@ -17,26 +16,35 @@ inline constexpr slot_id no_slot = ~slot_id{0};
 template <std::destructible T>
 class slab {
  public:
+  slab() = default;
+  slab(const slab&) = delete;
+  slab& operator=(const slab&) = delete;
+  ~slab() {
+    for (void* chunk : chunks_) delete[] static_cast<T*>(chunk);
+  }
+
   /// Makes `id` and all below it valid. Throws std::bad_alloc.
   void extend_to(slot_id id) {
     while (id >= size_) add_chunk();
   }
 
-  T& operator[](slot_id id) noexcept { return (*chunks_[id / chunk_size])[id % chunk_size]; }
-  const T& operator[](slot_id id) const noexcept { return (*chunks_[id / chunk_size])[id % chunk_size]; }
+  T& operator[](slot_id id) noexcept { return static_cast<T*>(chunks_[id / chunk_size])[id % chunk_size]; }
+  const T& operator[](slot_id id) const noexcept {
+    return static_cast<T*>(chunks_[id / chunk_size])[id % chunk_size];
+  }
 
  private:
   static constexpr slot_id chunk_size = 1024;
-  using chunk = std::array<T, chunk_size>;
 
   [[gnu::cold, gnu::noinline]] void add_chunk() {
     // The last chunk's numbers are never handed out, so they can serve as markers.
     if (size_ > no_slot - chunk_size) throw std::bad_alloc();
-    chunks_.push_back(std::make_unique<chunk>());
+    chunks_.make_room(1);
+    chunks_.push_back(new T[chunk_size]());
     size_ += chunk_size;
   }
 
-  std::vector<std::unique_ptr<chunk>> chunks_;
+  vector<void*> chunks_;
   slot_id size_ = 0;
 };
 

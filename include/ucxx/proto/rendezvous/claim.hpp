@@ -17,7 +17,8 @@ class claim {
   static constexpr std::uint64_t max_pieces = (1U << 20) - 1;
 
   claim() = default;
-  claim(std::atomic<std::uint64_t>& word, std::uint32_t generation) noexcept : word_(&word), generation_(generation) {}
+  claim(std::atomic<std::uint64_t>& word, std::uint32_t generation) noexcept
+      : word_(&word), generation_(generation) {}
 
   /// Starts a new copy in a word whose previous copy has no pieces left. The generation keeps a late sender
   /// of that one from taking pieces of this one.

@@ -39,7 +39,8 @@ struct copy_task : operation {
   }
 };
 
-inline copy_task& start_copy(engine& worker, operation& op, const remote_buffer& far_end, advance_function advance) {
+inline copy_task& start_copy(engine& worker, operation& op, const remote_buffer& far_end,
+                             advance_function advance) {
   const std::uint64_t transfer = worker.ops.id_of(op);
   auto& copy = worker.ops.create_internal<copy_task>(op.endpoint->remote, advance);
   copy.transfer = transfer;
@@ -65,7 +66,8 @@ inline bool read_piece(engine& worker, operation& op, const remote_buffer& far_e
   return copied;
 }
 
-inline bool write_piece(engine& worker, const operation& op, const remote_buffer& far_end, copy_task::piece part) {
+inline bool write_piece(engine& worker, const operation& op, const remote_buffer& far_end,
+                        copy_task::piece part) {
   peer& to = op.endpoint->remote;
   port& transport = *to.lane.transport;
   if (std::byte* mapped = map_buffer(to, far_end.place, op.size)) {
@@ -73,8 +75,9 @@ inline bool write_piece(engine& worker, const operation& op, const remote_buffer
     copy_bytes(mapped + part.offset, op.data + part.offset, part.size);
     return true;
   }
-  const bool copied = to.path->link.can_copy && transport.write(*to.lane.connection, {op.data + part.offset, part.size},
-                                                                far_end.address + part.offset);
+  const bool copied =
+      to.path->link.can_copy &&
+      transport.write(*to.lane.connection, {op.data + part.offset, part.size}, far_end.address + part.offset);
   if (!copied) worker.peers.reroute(to);
   return copied;
 }
@@ -97,8 +100,8 @@ inline step push_share(engine& worker, operation& task) {
   const copy_task::piece part = op != nullptr ? copy.next_piece(claim::side::back) : copy_task::piece{};
   if (part.size == 0) return step::finished;
   const bool written = write_piece(worker, *op, copy.far_end, part);
-  answer(worker, op->endpoint->remote, wire::atp, copy.remote, written ? wire::status::ok : wire::status::io_error,
-         part.size);
+  answer(worker, op->endpoint->remote, wire::atp, copy.remote,
+         written ? wire::status::ok : wire::status::io_error, part.size);
   return written ? step::blocked : step::finished;
 }
 
@@ -117,7 +120,8 @@ inline void on_split(engine& worker, const link& from, wire::reader body) {
   const auto header = body.take<wire::split_header>();
   peer& receiver = *from.remote;
   operation& op = worker.ops.named(header.sender_request, receiver, phase::offered);
-  const std::span<std::atomic<std::uint64_t>> words = from.transport->claims(*from.connection, claim_set::theirs);
+  const std::span<std::atomic<std::uint64_t>> words =
+      from.transport->claims(*from.connection, claim_set::theirs);
   wire::require(header.claim < words.size() && header.piece_size != 0 && op.size != 0 && !op.packed,
                 "a split copy is malformed");
   const remote_buffer far_end = buffer_description::read(header.address, body);

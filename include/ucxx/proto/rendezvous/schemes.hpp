@@ -91,7 +91,8 @@ struct mapped_scheme {
   static constexpr bool suits(const link_attributes& link) noexcept { return link.can_map; }
 
   static constexpr void bid(selection& request) {
-    if (request.key.operation != op::rendezvous_receive || !scheme::can_map(request, request.key.remote)) return;
+    if (request.key.operation != op::rendezvous_receive || !scheme::can_map(request, request.key.remote))
+      return;
     scheme::bid(request, "mapped", scheme::is_forced(request, rendezvous_scheme::mapped), 1,
                 estimate::at_any_size({.local_cpu = scheme::best_copy(request, request.key.remote)}));
   }
@@ -106,9 +107,8 @@ struct put_scheme {
   static constexpr bool suits(const link_attributes& link) noexcept { return link.can_copy || link.can_map; }
 
   static void install(engine& worker) noexcept {
-    worker.use<rendezvous_service>().write_directly = [](engine& sender, operation& op, const remote_buffer& to) {
-      start_copy(sender, op, to, push_all);
-    };
+    worker.use<rendezvous_service>().write_directly =
+        [](engine& sender, operation& op, const remote_buffer& to) { start_copy(sender, op, to, push_all); };
   }
 
   static constexpr void bid(selection& request) {
@@ -149,14 +149,16 @@ struct split_scheme {
     copy_task& copy = scheme::fetch(worker, op, true);
     const std::span<std::atomic<std::uint64_t>> words =
         from.lane.transport->claims(*from.lane.connection, claim_set::ours);
-    const auto index = static_cast<std::uint32_t>(worker.use<rendezvous_service>().splits_begun++ % words.size());
+    const auto index =
+        static_cast<std::uint32_t>(worker.use<rendezvous_service>().splits_begun++ % words.size());
     const std::uint64_t piece_size = piece_size_for(op.size);
     // If the word is still in use, enough is going on that this side may as well copy alone.
     if (const std::optional<claim> opened = claim::open(words[index], (op.size - 1) / piece_size + 1)) {
       copy.shared = *opened;
       copy.piece_size = piece_size;
       const buffer_description buffer(worker, op);
-      const wire::split_header header{op.remote, op.id, buffer.address(), piece_size, index, opened->generation()};
+      const wire::split_header header{op.remote,  op.id, buffer.address(),
+                                      piece_size, index, opened->generation()};
       worker.out.notify(from, wire::split, wire::bytes_of(header), buffer.bytes());
     }
     return step::awaiting;

@@ -12,9 +12,12 @@ namespace ucxx::impl {
 inline step send_offer(engine& worker, operation& op) {
   const bool active = op.kind == op_kind::am_send;
   const buffer_description buffer(worker, op);
-  const wire::rts_header header{op.word,          op.endpoint->remote_id,
-                                worker.ops.id_of(op), buffer.address(),
-                                op.size,          active ? wire::offer_kind::active_message : wire::offer_kind::tagged};
+  const wire::rts_header header{op.word,
+                                op.endpoint->remote_id,
+                                worker.ops.id_of(op),
+                                buffer.address(),
+                                op.size,
+                                active ? wire::offer_kind::active_message : wire::offer_kind::tagged};
   if (!worker.out.send(op, {wire::rts, wire::bytes_of(header), buffer.bytes(), op.user_header()})) {
     return step::blocked;
   }
@@ -25,8 +28,8 @@ inline step send_offer(engine& worker, operation& op) {
 
 /// Says that the whole buffer has been written, or that the packer failed.
 inline step send_written(engine& worker, operation& op) {
-  const wire::sized_ack_header header{op.remote, op.status == success ? wire::status::ok : wire::status::io_error,
-                                      op.size};
+  const wire::sized_ack_header header{
+      op.remote, op.status == success ? wire::status::ok : wire::status::io_error, op.size};
   return worker.out.send(op, {wire::atp, wire::bytes_of(header)}) ? step::finished : step::blocked;
 }
 
@@ -34,7 +37,8 @@ inline step send_data(engine& worker, operation& op) {
   while (op.offset < op.size && op.status == success) {
     const const_bytes data = piece(worker, op, op.endpoint->remote.segment_size());
     if (op.status != success) break;
-    if (!worker.out.send(op, {wire::data, wire::bytes_of(wire::fragment_header{op.remote, op.offset}), data})) {
+    if (!worker.out.send(op,
+                         {wire::data, wire::bytes_of(wire::fragment_header{op.remote, op.offset}), data})) {
       return step::blocked;
     }
     op.offset += data.size();
@@ -63,12 +67,13 @@ struct rendezvous_protocol {
     cost_factors handshake = estimate::control(request.link);
     handshake.local_cpu.constant += estimate::operation_overhead;
     for (const candidate& scheme : schemes) {
-      request.add({.name = "rendezvous",
-                   .variant = scheme.name,
-                   .cost = aggregate(cost(1, max_message_size, handshake), scheme.cost.peer_view())
-                               .biased(request.settings.rendezvous_bias),
-                   .threshold = is_enabled(scheme) || !any_enabled ? user_threshold(request) : threshold::infinite,
-                   .priority = 60});
+      request.add(
+          {.name = "rendezvous",
+           .variant = scheme.name,
+           .cost = aggregate(cost(1, max_message_size, handshake), scheme.cost.peer_view())
+                       .biased(request.settings.rendezvous_bias),
+           .threshold = is_enabled(scheme) || !any_enabled ? user_threshold(request) : threshold::infinite,
+           .priority = 60});
     }
   }
 
@@ -79,7 +84,8 @@ struct rendezvous_protocol {
     const protocol_settings& settings = request.settings;
     const threshold chosen =
         request.link.same_host ? settings.rendezvous_threshold : settings.inter_node_rendezvous_threshold;
-    return chosen == threshold::automatic && request.key.fast_completion ? settings.fast_completion_threshold : chosen;
+    return chosen == threshold::automatic && request.key.fast_completion ? settings.fast_completion_threshold
+                                                                         : chosen;
   }
 };
 

@@ -13,7 +13,8 @@ namespace ucxx::impl {
 /// Whoever matches offers of one kind.
 class offer_listener {
  public:
-  virtual void offered(peer& from, const wire::rts_header& header, const offer& message, const_bytes user_header) = 0;
+  virtual void offered(peer& from, const wire::rts_header& header, const offer& message,
+                       const_bytes user_header) = 0;
   /// Drops the message and answers its sender, unless it has been matched.
   virtual void withdrawn(peer& from, const wire::cancel_header& header) = 0;
 
@@ -87,7 +88,8 @@ class rendezvous_service final : public service {
   void on_rts(peer& from, wire::reader body) {
     const auto header = body.take<wire::rts_header>();
     const bool active = header.kind == wire::offer_kind::active_message;
-    const const_bytes user_header = body.take_back(active ? std::bit_cast<wire::am_head>(header.word).header_size : 0);
+    const const_bytes user_header =
+        body.take_back(active ? std::bit_cast<wire::am_head>(header.word).header_size : 0);
     listener_for(header.kind)
         .offered(from, header, {header.request, header.size, buffer_description::read(header.address, body)},
                  user_header);
@@ -118,7 +120,8 @@ class rendezvous_service final : public service {
     const auto header = body.take<wire::fragment_header>();
     operation& op = engine_.ops.named(header.owner, from, phase::awaiting_data);
     const const_bytes bytes = body.rest();
-    wire::require(header.offset == op.offset && bytes.size() <= op.size - op.offset, "data lies outside its message");
+    wire::require(header.offset == op.offset && bytes.size() <= op.size - op.offset,
+                  "data lies outside its message");
     op.store(op.offset, bytes);
     op.offset += bytes.size();
     if (op.offset == op.size) engine_.ops.end(op);

@@ -25,7 +25,8 @@ struct receive_operation : operation, posted_entry {
   [[gnu::always_inline]] void match(peer& source, std::uint64_t tag, std::uint64_t message_size) noexcept {
     endpoint = &source.implicit;
     word = tag;
-    if (message_size > size && status == success) [[unlikely]] status = errc::truncated;
+    if (message_size > size && status == success) [[unlikely]]
+      status = errc::truncated;
     size = message_size;
   }
 

@@ -35,7 +35,8 @@ template <std::unsigned_integral Word>
 }
 
 /// Returns the old value. `target` is aligned to the request's width.
-[[gnu::always_inline]] inline std::uint64_t apply_atomic(std::byte* target, const atomic_request& request) noexcept {
+[[gnu::always_inline]] inline std::uint64_t apply_atomic(std::byte* target,
+                                                         const atomic_request& request) noexcept {
   if (request.width == 4) return apply_atomic(*reinterpret_cast<std::uint32_t*>(target), request);
   return apply_atomic(*reinterpret_cast<std::uint64_t*>(target), request);
 }

@@ -34,7 +34,8 @@ struct remote_memory {
     return usable ? block.bytes().data() : nullptr;
   }
 
-  /// After reading in place: a region that is released meanwhile reads as zeros, which must not pass for data.
+  /// After reading in place: a region that is released meanwhile reads as zeros, which must not pass for
+  /// data.
   [[nodiscard]] bool is_still_there() const noexcept {
     // Keeps the loads of the data ahead of that of the stamp.
     std::atomic_thread_fence(std::memory_order_acquire);
@@ -74,8 +75,10 @@ class rma_initiator final : public service {
     op->atomic_address = region.base + atomic_offset;
 
     errc trouble = atomic_only ? success : region.check(wanted.offset, op->size);
-    if (trouble == success && op->atomic.width != 0) trouble = region.check_atomic(atomic_offset, op->atomic.width);
-    if (trouble == success && !region.block.bytes().empty() && !region.block.alive()) trouble = errc::invalid_key;
+    if (trouble == success && op->atomic.width != 0)
+      trouble = region.check_atomic(atomic_offset, op->atomic.width);
+    if (trouble == success && !region.block.bytes().empty() && !region.block.alive())
+      trouble = errc::invalid_key;
 
     if (trouble != success || (op->size == 0 && op->atomic.width == 0)) {
       engine_.ops.end(*op, trouble);
@@ -116,9 +119,9 @@ class rma_initiator final : public service {
   }
 
   void bury(peer& lost) noexcept override {
-    lost.for_each_endpoint([&](endpoint_state& endpoint) {
+    for (endpoint_state& endpoint : lost.endpoints) {
       while (!endpoint.fenced.empty()) engine_.ops.end(endpoint.fenced.front(), lost.failure);
-    });
+    }
   }
 
  private:
@@ -134,7 +137,8 @@ class rma_initiator final : public service {
   static void perform(access_operation& op, std::byte* memory, std::byte* variable) noexcept {
     if (op.kind == op_kind::get) op.store(0, {memory, op.size});
     if (op.kind == op_kind::put && !op.packed) copy_bytes(memory, op.data, op.size);
-    if (op.kind == op_kind::put && op.packed && op.size != 0) op.note(op.extra->object->pack(0, {memory, op.size}));
+    if (op.kind == op_kind::put && op.packed && op.size != 0)
+      op.note(op.extra->object->pack(0, {memory, op.size}));
     if (op.atomic.width != 0 && op.status == success) {
       const std::uint64_t old = apply_atomic(variable, op.atomic);
       if (op.kind == op_kind::atomic) op.store(0, wire::bytes_of(old).first(op.size));
@@ -174,8 +178,8 @@ class rma_initiator final : public service {
     const atomic_request& atomic = op.atomic;
     // UCX has swaps only as fetching operations, so their answer is awaited even if it is not wanted.
     const bool fetches = op.kind == op_kind::atomic && (op.size != 0 || atomic.op >= wire::atomic_op::swap);
-    const wire::atomic_header header{op.atomic_address, op.endpoint->remote_id, fetches ? worker.ops.id_of(op) : 0,
-                                     atomic.width, atomic.op};
+    const wire::atomic_header header{op.atomic_address, op.endpoint->remote_id,
+                                     fetches ? worker.ops.id_of(op) : 0, atomic.width, atomic.op};
     const std::size_t expected_size = atomic.op == wire::atomic_op::compare_swap ? atomic.width : 0;
     if (!worker.out.send(op, {wire::atomic_request, wire::bytes_of(header),
                               wire::bytes_of(atomic.expected).first(expected_size),
@@ -217,7 +221,8 @@ class rma_initiator final : public service {
                   "a store is confirmed that was never sent");
     ++endpoint->stores_confirmed;
     if (endpoint->fault == success) endpoint->fault = outcome;
-    if (!endpoint->flushes.empty() || !endpoint->fenced.empty() || endpoint->users == 0) engine_.ops.flag(*endpoint);
+    if (!endpoint->flushes.empty() || !endpoint->fenced.empty() || endpoint->users == 0)
+      engine_.ops.flag(*endpoint);
   }
 
   engine& engine_;

@@ -37,7 +37,8 @@ struct region_key {
     std::memcpy(static_cast<void*>(&key), bytes.data(), sizeof key);
     std::memcpy(&stored, bytes.last(sizeof stored).data(), sizeof stored);
     if (key.marker != expected_marker) raise(errc::invalid_key, "the bytes are not those of a ucxx key");
-    if (stored != checksum_of(bytes)) raise(errc::invalid_key, "the key is corrupt, or has been cut or padded");
+    if (stored != checksum_of(bytes))
+      raise(errc::invalid_key, "the key is corrupt, or has been cut or padded");
     return key;
   }
 

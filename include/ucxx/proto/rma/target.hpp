@@ -2,8 +2,8 @@
 #pragma once
 
 #include <algorithm>
-#include <vector>
 
+#include <ucxx/base/vector.hpp>
 #include <ucxx/proto/core/engine.hpp>
 #include <ucxx/proto/rma/atomics.hpp>
 
@@ -24,7 +24,8 @@ class rma_target final : public service {
   /// and is never given out again, so a stale key cannot reach a later region.
   std::uint64_t expose(mutable_bytes memory) {
     const std::uint64_t base = next_base_ + own_blocks::address_of(memory.data()) % spacing;
-    if (memory.size() > max_base - base) raise(errc::out_of_resources, "the addresses for regions are used up");
+    if (memory.size() > max_base - base)
+      raise(errc::out_of_resources, "the addresses for regions are used up");
     regions_.push_back({base, memory});
     next_base_ = (base + memory.size()) / spacing * spacing + spacing;
     return base;
@@ -41,16 +42,17 @@ class rma_target final : public service {
   static constexpr std::uint64_t spacing = 4096;
   static constexpr std::uint64_t max_base = std::uint64_t{1} << 63;
 
-  [[nodiscard]] std::vector<region>::const_iterator first_after(std::uint64_t address) const noexcept {
-    return std::partition_point(regions_.begin(), regions_.end(),
-                                [&](const region& each) { return each.base <= address; });
+  [[nodiscard]] std::size_t first_after(std::uint64_t address) const noexcept {
+    const auto starts_by = [&](const region& each) { return each.base <= address; };
+    return static_cast<std::size_t>(std::partition_point(regions_.begin(), regions_.end(), starts_by) -
+                                    regions_.begin());
   }
 
   /// Null unless the whole range lies in one region.
   [[nodiscard]] std::byte* locate(std::uint64_t address, std::uint64_t size) const noexcept {
-    const auto next = first_after(address);
-    if (next == regions_.begin()) return nullptr;
-    const region& found = next[-1];
+    const std::size_t next = first_after(address);
+    if (next == 0) return nullptr;
+    const region& found = regions_[next - 1];
     const std::uint64_t offset = address - found.base;
     if (offset > found.memory.size() || size > found.memory.size() - offset) return nullptr;
     return found.memory.data() + offset;
@@ -94,8 +96,10 @@ class rma_target final : public service {
       return worker.out.send(op, {wire::rma_fault, wire::bytes_of(fault)}) ? step::finished : step::blocked;
     }
     while (op.offset < op.size) {
-      const const_bytes data(source + op.offset, std::min<std::uint64_t>(to.segment_size(), op.size - op.offset));
-      if (!worker.out.send(op, {wire::get_reply, wire::bytes_of(wire::fragment_header{op.remote, op.offset}), data})) {
+      const const_bytes data(source + op.offset,
+                             std::min<std::uint64_t>(to.segment_size(), op.size - op.offset));
+      if (!worker.out.send(
+              op, {wire::get_reply, wire::bytes_of(wire::fragment_header{op.remote, op.offset}), data})) {
         return step::blocked;
       }
       op.offset += data.size();
@@ -108,7 +112,9 @@ class rma_target final : public service {
     wire::require((header.width == 4 || header.width == 8) && header.op <= wire::atomic_op::compare_swap &&
                       header.address % header.width == 0,
                   "an atomic operation is malformed");
-    const auto operand = [&] { return header.width == 4 ? body.take<std::uint32_t>() : body.take<std::uint64_t>(); };
+    const auto operand = [&] {
+      return header.width == 4 ? body.take<std::uint32_t>() : body.take<std::uint64_t>();
+    };
     atomic_request request{.op = header.op, .width = header.width};
     if (header.op == wire::atomic_op::compare_swap) request.expected = operand();
     request.operand = operand();
@@ -122,7 +128,7 @@ class rma_target final : public service {
   }
 
   engine& engine_;
-  std::vector<region> regions_;  ///< By base.
+  vector<region> regions_;  ///< By base.
   std::uint64_t next_base_ = spacing;
 };
 

@@ -3,9 +3,9 @@
 
 #include <concepts>
 #include <cstdint>
-#include <unordered_map>
 #include <utility>
 
+#include <ucxx/base/pointer_map.hpp>
 #include <ucxx/proto/select/table.hpp>
 
 namespace ucxx::impl {
@@ -30,15 +30,16 @@ class selection_cache {
 
  private:
   [[gnu::noinline]] const threshold_table* look_up(std::uint64_t key) noexcept {
-    const auto found = tables_.find(key);
-    return found == tables_.end() ? nullptr : &remember(key, found->second);
+    threshold_table* found = tables_.find(key);
+    return found == nullptr ? nullptr : &remember(key, *found);
   }
 
   /// If `build` stored this key meanwhile, that table stays, since someone may hold a reference to it.
   template <std::invocable Build>
   [[gnu::cold, gnu::noinline]] const threshold_table& build_and_store(std::uint64_t key, Build&& build) {
     const threshold_table built = std::forward<Build>(build)();
-    return remember(key, tables_.try_emplace(key, built).first->second);
+    threshold_table* stored = tables_.find(key);
+    return remember(key, stored != nullptr ? *stored : tables_.emplace(key, built));
   }
 
   const threshold_table& remember(std::uint64_t key, threshold_table& table) noexcept {
@@ -49,7 +50,7 @@ class selection_cache {
 
   std::uint64_t last_key_ = 0;
   const threshold_table* last_ = nullptr;
-  std::unordered_map<std::uint64_t, threshold_table> tables_;
+  pointer_map<threshold_table> tables_;
 };
 
 }  // namespace ucxx::impl

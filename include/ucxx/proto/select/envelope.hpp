@@ -3,8 +3,8 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <vector>
 
+#include <ucxx/base/vector.hpp>
 #include <ucxx/proto/select/cost.hpp>
 
 namespace ucxx::impl {
@@ -38,9 +38,8 @@ constexpr std::uint64_t last_size_ahead(line leader, line rival) noexcept {
 
 /// Splits the sizes from `first` to `last` by which line of `pool`, not empty, is lowest. The earlier line
 /// wins a tie. Unlike in UCX, it still gives way if the other is lower from there on.
-constexpr std::vector<piece> lower_envelope(std::vector<contender> pool, std::uint64_t first,
-                                            std::uint64_t last) {
-  std::vector<piece> pieces;
+constexpr vector<piece> lower_envelope(vector<contender> pool, std::uint64_t first, std::uint64_t last) {
+  vector<piece> pieces;
   for (;;) {
     const double sample = static_cast<double>(first) + (first == last ? 0 : 0.5);
     auto lowest = pool.begin();
@@ -50,7 +49,7 @@ constexpr std::vector<piece> lower_envelope(std::vector<contender> pool, std::ui
     // A line that is overtaken never leads again. Dropping it ends the loop even where doubles are too
     // coarse to tell neighbouring sizes apart.
     const contender leader = *lowest;
-    pool.erase(lowest);
+    pool.erase(static_cast<std::size_t>(lowest - pool.begin()));
 
     std::uint64_t end = last;
     for (const contender& rival : pool) {
@@ -64,12 +63,12 @@ constexpr std::vector<piece> lower_envelope(std::vector<contender> pool, std::ui
 }
 
 /// The time of the busiest resource at each size of `segment`. The later resource wins a tie.
-constexpr std::vector<piece> upper_envelope(const cost::segment& segment) {
-  std::vector<contender> mirrored(resources.size());
+constexpr vector<piece> upper_envelope(const cost::segment& segment) {
+  vector<contender> mirrored(resources.size());
   for (std::size_t i = 0; i < resources.size(); ++i) {
     mirrored[resources.size() - 1 - i] = {segment.factors.*resources[i] * -1, i};
   }
-  std::vector<piece> pieces = lower_envelope(mirrored, segment.first, segment.last);
+  vector<piece> pieces = lower_envelope(mirrored, segment.first, segment.last);
   for (piece& each : pieces) each.time = segment.factors.*resources[each.id];
   return pieces;
 }
@@ -81,8 +80,8 @@ constexpr line total(const cost_factors& factors) noexcept {
 }
 
 /// The time per message, of one alone or of one in a burst, as sorted and disjoint pieces.
-constexpr std::vector<piece> flatten(const cost& whole, bool multi_send) {
-  std::vector<piece> pieces;
+constexpr vector<piece> flatten(const cost& whole, bool multi_send) {
+  vector<piece> pieces;
   for (const cost::segment& segment : whole.segments()) {
     if (multi_send) {
       for (const piece& each : upper_envelope(segment)) pieces.push_back(each);

@@ -16,7 +16,8 @@ struct lane_score {
 
   /// Both sets of attributes are as an address carries them, so that the two ends reach the same verdict.
   constexpr lane_score(const interface_attributes& local, const interface_attributes& remote) noexcept
-      : speed(1e-3 / std::max((local.latency + remote.latency) / 2 + local.overhead + remote.overhead, 1e-12)),
+      : speed(1e-3 /
+              std::max((local.latency + remote.latency) / 2 + local.overhead + remote.overhead, 1e-12)),
         bandwidth(std::min(local.bandwidth, remote.bandwidth)),
         priority(unsigned{local.priority} + remote.priority) {}
 
@@ -28,11 +29,14 @@ struct lane_score {
   }
 
  private:
-  static constexpr bool differ(double a, double b) noexcept { return (a > b ? a - b : b - a) > 1e-6 * (a + b); }
+  static constexpr bool differ(double a, double b) noexcept {
+    return (a > b ? a - b : b - a) > 1e-6 * (a + b);
+  }
 };
 
 /// The attributes of a lane, from those of its two ends.
-constexpr interface_attributes combine(interface_attributes local, const interface_attributes& remote) noexcept {
+constexpr interface_attributes combine(interface_attributes local,
+                                       const interface_attributes& remote) noexcept {
   local.latency = (local.latency + remote.latency) / 2;
   local.bandwidth = std::min(local.bandwidth, remote.bandwidth);
   if (remote.segment_size != 0) local.segment_size = std::min(local.segment_size, remote.segment_size);

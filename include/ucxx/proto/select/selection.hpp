@@ -29,8 +29,9 @@ struct selection_key {
   buffer_kind remote = buffer_kind::packed;  ///< For a rendezvous receive, the sender's buffer.
 
   [[nodiscard]] constexpr std::uint64_t packed() const noexcept {
-    return static_cast<std::uint64_t>(operation) | (fast_completion ? 0x200U : 0U) | (multi_send ? 0x800U : 0U) |
-           static_cast<std::uint64_t>(local) << 16 | static_cast<std::uint64_t>(remote) << 24;
+    return static_cast<std::uint64_t>(operation) | (fast_completion ? 0x200U : 0U) |
+           (multi_send ? 0x800U : 0U) | static_cast<std::uint64_t>(local) << 16 |
+           static_cast<std::uint64_t>(remote) << 24;
   }
 };
 
@@ -77,7 +78,9 @@ class selection {
     return std::move(inner.bids_);
   }
 
-  [[nodiscard]] constexpr threshold_table table() const { return impl::build_table(candidates(key), key.multi_send); }
+  [[nodiscard]] constexpr threshold_table table() const {
+    return impl::build_table(candidates(key), key.multi_send);
+  }
 
  private:
   std::span<const bidder> bidders_;

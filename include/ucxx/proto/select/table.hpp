@@ -7,10 +7,10 @@
 #include <optional>
 #include <span>
 #include <string_view>
-#include <vector>
 
 #include <ucxx/base/static_vector.hpp>
 #include <ucxx/base/threshold.hpp>
+#include <ucxx/base/vector.hpp>
 #include <ucxx/proto/select/cost.hpp>
 #include <ucxx/proto/select/envelope.hpp>
 
@@ -73,7 +73,7 @@ class threshold_table {
 
 namespace ucxx::impl {
 
-using candidate_list = std::vector<candidate>;
+using candidate_list = vector<candidate>;
 
 /// Walks up the sizes in steps within which no cost line and no threshold changes.
 class table_builder {
@@ -91,7 +91,7 @@ class table_builder {
     table.entries_.clear();
     for (std::uint64_t first = 0;;) {
       const std::uint64_t last = end_of_step(first);
-      const std::vector<contender> pool = contenders(first);
+      const vector<contender> pool = contenders(first);
       // The placeholder's cost is infinite, which constant evaluation cannot compute with. It loses to any
       // candidate, so it simply takes the steps that have none.
       if (pool.empty()) {
@@ -134,8 +134,8 @@ class table_builder {
   }
 
   /// The candidates that can send `size` and that the thresholds allow, or if they allow none, all that can.
-  [[nodiscard]] constexpr std::vector<contender> contenders(std::uint64_t size) const {
-    std::vector<contender> able;
+  [[nodiscard]] constexpr vector<contender> contenders(std::uint64_t size) const {
+    vector<contender> able;
     unsigned forced_priority = 0;
     for (const piece& each : pieces_) {
       if (size < each.first || size > each.last) continue;
@@ -143,7 +143,7 @@ class table_builder {
       const unsigned priority = candidates_[each.id].priority;
       if (is_forced(each.id, size) && priority > forced_priority) forced_priority = priority;
     }
-    std::vector<contender> allowed;
+    vector<contender> allowed;
     for (const contender& each : able) {
       const bool enabled = is_automatic(each.id) || is_forced(each.id, size);
       if (enabled && candidates_[each.id].priority >= forced_priority) allowed.push_back(each);
@@ -174,7 +174,7 @@ class table_builder {
   }
 
   std::span<const candidate> candidates_;
-  std::vector<piece> pieces_;  ///< Of every candidate, in order of registration.
+  vector<piece> pieces_;  ///< Of every candidate, in order of registration.
 };
 
 /// Gives each size to the cheapest candidate that the thresholds allow, the earlier one on a tie, or else to

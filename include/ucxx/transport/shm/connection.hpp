@@ -33,15 +33,19 @@ class connection : public connection_base, public list_node {
         socket_(std::move(socket)) {}
 
   [[gnu::always_inline]] send_result send(const frame& out) noexcept {
-    if (!open_ || !out_.push(out)) [[unlikely]] return refuse();
-    if (out_.must_wake()) [[unlikely]] ring_doorbell(socket_);
+    if (!open_ || !out_.push(out)) [[unlikely]]
+      return refuse();
+    if (out_.must_wake()) [[unlikely]]
+      ring_doorbell(socket_);
     return send_result::done;
   }
 
   [[nodiscard]] std::string_view why_no_copy() const noexcept { return peer_.why_no_copy(); }
 
   /// The check comes after: only a peer that is still there vouches for what its buffer held.
-  bool read(mutable_bytes to, std::uint64_t address) noexcept { return peer_.read(to, address) && peer_is_there(); }
+  bool read(mutable_bytes to, std::uint64_t address) noexcept {
+    return peer_.read(to, address) && peer_is_there();
+  }
 
   /// The check comes before: a peer that has left may have reused its buffer, or passed on its process id.
   bool write(const_bytes from, std::uint64_t address) noexcept {
@@ -91,7 +95,8 @@ class connection : public connection_base, public list_node {
       }
       ++count;
       go_on = events.received(*this, next.id, next.body);
-      if (in_.release()) [[unlikely]] ring_doorbell(socket_);
+      if (in_.release()) [[unlikely]]
+        ring_doorbell(socket_);
     }
     return count;
   }

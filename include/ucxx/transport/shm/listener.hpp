@@ -2,11 +2,11 @@
 #pragma once
 
 #include <concepts>
-#include <vector>
 
 #include <ucxx/base/clock.hpp>
 #include <ucxx/base/mapping.hpp>
 #include <ucxx/base/text.hpp>
+#include <ucxx/base/vector.hpp>
 #include <ucxx/transport/shm/connection.hpp>
 #include <ucxx/transport/shm/socket.hpp>
 
@@ -35,8 +35,7 @@ class listener {
       do {
         for (std::size_t index = 0; index < callers_.size();) {
           if (hear(callers_[index], welcome)) {
-            callers_[index] = std::move(callers_.back());
-            callers_.pop_back();
+            callers_.erase(index);
           } else {
             ++index;
           }
@@ -52,7 +51,7 @@ class listener {
   static constexpr std::chrono::seconds hello_timeout{30};
 
   bool accept_one() {
-    callers_.reserve(callers_.size() + 1);
+    callers_.make_room(1);
     const int accepted = ::accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (accepted < 0 && errno == EAGAIN) return false;
     descriptor socket(accepted, "accept");
@@ -80,7 +79,7 @@ class listener {
 
   descriptor socket_;
   admission_token token_;
-  std::vector<caller> callers_;
+  vector<caller> callers_;
   bool starved_ = false;
 };
 

@@ -17,7 +17,9 @@ class process {
  public:
   process() = default;
   process(pid_t pid, bool may_copy)
-      : pid_(pid), exit_notice_(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0))), why_no_copy_(probe(may_copy)) {}
+      : pid_(pid),
+        exit_notice_(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0))),
+        why_no_copy_(probe(may_copy)) {}
 
   [[nodiscard]] pid_t pid() const noexcept { return pid_; }
 

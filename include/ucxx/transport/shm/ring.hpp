@@ -61,7 +61,8 @@ class producer {
   /// False if there is no room. The caller then checks `must_wake`.
   [[gnu::always_inline]] bool push(const frame& out) noexcept {
     if (out.size() > slot::capacity) return push_bulk(out);
-    if (!has_room(bytes_) && !refresh(bytes_)) [[unlikely]] return false;
+    if (!has_room(bytes_) && !refresh(bytes_)) [[unlikely]]
+      return false;
     out.copy_to(next_slot().bytes.data());
     publish(out);
     return true;
@@ -164,7 +165,8 @@ class consumer {
     if (size > slot::capacity) {
       std::uint32_t position = 0;
       std::memcpy(&position, source.bytes.data(), sizeof position);
-      if (size > max_frame || position % bulk_size + size > bulk_size) [[unlikely]] return state::corrupt;
+      if (size > max_frame || position % bulk_size + size > bulk_size) [[unlikely]]
+        return state::corrupt;
       out.body = {&ring_->bulk[position % bulk_size], size};
       bytes_ = position + size;
     }
