@@ -4,8 +4,7 @@
 #include <concepts>
 #include <cstddef>
 #include <initializer_list>
-#include <ranges>
-#include <span>
+#include <span>  // With the range concepts, which it is built on. <ranges> would add its views to every build.
 #include <system_error>
 #include <type_traits>
 

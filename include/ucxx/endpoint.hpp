@@ -107,7 +107,7 @@ class basic_endpoint {
   [[nodiscard]] remote_region attach(const_bytes key) const { return {ref_, key}; }
 
   /// The puts, gets and atomics that follow take effect after those that went before.
-  void fence() const noexcept { use<impl::rma_initiator>().fence(state()); }
+  void fence() const noexcept { impl::rma_initiator::fence(worker(), state()); }
 
   /// Ends when every earlier send and access has, and the stores among them are visible at the peer. It
   /// reports the first failure since the previous flush that no request did.

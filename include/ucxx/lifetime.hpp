@@ -11,8 +11,6 @@
 #include <ucxx/proto/active.hpp>
 #include <ucxx/proto/core/engine_ref.hpp>
 #include <ucxx/proto/core/wait.hpp>
-#include <ucxx/proto/rma/initiator.hpp>
-#include <ucxx/proto/rma/target.hpp>
 #include <ucxx/proto/stream.hpp>
 #include <ucxx/proto/tagged.hpp>
 #include <ucxx/settings.hpp>
@@ -81,8 +79,7 @@ inline protocol_settings protocol_settings_of(const config& chosen) noexcept {
   worker->install<tag_service>();
   worker->install<am_service>();
   worker->install<stream_service>();
-  worker->install<rma_target>();
-  worker->install<rma_initiator>();
+
   worker->install<endpoint_service>();
   open_transports(*worker, chosen, stack);
   return worker;

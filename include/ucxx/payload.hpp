@@ -1,7 +1,6 @@
 // Erases the type of the user's data at the entrance, so that everything behind it is compiled once.
 #pragma once
 
-#include <memory>
 #include <type_traits>
 #include <utility>
 
@@ -104,7 +103,7 @@ payload attached(std::remove_reference_t<Data>& data, std::size_t size) noexcept
     op.extra->object = &kept;
     kept.begin(op);
   };
-  return {nullptr, size, attach, const_cast<std::remove_cvref_t<Data>*>(std::addressof(data))};
+  return {nullptr, size, attach, const_cast<std::remove_cvref_t<Data>*>(__builtin_addressof(data))};
 }
 
 template <class Data, direction Direction>

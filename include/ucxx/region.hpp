@@ -68,7 +68,7 @@ class region {
  private:
   void enrol(impl::engine& worker) {
     key_.owner = static_cast<std::uint64_t>(worker.id);
-    key_.base = worker.use<impl::rma_target>().expose(memory_);
+    key_.base = worker.install<impl::rma_target>().expose(memory_);
     key_.size = memory_.size();
     key_.nonce = block_.name().nonce;
     key_.file = block_.name().file;

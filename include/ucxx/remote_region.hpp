@@ -36,6 +36,7 @@ class remote_region {
     const impl::region_key key = impl::region_key::unpack(key_bytes);
     impl::peer& owner = endpoint.state().remote;
     if (worker_id{key.owner} != owner.id) impl::raise(errc::invalid_key, "the key is another worker's");
+    endpoint.worker().install<impl::rma_initiator>();
     memory_.endpoint = &endpoint.state();
     memory_.base = key.base;
     memory_.size = key.size;

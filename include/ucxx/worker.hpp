@@ -3,7 +3,6 @@
 
 #include <array>
 #include <concepts>
-#include <memory>
 #include <optional>
 #include <utility>
 
@@ -102,9 +101,8 @@ class basic_worker {
   /// each peer sent them. Messages that came before it are kept for it.
   template <std::invocable<active_message&> Handler>
   void on(am_id handler_id, Handler handler) {
-    auto erased = std::make_unique<impl::am_handler_of<active_message, Handler>>(std::move(handler));
-    use<impl::am_service>().set_handler(handler_id, *erased);
-    static_cast<void>(erased.release());  // NOLINT(bugprone-unused-return-value): the service owns it now
+    use<impl::am_service>().template set_handler<impl::am_handler_of<active_message, Handler>>(
+        handler_id, std::move(handler));
   }
 
   /// Lets peers with the key access the caller's memory, which must outlive the region.

@@ -84,12 +84,18 @@ failure unpack_failure(const bytes& address) {
   return failure_of([&] { return codec<address_v2>::unpack(address, own); });
 }
 
+bytes packed(const worker_address& address) {
+  const impl::vector<std::byte> result = impl::pack_worker_address(address);
+  return {result.begin(), result.end()};
+}
+
 /// Rewrites the end of an edited address as its sender would have.
 bytes resealed(bytes address, std::size_t trailer_size = impl::trailer_layout::size) {
   address.resize(address.size() - 4);
-  impl::byte_writer out(address);
-  out.write(impl::crc16<std::byte>(address));
-  out.write(static_cast<std::uint16_t>(trailer_size));
+  for (const std::size_t field : {std::size_t{impl::crc16<std::byte>(address)}, trailer_size}) {
+    address.push_back(static_cast<std::byte>(field));
+    address.push_back(static_cast<std::byte>(field >> 8));
+  }
   return address;
 }
 
@@ -121,7 +127,7 @@ TEST_CASE("a worker address keeps its id, name, priorities and system devices", 
     sent.interfaces.push_back(
         {index, index, attributes, some(31), some(63), index == 0 ? unknown_system_device : index, 2});
   }
-  const bytes address = impl::pack_worker_address(sent);
+  const bytes address = packed(sent);
   CHECK(address.size() <= 2048);
   const worker_address read = impl::unpack_worker_address(address, sent.interfaces);
   CHECK(read.id == id);
@@ -161,10 +167,10 @@ TEST_CASE("max_size is reached by the longest addresses and name", "[address]") 
 TEST_CASE("a ucxx address is a plain UCX address and then the trailer", "[address]") {
   worker_address address{.version = GENERATE(address_v1, address_v2), .id = id};
   address.interfaces.push_back({1, 0, far_link::attributes, some(6), some(2)});
-  const bytes plain = impl::pack_worker_address(address);
+  const bytes plain = packed(address);
   CHECK(decode_address(plain));
   address.token = token;
-  const bytes full = impl::pack_worker_address(address);
+  const bytes full = packed(address);
   CHECK(to_hex(prefix(full, full.size() - impl::trailer_layout::size)) == to_hex(plain));
 }
 

@@ -83,7 +83,8 @@ struct address_codec {
     worker_address address{
         .version = Version, .unified = options.unified, .id = id, .name = options.name, .token = token};
     for (const interface_record& record : records(own)) address.interfaces.push_back(record);
-    return impl::pack_worker_address(address);
+    const impl::vector<std::byte> bytes = impl::pack_worker_address(address);
+    return {bytes.begin(), bytes.end()};
   }
 
   /// Reads any worker's address, of either version. Throws errc::invalid_address with the offset and the

@@ -25,8 +25,7 @@ constexpr void require_at_most(const char* what, std::size_t value, std::size_t 
 
 class address_encoder {
  public:
-  constexpr address_encoder(std::vector<std::byte>& bytes, const address_records& records,
-                            unsigned pack_flags)
+  constexpr address_encoder(vector<std::byte>& bytes, const address_records& records, unsigned pack_flags)
       : out_(bytes),
         header_(records.header),
         devices_(records.devices),
@@ -218,9 +217,9 @@ namespace ucxx::inline v1 {
 /// for the version, and errc::invalid_argument for records that no address can express.
 constexpr std::vector<std::byte> encode_address(const address_records& records,
                                                 unsigned pack_flags = pack_flag::worker_address) {
-  std::vector<std::byte> bytes;
+  impl::vector<std::byte> bytes;
   impl::address_encoder(bytes, records, pack_flags).write();
-  return bytes;
+  return {bytes.begin(), bytes.end()};
 }
 
 }  // namespace ucxx::inline v1

@@ -11,12 +11,12 @@
 #include <optional>
 #include <span>
 #include <utility>
-#include <vector>
 
 #include <ucxx/address/checksum.hpp>
 #include <ucxx/address/decode.hpp>
 #include <ucxx/address/encode.hpp>
 #include <ucxx/base/bytes.hpp>
+#include <ucxx/base/vector.hpp>
 
 namespace ucxx::inline v1 {
 
@@ -44,7 +44,7 @@ inline constexpr std::size_t tail_size = 4;  // The CRC and the size.
 inline constexpr std::size_t size = marker.size() + 2 + sizeof(admission_token) + tail_size;
 }  // namespace trailer_layout
 
-constexpr void append_trailer(std::vector<std::byte>& address, const address_trailer& trailer) {
+constexpr void append_trailer(vector<std::byte>& address, const address_trailer& trailer) {
   if (trailer.wire_version == 0) raise(errc::invalid_argument, "wire versions start at 1");
   require_at_most("the address's length", address.size() + trailer_layout::size, max_address_size);
   byte_writer out(address);

@@ -8,12 +8,12 @@
 #include <span>
 #include <string_view>
 #include <type_traits>
-#include <vector>
 
 #include <ucxx/address/attributes.hpp>
 #include <ucxx/address/trailer.hpp>
 #include <ucxx/address/version.hpp>
 #include <ucxx/base/static_vector.hpp>
+#include <ucxx/base/vector.hpp>
 
 namespace ucxx::inline v1 {
 
@@ -64,7 +64,7 @@ constexpr device_entry device_of(const interface_record& record) {
 }
 
 /// Without a token the result is a plain UCX address. Throws as encode_address does.
-constexpr std::vector<std::byte> pack_worker_address(const worker_address& address) {
+constexpr vector<std::byte> pack_worker_address(const worker_address& address) {
   address_records records{
       .header = {.version = address.version, .release_nibble = advertised_release_nibble, .id = address.id},
       .unified = address.unified};
@@ -74,7 +74,8 @@ constexpr std::vector<std::byte> pack_worker_address(const worker_address& addre
   if (!kept.empty()) records.header.name = std::span<const std::byte>(name.data(), kept.size());
   for (const interface_record& record : address.interfaces) records.devices.push_back(device_of(record));
 
-  std::vector<std::byte> bytes = encode_address(records, pack_flag::worker_address & ~pack_flag::v1_release);
+  vector<std::byte> bytes;
+  address_encoder(bytes, records, pack_flag::worker_address & ~pack_flag::v1_release).write();
   if (address.token) append_trailer(bytes, {address.wire_version, address.unified, *address.token});
   return bytes;
 }

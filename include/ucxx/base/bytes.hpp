@@ -6,7 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <vector>
+
+#include <ucxx/base/vector.hpp>
 
 namespace ucxx::impl {
 
@@ -46,7 +47,7 @@ class byte_reader {
 /// Appends to a vector, which must outlive it.
 class byte_writer {
  public:
-  constexpr explicit byte_writer(std::vector<std::byte>& bytes) noexcept : bytes_(&bytes) {}
+  constexpr explicit byte_writer(vector<std::byte>& bytes) noexcept : bytes_(&bytes) {}
 
   constexpr void append(std::span<const std::byte> bytes) {
     for (const std::byte byte : bytes) write(static_cast<std::uint8_t>(byte));
@@ -59,7 +60,7 @@ class byte_writer {
   constexpr void write_float(float value) { write(std::bit_cast<std::uint32_t>(value)); }
 
  private:
-  std::vector<std::byte>* bytes_;
+  vector<std::byte>* bytes_;
 };
 
 }  // namespace ucxx::impl

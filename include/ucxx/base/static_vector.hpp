@@ -1,7 +1,6 @@
 // A vector with its capacity in its type: unlike std::vector, it can be the value of a constexpr variable.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <initializer_list>
 
@@ -29,8 +28,8 @@ class static_vector {
   [[nodiscard]] static constexpr std::size_t capacity() noexcept { return Capacity; }
   [[nodiscard]] constexpr std::size_t size() const noexcept { return size_; }
   [[nodiscard]] constexpr bool empty() const noexcept { return size_ == 0; }
-  [[nodiscard]] constexpr T* data() noexcept { return items_.data(); }
-  [[nodiscard]] constexpr const T* data() const noexcept { return items_.data(); }
+  [[nodiscard]] constexpr T* data() noexcept { return items_; }
+  [[nodiscard]] constexpr const T* data() const noexcept { return items_; }
   [[nodiscard]] constexpr T* begin() noexcept { return data(); }
   [[nodiscard]] constexpr const T* begin() const noexcept { return data(); }
   [[nodiscard]] constexpr T* end() noexcept { return data() + size_; }
@@ -41,7 +40,7 @@ class static_vector {
   constexpr const T& operator[](std::size_t index) const noexcept { return items_[index]; }
 
  private:
-  std::array<T, Capacity> items_{};
+  T items_[Capacity]{};  // NOLINT(modernize-avoid-c-arrays): std::array would double what each use compiles
   std::size_t size_ = 0;
 };
 

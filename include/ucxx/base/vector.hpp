@@ -1,16 +1,15 @@
 // A growable array with only what the library uses. Each std::vector<T> brings some 200 functions into every
-// translation unit, and the library's fifteen of them took longer to compile than all the rest of it.
+// translation unit, and the library's fifteen of them would take longer to compile than all the rest of it.
 #pragma once
 
 #include <cstddef>
 #include <initializer_list>
-#include <memory>
 #include <type_traits>
-#include <utility>
 
 namespace ucxx::impl {
 
-/// Iterators are pointers. If growing throws, nothing has changed.
+/// Its spare places hold default-initialized elements, and its iterators are pointers. If growing throws,
+/// nothing has changed.
 template <class T>
 class vector {
  public:
@@ -24,61 +23,58 @@ class vector {
   constexpr vector(const vector& other) : vector() {
     for (const T& item : other) push_back(item);
   }
-  constexpr vector(vector&& other) noexcept
-      : data_(other.data_), size_(other.size_), capacity_(other.capacity_) {
-    other.data_ = nullptr;
-    other.size_ = other.capacity_ = 0;
-  }
-  constexpr vector& operator=(vector other) noexcept {
-    swap(other);
+  constexpr vector(vector&& other) noexcept { *this = static_cast<vector&&>(other); }
+  constexpr vector& operator=(const vector& other) {
+    if (this != &other) *this = vector(other);
     return *this;
   }
-  constexpr ~vector() {
-    clear();
-    if (data_ != nullptr) std::allocator<T>().deallocate(data_, capacity_);
+  constexpr vector& operator=(vector&& other) noexcept {
+    if (this == &other) return *this;
+    delete[] data_;
+    data_ = other.data_;
+    size_ = other.size_;
+    capacity_ = other.capacity_;
+    other.data_ = nullptr;
+    other.size_ = other.capacity_ = 0;
+    return *this;
   }
-
-  constexpr void swap(vector& other) noexcept {
-    std::swap(data_, other.data_);
-    std::swap(size_, other.size_);
-    std::swap(capacity_, other.capacity_);
-  }
+  constexpr ~vector() { delete[] data_; }
 
   [[nodiscard]] constexpr std::size_t size() const noexcept { return size_; }
   [[nodiscard]] constexpr bool empty() const noexcept { return size_ == 0; }
-  [[nodiscard]] constexpr T* data() noexcept { return data_; }
-  [[nodiscard]] constexpr const T* data() const noexcept { return data_; }
-  [[nodiscard]] constexpr T* begin() noexcept { return data_; }
-  [[nodiscard]] constexpr const T* begin() const noexcept { return data_; }
-  [[nodiscard]] constexpr T* end() noexcept { return data_ + size_; }
-  [[nodiscard]] constexpr const T* end() const noexcept { return data_ + size_; }
-  [[nodiscard]] constexpr T& front() noexcept { return data_[0]; }
-  [[nodiscard]] constexpr const T& front() const noexcept { return data_[0]; }
-  [[nodiscard]] constexpr T& back() noexcept { return data_[size_ - 1]; }
-  [[nodiscard]] constexpr const T& back() const noexcept { return data_[size_ - 1]; }
-  constexpr T& operator[](std::size_t index) noexcept { return data_[index]; }
-  constexpr const T& operator[](std::size_t index) const noexcept { return data_[index]; }
+  [[nodiscard]] constexpr T* data() const noexcept { return data_; }
+  [[nodiscard]] constexpr T* begin() const noexcept { return data_; }
+  [[nodiscard]] constexpr T* end() const noexcept { return data_ + size_; }
+  [[nodiscard]] constexpr T& front() const noexcept { return data_[0]; }
+  [[nodiscard]] constexpr T& back() const noexcept { return data_[size_ - 1]; }
+  constexpr T& operator[](std::size_t index) const noexcept { return data_[index]; }
 
-  /// After this, that many more elements fit without throwing.
-  constexpr void make_room(std::size_t more) {
-    if (capacity_ - size_ < more) grow(size_ + (more > size_ ? more : size_));
+  /// After this, one more element fits without throwing.
+  constexpr void make_room() {
+    if (size_ < capacity_) return;
+    T* larger = new T[2 * size_ + 4];
+    for (std::size_t index = 0; index < size_; ++index) larger[index] = static_cast<T&&>(data_[index]);
+    delete[] data_;
+    data_ = larger;
+    capacity_ = 2 * size_ + 4;
   }
 
   constexpr T& push_back(T item) {
-    make_room(1);
-    return *std::construct_at(data_ + size_++, static_cast<T&&>(item));
+    make_room();
+    return data_[size_++] = static_cast<T&&>(item);
   }
 
-  constexpr void pop_back() noexcept { data_[--size_].~T(); }
+  constexpr void pop_back() noexcept {
+    --size_;
+    if constexpr (!std::is_trivially_destructible_v<T>) data_[size_] = T();
+  }
 
   constexpr void clear() noexcept {
-    if constexpr (std::is_trivially_destructible_v<T>) size_ = 0;
-    while (size_ != 0) data_[--size_].~T();
+    while (size_ != 0) pop_back();
   }
 
-  /// It only ever lengthens.
   constexpr void resize(std::size_t count, const T& value = {}) {
-    if (count > size_) make_room(count - size_);
+    while (size_ > count) pop_back();
     while (size_ < count) push_back(value);
   }
 
@@ -94,17 +90,6 @@ class vector {
   }
 
  private:
-  [[gnu::noinline]] constexpr void grow(std::size_t capacity) {
-    T* larger = std::allocator<T>().allocate(capacity);
-    for (std::size_t index = 0; index < size_; ++index) {
-      std::construct_at(larger + index, static_cast<T&&>(data_[index]));
-      data_[index].~T();
-    }
-    if (data_ != nullptr) std::allocator<T>().deallocate(data_, capacity_);
-    data_ = larger;
-    capacity_ = capacity;
-  }
-
   T* data_ = nullptr;
   std::size_t size_ = 0;
   std::size_t capacity_ = 0;

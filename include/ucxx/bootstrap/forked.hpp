@@ -58,7 +58,7 @@ class meeting {
     std::size_t offset = 0;
     for (std::size_t i = 0; i < ranks_; ++i) {
       if (i == rank) transfer(::pwrite, "pwrite", mine.data(), mine.size(), offset);
-      all[i].resize(sizes_[i]);
+      all[i] = std::vector<std::byte>(sizes_[i]);
       offset += sizes_[i];
     }
     barrier();

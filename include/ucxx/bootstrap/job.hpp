@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstddef>
+#include <optional>
 #include <vector>
 
 #include <ucxx/base/text.hpp>
@@ -17,8 +18,9 @@ template <transport... Transports>
 class job {
  public:
   using endpoint = basic_endpoint<Transports...>;
+  using endpoints = impl::vector<std::optional<endpoint>>;
 
-  job(int own_rank, impl::vector<endpoint> peers, impl::vector<endpoint> signals) noexcept
+  job(int own_rank, endpoints peers, endpoints signals) noexcept
       : rank_(own_rank), peers_(std::move(peers)), signals_(std::move(signals)) {}
 
   [[nodiscard]] int rank() const noexcept { return rank_; }
@@ -31,7 +33,7 @@ class job {
       impl::raise(errc::out_of_range,
                   impl::text("rank %ld in a job of %d", static_cast<long>(other), size()));
     }
-    return peers_[static_cast<std::size_t>(other)];
+    return *peers_[static_cast<std::size_t>(other)];
   }
 
   /// Returns when every rank has called it, making progress meanwhile. Throws if a rank is lost.
@@ -39,25 +41,25 @@ class job {
     // In round k each rank signals the one 2^k ahead, so after log2(size) rounds it has heard of all.
     for (std::size_t index = 0; index < signals_.size(); index += 2) {
       std::array<std::byte, 1> token{};
-      signals_[index].write(token).wait();
-      signals_[index + 1].read(token).wait();
+      signals_[index]->write(token).wait();
+      signals_[index + 1]->read(token).wait();
     }
   }
 
  private:
   int rank_;
-  impl::vector<endpoint> peers_;
+  endpoints peers_;
   /// For each round of the barrier, the rank ahead and the rank behind. Streams of their own keep the barrier
   /// out of the way of every tag and stream that the application uses.
-  impl::vector<endpoint> signals_;
+  endpoints signals_;
 };
 
 /// Exchanges addresses with the other ranks, which must all call it. No connection is made before it is used.
 template <worker_traits Traits, transport... Transports, bootstrap Bootstrap>
 [[nodiscard]] job<Transports...> join(basic_worker<Traits, Transports...>& worker, Bootstrap& ranks) {
   const std::vector<std::vector<std::byte>> addresses = ranks.allgather(worker.address());
-  impl::vector<basic_endpoint<Transports...>> peers;
-  impl::vector<basic_endpoint<Transports...>> signals;
+  typename job<Transports...>::endpoints peers;
+  typename job<Transports...>::endpoints signals;
 
   for (const std::vector<std::byte>& address : addresses) peers.push_back(worker.connect(address));
 
@@ -68,7 +70,7 @@ template <worker_traits Traits, transport... Transports, bootstrap Bootstrap>
     const std::size_t behind = (rank + size - distance) % size;
     signals.push_back(worker.connect(addresses[ahead]));
     // Two ranks that signal each other in one round must do so on one pair of endpoints.
-    signals.push_back(behind == ahead ? signals.back() : worker.connect(addresses[behind]));
+    signals.push_back(behind == ahead ? *signals.back() : worker.connect(addresses[behind]));
   }
   return {ranks.rank(), std::move(peers), std::move(signals)};
 }

@@ -48,10 +48,10 @@ class am_service final : public service, offer_listener {
 
   explicit am_service(engine& owner) noexcept : engine_(owner), budget_(owner.use<budget>()) {
     using self = am_service;
-    owner.handle<self, &self::on_single>(wire::am_single);
-    owner.handle<self, &self::on_single_reply>(wire::am_single_reply);
-    owner.handle<self, &self::on_first>(wire::am_first);
-    owner.handle<self, &self::on_middle>(wire::am_middle);
+    owner.handle(wire::am_single, engine::member<self, &self::on_single>);
+    owner.handle(wire::am_single_reply, engine::member<self, &self::on_single_reply>);
+    owner.handle(wire::am_first, engine::member<self, &self::on_first>);
+    owner.handle(wire::am_middle, engine::member<self, &self::on_middle>);
     owner.use<rendezvous_service>().listen(wire::offer_kind::active_message, *this);
   }
   ~am_service() override {
@@ -77,10 +77,11 @@ class am_service final : public service, offer_listener {
     return op;
   }
 
-  /// Takes over `handler` only if it does not throw. The messages that came before it become due.
-  void set_handler(am_id id, am_handler& handler) {
+  /// The messages that came before the handler become due.
+  template <std::derived_from<am_handler> Handler, class Function>
+  void set_handler(am_id id, Function&& function) {
     mailbox& box = mailbox_for(static_cast<std::uint16_t>(id));
-    retire(std::exchange(box.handler, &handler));
+    retire(std::exchange(box.handler, new Handler(std::forward<Function>(function))));
     while (!box.backlog.empty()) engine_.ops.ready.push_back(box.backlog.pop_front());
   }
 

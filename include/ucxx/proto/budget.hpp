@@ -11,7 +11,7 @@ class budget final : public service {
   static constexpr service_slot slot = service_slot::budget;
 
   budget(engine& owner, std::size_t limit) noexcept : engine_(owner), limit_(limit) {
-    owner.handle<budget, &budget::on_throttle>(wire::throttle);
+    owner.handle(wire::throttle, engine::member<budget, &budget::on_throttle>);
   }
 
   [[nodiscard]] bool full() const noexcept { return held() > limit_; }

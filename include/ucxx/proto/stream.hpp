@@ -15,9 +15,9 @@ class stream_service final : public service {
 
   explicit stream_service(engine& owner) noexcept : engine_(owner), budget_(owner.use<budget>()) {
     using self = stream_service;
-    owner.handle<self, &self::on_data>(wire::stream);
-    owner.handle<self, &self::on_credit>(wire::stream_credit);
-    owner.handle<self, &self::on_end>(wire::stream_end);
+    owner.handle(wire::stream, engine::member<self, &self::on_data>);
+    owner.handle(wire::stream_credit, engine::member<self, &self::on_credit>);
+    owner.handle(wire::stream_end, engine::member<self, &self::on_end>);
   }
 
   [[nodiscard]] static bool can_write_now(const stream_state& stream, std::size_t size) noexcept {

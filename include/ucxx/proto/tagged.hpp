@@ -15,12 +15,12 @@ class tag_service final : public service, offer_listener {
 
   explicit tag_service(engine& owner) noexcept : engine_(owner), unexpected_(owner) {
     using self = tag_service;
-    owner.handle<self, &self::on_eager_only>(wire::eager_only);
-    owner.handle<self, &self::on_eager_first>(wire::eager_first);
-    owner.handle<self, &self::on_eager_middle>(wire::eager_middle);
-    owner.handle<self, &self::on_sync_only>(wire::sync_only);
-    owner.handle<self, &self::on_sync_first>(wire::sync_first);
-    owner.handle<self, &self::on_sync_ack>(wire::sync_ack);
+    owner.handle(wire::eager_only, engine::member<self, &self::on_eager_only>);
+    owner.handle(wire::eager_first, engine::member<self, &self::on_eager_first>);
+    owner.handle(wire::eager_middle, engine::member<self, &self::on_eager_middle>);
+    owner.handle(wire::sync_only, engine::member<self, &self::on_sync_only>);
+    owner.handle(wire::sync_first, engine::member<self, &self::on_sync_first>);
+    owner.handle(wire::sync_ack, engine::member<self, &self::on_sync_ack>);
     owner.handle(wire::abort, assembly::on_abort);
     owner.use<rendezvous_service>().listen(wire::offer_kind::tagged, *this);
   }

@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include <cstring>
-#include <vector>
 
+#include <ucxx/base/vector.hpp>
 #include <ucxx/transport/concepts.hpp>
 
 namespace ucxx::inline v1 {
@@ -115,7 +115,7 @@ class self {
  private:
   worker_id id_;
   interface_address interface_{.attributes = attributes};
-  std::vector<std::byte> buffer_;
+  impl::vector<std::byte> buffer_;
   connection loop_;
 };
 

@@ -54,7 +54,7 @@ class shm {
 
   connection& connect(const remote_interface& remote) {
     impl::descriptor file = impl::create_sealed_file("ucxx-rings", sizeof(impl::shm::ring_pair));
-    dialers_.make_room(1);
+    dialers_.make_room();
     connection& link = add(impl::shm::open_socket(), file, connection::role::dialer);
     greeting_.token = remote.token;
     impl::shm::dialer attempt(link, std::move(file), remote.id, greeting_);

@@ -29,7 +29,10 @@ class directory {
     if (!remote.token) raise(errc::unreachable, "the address is that of a stock UCX worker");
     static_cast<void>(transports_.best_towards(remote));
     peer& found = find_or_add(remote.id);
-    if (found.address.empty()) found.address.assign(address.begin(), address.end());
+    if (found.address.empty()) {
+      found.address.resize(address.size());
+      copy_bytes(found.address.data(), address.data(), address.size());
+    }
     return found;
   }
 

@@ -54,9 +54,12 @@ class engine final : transport_events {
   /// Copies, which a poll advances by one piece. `blocked` from such a step means that there is more.
   list<operation> copies;
 
+  /// Does nothing if it is there already. A service that no call installs is not compiled into the program.
   template <std::derived_from<service> Service, class... Arguments>
-  void install(Arguments... arguments) {
-    services_[static_cast<std::size_t>(Service::slot)] = new Service(*this, arguments...);
+  Service& install(Arguments... arguments) {
+    service*& place = services_[static_cast<std::size_t>(Service::slot)];
+    if (place == nullptr) place = new Service(*this, arguments...);
+    return static_cast<Service&>(*place);
   }
 
   template <std::derived_from<service> Service>
@@ -69,12 +72,10 @@ class engine final : transport_events {
 
   void handle(std::uint8_t frame_id, frame_handler handler) noexcept { handlers_[frame_id] = handler; }
 
-  /// Gives frames of this id to a member function of a service.
+  /// A frame handler that is a member function of a service.
   template <class Service, void (Service::*Handler)(peer&, wire::reader)>
-  void handle(std::uint8_t frame_id) noexcept {
-    handle(frame_id, [](engine& self, const link& from, wire::reader body) {
-      (self.use<Service>().*Handler)(*from.remote, body);
-    });
+  static void member(engine& self, const link& from, wire::reader body) {
+    (self.use<Service>().*Handler)(*from.remote, body);
   }
 
   /// Moves everything on, but runs no callback. Returns how much happened.
@@ -107,7 +108,7 @@ class engine final : transport_events {
     if (op.ended() || op.cancel_reason != success) return;
     op.cancel_reason = reason;
     for (service* each : services_) {
-      if (each->cancel(op)) return;
+      if (each != nullptr && each->cancel(op)) return;
     }
     if (op.phase == phase::unstarted) ops.end(op, reason);
   }
@@ -122,7 +123,9 @@ class engine final : transport_events {
 
   void close_services() noexcept {
     closed = true;
-    for (service* each : services_) each->close();
+    for (service* each : services_) {
+      if (each != nullptr) each->close();
+    }
   }
 
   [[gnu::cold]] void close_transports() noexcept {
@@ -208,7 +211,9 @@ class engine final : transport_events {
     unsigned count = 0;
     for (; !ops.flagged.empty(); ++count) {
       endpoint_state& endpoint = ops.flagged.pop_front();
-      for (service* each : services_) each->review(endpoint);
+      for (service* each : services_) {
+        if (each != nullptr) each->review(endpoint);
+      }
     }
     return count;
   }
@@ -241,7 +246,9 @@ class engine final : transport_events {
     for (operation& copy : copies) {
       if (&copy.endpoint->remote == &lost) ops.end(copy);
     }
-    for (service* each : services_) each->bury(lost);
+    for (service* each : services_) {
+      if (each != nullptr) each->bury(lost);
+    }
     for (list<operation>* pending :
          {&lost.held_back, &lost.waiting, &lost.queue, &lost.control, &lost.assembling}) {
       while (!pending->empty()) ops.end(pending->front(), lost.failure);

@@ -3,12 +3,12 @@
 
 #include <cstdint>
 #include <string>
-#include <vector>
 
 #include <ucxx/base/byte_queue.hpp>
 #include <ucxx/base/list.hpp>
 #include <ucxx/base/pointer_map.hpp>
 #include <ucxx/base/range_set.hpp>
+#include <ucxx/base/vector.hpp>
 #include <ucxx/proto/core/operation.hpp>
 #include <ucxx/proto/core/port.hpp>
 #include <ucxx/proto/select/cache.hpp>
@@ -121,7 +121,7 @@ struct peer : list_node {
   bool throttled = false;     ///< We have told it so.
   std::string reason;         ///< For the failure.
 
-  std::vector<std::byte> address;    ///< Empty if it only ever dialed us.
+  vector<std::byte> address;         ///< Empty if it only ever dialed us.
   pointer_map<link> links;           ///< By the address of the connection.
   pointer_map<shared_block> mapped;  ///< Its blocks, by nonce.
 

@@ -5,7 +5,6 @@
 #include <concepts>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include <ucxx/address/checksum.hpp>
 #include <ucxx/address/worker_address.hpp>
@@ -157,7 +156,7 @@ class transport_set {
 
   static_vector<member, max_transports> members_;
   vector<interface_record> records_;
-  std::vector<std::byte> address_;
+  vector<std::byte> address_;
 };
 
 }  // namespace ucxx::impl

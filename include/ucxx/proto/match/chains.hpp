@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include <ucxx/base/vector.hpp>
 #include <ucxx/proto/match/slab.hpp>
@@ -85,7 +86,7 @@ class hash_chains {
 
   [[gnu::noinline]] void grow() {
     vector<slot_id> other(buckets_.empty() ? min_buckets : 2 * buckets_.size(), no_slot);
-    buckets_.swap(other);
+    std::swap(buckets_, other);
     for (slot_id id : other) {
       while (id != no_slot) {
         link& leader = links_[id];

@@ -39,7 +39,7 @@ class slab {
   [[gnu::cold, gnu::noinline]] void add_chunk() {
     // The last chunk's numbers are never handed out, so they can serve as markers.
     if (size_ > no_slot - chunk_size) throw std::bad_alloc();
-    chunks_.make_room(1);
+    chunks_.make_room();
     chunks_.push_back(new T[chunk_size]());
     size_ += chunk_size;
   }

@@ -3,7 +3,6 @@
 
 #include <atomic>
 #include <cstdint>
-#include <optional>
 
 namespace ucxx::impl {
 
@@ -16,28 +15,31 @@ class claim {
 
   static constexpr std::uint64_t max_pieces = (1U << 20) - 1;
 
+  static constexpr std::uint64_t none = UINT64_MAX;
+
   claim() = default;
   claim(std::atomic<std::uint64_t>& word, std::uint32_t generation) noexcept
       : word_(&word), generation_(generation) {}
 
-  /// Starts a new copy in a word whose previous copy has no pieces left. The generation keeps a late sender
+  /// Starts a new copy, unless the word's previous one has pieces left. The generation keeps a late sender
   /// of that one from taking pieces of this one.
-  static std::optional<claim> open(std::atomic<std::uint64_t>& word, std::uint64_t pieces) noexcept {
+  static claim open(std::atomic<std::uint64_t>& word, std::uint64_t pieces) noexcept {
     const state old = unpack(word.load(std::memory_order_relaxed));
-    if (old.front < old.back) return std::nullopt;
+    if (old.front < old.back) return {};
     const state fresh{0, pieces, (old.generation + 1) & generation_mask};
     word.store(pack(fresh), std::memory_order_relaxed);
-    return claim(word, fresh.generation);
+    return {word, fresh.generation};
   }
 
   explicit operator bool() const noexcept { return word_ != nullptr; }
   [[nodiscard]] std::uint32_t generation() const noexcept { return generation_; }
 
-  [[nodiscard]] std::optional<std::uint64_t> take(side from) const noexcept {
+  /// The index of a piece that is now this side's, or `none`.
+  [[nodiscard]] std::uint64_t take(side from) const noexcept {
     std::uint64_t seen = word_->load(std::memory_order_relaxed);
     for (;;) {
       state next = unpack(seen);
-      if (next.generation != generation_ || next.front >= next.back) return std::nullopt;
+      if (next.generation != generation_ || next.front >= next.back) return none;
       const std::uint64_t piece = from == side::front ? next.front++ : --next.back;
       if (word_->compare_exchange_weak(seen, pack(next), std::memory_order_relaxed)) return piece;
     }

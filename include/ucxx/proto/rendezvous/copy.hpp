@@ -28,10 +28,10 @@ struct copy_task : operation {
   piece next_piece(claim::side from) {
     std::uint64_t start = offset;
     if (shared) {
-      const std::optional<std::uint64_t> index = shared.take(from);
-      if (!index) return {};
-      wire::require(*index <= (size - 1) / piece_size, "a claim word names a piece outside its message");
-      start = *index * piece_size;
+      const std::uint64_t index = shared.take(from);
+      if (index == claim::none) return {};
+      wire::require(index <= (size - 1) / piece_size, "a claim word names a piece outside its message");
+      start = index * piece_size;
     }
     const piece next{start, std::min(piece_size, size - start)};
     offset += next.size;

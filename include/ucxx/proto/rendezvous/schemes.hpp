@@ -153,12 +153,12 @@ struct split_scheme {
         static_cast<std::uint32_t>(worker.use<rendezvous_service>().splits_begun++ % words.size());
     const std::uint64_t piece_size = piece_size_for(op.size);
     // If the word is still in use, enough is going on that this side may as well copy alone.
-    if (const std::optional<claim> opened = claim::open(words[index], (op.size - 1) / piece_size + 1)) {
-      copy.shared = *opened;
+    if (const claim opened = claim::open(words[index], (op.size - 1) / piece_size + 1)) {
+      copy.shared = opened;
       copy.piece_size = piece_size;
       const buffer_description buffer(worker, op);
       const wire::split_header header{op.remote,  op.id, buffer.address(),
-                                      piece_size, index, opened->generation()};
+                                      piece_size, index, opened.generation()};
       worker.out.notify(from, wire::split, wire::bytes_of(header), buffer.bytes());
     }
     return step::awaiting;

@@ -28,12 +28,12 @@ class rendezvous_service final : public service {
 
   explicit rendezvous_service(engine& owner) noexcept : engine_(owner) {
     using self = rendezvous_service;
-    owner.handle<self, &self::on_rts>(wire::rts);
-    owner.handle<self, &self::on_cancel>(wire::cancel);
-    owner.handle<self, &self::on_ats>(wire::ats);
-    owner.handle<self, &self::on_rtr>(wire::rtr);
-    owner.handle<self, &self::on_data>(wire::data);
-    owner.handle<self, &self::on_atp>(wire::atp);
+    owner.handle(wire::rts, engine::member<self, &self::on_rts>);
+    owner.handle(wire::cancel, engine::member<self, &self::on_cancel>);
+    owner.handle(wire::ats, engine::member<self, &self::on_ats>);
+    owner.handle(wire::rtr, engine::member<self, &self::on_rtr>);
+    owner.handle(wire::data, engine::member<self, &self::on_data>);
+    owner.handle(wire::atp, engine::member<self, &self::on_atp>);
   }
 
   /// Set by the put scheme, in stacks that have it.

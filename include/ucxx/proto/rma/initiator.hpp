@@ -57,10 +57,10 @@ class rma_initiator final : public service {
 
   explicit rma_initiator(engine& owner) noexcept : engine_(owner) {
     using self = rma_initiator;
-    owner.handle<self, &self::on_get_reply>(wire::get_reply);
-    owner.handle<self, &self::on_atomic_reply>(wire::atomic_reply);
-    owner.handle<self, &self::on_completed>(wire::completed);
-    owner.handle<self, &self::on_fault>(wire::rma_fault);
+    owner.handle(wire::get_reply, engine::member<self, &self::on_get_reply>);
+    owner.handle(wire::atomic_reply, engine::member<self, &self::on_atomic_reply>);
+    owner.handle(wire::completed, engine::member<self, &self::on_completed>);
+    owner.handle(wire::rma_fault, engine::member<self, &self::on_fault>);
   }
 
   /// For an atomic operation, `local` is where the old value goes, or is empty.
@@ -94,14 +94,14 @@ class rma_initiator final : public service {
   }
 
   /// Later accesses through the endpoint take effect after the earlier ones.
-  void fence(endpoint_state& endpoint) noexcept {
+  static void fence(engine& worker, endpoint_state& endpoint) noexcept {
     // Orders the plain stores and loads of accesses made in place.
     std::atomic_thread_fence(std::memory_order_seq_cst);
     if (endpoint.remote.failure != success || (endpoint.fenced.empty() && is_quiet(endpoint))) return;
     try {
-      endpoint.fenced.push_back(engine_.ops.create_internal(endpoint.remote, nullptr));
+      endpoint.fenced.push_back(worker.ops.create_internal(endpoint.remote, nullptr));
     } catch (const std::exception&) {
-      engine_.peers.fail_for_exception(endpoint.remote);
+      worker.peers.fail_for_exception(endpoint.remote);
     }
   }
 

@@ -15,9 +15,9 @@ class rma_target final : public service {
 
   explicit rma_target(engine& owner) noexcept : engine_(owner) {
     using self = rma_target;
-    owner.handle<self, &self::on_put>(wire::put);
-    owner.handle<self, &self::on_get>(wire::get_request);
-    owner.handle<self, &self::on_atomic>(wire::atomic_request);
+    owner.handle(wire::put, engine::member<self, &self::on_put>);
+    owner.handle(wire::get_request, engine::member<self, &self::on_get>);
+    owner.handle(wire::atomic_request, engine::member<self, &self::on_atomic>);
   }
 
   /// Returns the address by which frames name its first byte. That is no pointer, though aligned like one,

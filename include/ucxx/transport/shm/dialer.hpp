@@ -12,6 +12,7 @@ class dialer {
  public:
   enum class state : std::uint8_t { trying, established, refused };
 
+  dialer() = default;
   dialer(connection& link, descriptor file, worker_id to, const hello& greeting) noexcept
       : link_(&link), file_(std::move(file)), to_(to), greeting_(greeting) {}
 
@@ -44,9 +45,9 @@ class dialer {
     return refuse("it refused the connection: its worker or its process has ended");
   }
 
-  connection* link_;
+  connection* link_ = nullptr;
   descriptor file_;
-  worker_id to_;
+  worker_id to_{};
   hello greeting_;
   ucred peer_{};
   bool connected_ = false;

@@ -51,7 +51,7 @@ class listener {
   static constexpr std::chrono::seconds hello_timeout{30};
 
   bool accept_one() {
-    callers_.make_room(1);
+    callers_.make_room();
     const int accepted = ::accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (accepted < 0 && errno == EAGAIN) return false;
     descriptor socket(accepted, "accept");
