@@ -1,0 +1,132 @@
+#!/usr/bin/env python3
+"""Times ucxx beside UCX 1.22, UCX 1.13 and Open MPI 5, default and tuned, over shared memory.
+
+Needs g++, Debian's libucx-dev, and micromamba for the other two. A workload is a set's name, or
+'KIND BYTES [touch] [allocated]'. Prints microseconds per operation and the speed-up over the fastest peer.
+"""
+
+import argparse
+import math
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = ROOT / "build-compare"
+MIB = 1 << 20
+
+SETS = {
+    "tagged": ["tag_lat 8", "tag_bw 8", "tag_lat 256 touch", "tag_lat 4096 touch", "tag_lat 65536 touch",
+               f"tag_lat {MIB} touch", f"tag_bw {MIB}", f"tag_bw {16 * MIB}",
+               f"tag_lat {MIB} touch allocated", f"tag_bw {MIB} allocated"],
+    "active": ["am_lat 8", "am_bw 8", "am_lat 4096 touch", "am_lat 65536 touch", f"am_bw {MIB}"],
+    "remote": [f"{access}{memory}" for memory in (" allocated", "") for access in (
+        "put_lat 8", "put_bw 8", "put_bw 4096", f"put_bw {MIB}", "get_lat 8", "get_bw 4096", f"get_bw {MIB}",
+        "atomic_add_bw 8", "atomic_fetch_lat 8", "atomic_cswap_lat 8")],
+}
+
+ENVIRONMENT = {**os.environ, "UCX_NET_DEVICES": "lo", "UCXX_NET_DEVICES": "lo", "UCX_WARN_UNUSED_ENV_VARS": "n",
+               "OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+
+
+@dataclass
+class Contender:
+    name: str
+    command: list[str]
+    copies: int = 2
+    # For each workload, the (core distance, time) of each batch.
+    samples: dict[str, list[tuple[float, float]]] = field(default_factory=lambda: defaultdict(list))
+
+    def run(self, workloads: list[str]) -> None:
+        with tempfile.NamedTemporaryFile() as meeting, tempfile.TemporaryFile("w+") as output:
+            command = [*self.command, meeting.name, *workloads]
+            processes = [subprocess.Popen(command, env=ENVIRONMENT, stdout=output) for _ in range(self.copies)]
+            if any([process.wait() for process in processes]):
+                sys.exit(f"{self.name} failed")
+            output.seek(0)
+            for index, distance, time in (line.split() for line in output if line[0].isdigit()):
+                self.samples[workloads[int(index)]].append((float(distance), float(time)))
+
+    def median(self, workload: str, nearest: float, farthest: float) -> float:
+        times = [time for distance, time in self.samples[workload] if nearest <= distance < farthest]
+        return statistics.median(times) if len(times) >= 3 else math.nan
+
+
+def conda_package(spec: str) -> Path:
+    prefix = BUILD / spec.replace("=", "-")
+    if not prefix.exists():
+        subprocess.run(["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", spec], check=True,
+                       stdout=subprocess.DEVNULL)
+    return prefix
+
+
+def build(name: str, side: str, libraries: list[str], prefix: Path | None = None) -> str:
+    program = BUILD / name
+    sources = [*ROOT.glob("benchmarks/**/*.[ch]pp"), *(ROOT.glob("include/**/*.hpp") if side == "ucxx" else [])]
+    if not program.exists() or any(source.stat().st_mtime > program.stat().st_mtime for source in sources):
+        paths = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib"] if prefix else []
+        subprocess.run(["g++", "-std=c++20", "-O3", "-DNDEBUG", f"-I{ROOT}/include",
+                        ROOT / f"benchmarks/sides/{side}.cpp", "-o", program, *paths, *libraries], check=True)
+    return str(program)
+
+
+def contenders() -> list[Contender]:
+    BUILD.mkdir(exist_ok=True)
+    new_ucx = build("ucx-new", "ucx", ["-lucp", "-lucs"], conda_package("ucx=1.22.0"))
+    old_ucx = build("ucx-system", "ucx", ["-lucp", "-lucs"])
+    open_mpi = conda_package("openmpi=5.0.11")
+    mpi = build("mpi", "mpi", ["-lmpi"], open_mpi)
+    mpirun = [f"{open_mpi}/bin/mpirun", *"-n 2 --host localhost:2 --bind-to none --mca pml ob1 --mca btl sm,self".split()]
+    return [
+        Contender("ucxx", [build("ucxx", "ucxx", [])]),
+        Contender("UCX 1.22", ["env", "UCX_TLS=sm,self", new_ucx]),
+        Contender("UCX 1.13", ["env", "UCX_TLS=sm,self", old_ucx]),
+        Contender("OMPI 5", [*mpirun, mpi], copies=1),
+        Contender("UCX tuned", ["env", "UCX_TLS=posix,self", new_ucx]),
+        Contender("OMPI tuned", [*mpirun, *"--mca smsc ^cma --mca btl_sm_eager_limit 8192".split(), mpi], copies=1),
+    ]
+
+
+def placements(everyone: list[Contender]) -> list[tuple[float, float]]:
+    """Ranges of core distance within which times compare: two if the cores were both near and far apart."""
+    distances = [distance for each in everyone for batches in each.samples.values() for distance, _ in batches]
+    low, *_, high = statistics.quantiles(distances, n=50)
+    middle = math.sqrt(low * high)
+    return [(0, middle), (middle, math.inf)] if high > 2.5 * low else [(0, math.inf)]
+
+
+def print_table(everyone: list[Contender], workloads: list[str], nearest: float, farthest: float) -> None:
+    distance = statistics.median(distance for each in everyone for batches in each.samples.values()
+                                 for distance, _ in batches if nearest <= distance < farthest)
+    print(f"\nCores {distance * 1e9:.0f} ns apart:\n")
+    print(f"| {'Workload':32}|" + "".join(f"{each.name:>11} |" for each in everyone) + " Speed-up |")
+    print(f"|{'-' * 33}|" + f"{'-' * 11}:|" * len(everyone) + "---------:|")
+    for workload in workloads:
+        times = [each.median(workload, nearest, farthest) * 1e6 for each in everyone]
+        speedup = min((time for time in times[1:] if not math.isnan(time)), default=math.nan) / times[0]
+        cells = "".join(f"{time:11.{1 if time >= 100 else 3}f} |" for time in times)
+        print(f"| {workload:32}|{cells}{speedup:9.2f} |".replace("nan", "  -"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, epilog=f"The sets are {', '.join(SETS)}.")
+    parser.add_argument("workloads", nargs="*", default=list(SETS), metavar="WORKLOAD")
+    parser.add_argument("-n", type=int, default=5, metavar="RUNS", help="runs of each library, interleaved (5)")
+    arguments = parser.parse_args()
+    workloads = [workload for wanted in arguments.workloads for workload in SETS.get(wanted, [wanted])]
+    everyone = contenders()
+    for run in range(arguments.n):
+        print(f"run {run + 1} of {arguments.n}", file=sys.stderr)
+        for each in everyone:
+            each.run(workloads)
+    for nearest, farthest in placements(everyone):
+        print_table(everyone, workloads, nearest, farthest)
+
+
+if __name__ == "__main__":
+    main()
