@@ -33,7 +33,7 @@ class basic_endpoint {
   /// Ends when the data has left the buffer and will arrive without further calls. For a large message, or
   /// when the peer has too much unreceived, that is only after a receive has matched.
   template <sendable Data = const_bytes>
-  [[gnu::always_inline]] request send(tag label, Data&& data, const options& chosen = {}) const noexcept {
+  UCXX_FAST_PATH request send(tag label, Data&& data, const options& chosen = {}) const noexcept {
     if constexpr (!impl::is_packed<Data, impl::direction::out>) {
       const const_bytes bytes = impl::view_bytes(data);
       if (send_short_tagged(label, bytes)) [[likely]]
@@ -52,14 +52,15 @@ class basic_endpoint {
 
   /// Receives from this endpoint's peer only, and fails if that is lost.
   template <receivable Buffer = mutable_bytes>
-  request recv(tag_match wanted, Buffer&& buffer, const options& chosen = {}) const noexcept {
+  UCXX_FAST_PATH request recv(tag_match wanted, Buffer&& buffer, const options& chosen = {}) const noexcept {
     return track(use<impl::tag_service>().receive(wanted, &state().remote,
                                                   target(std::forward<Buffer>(buffer)), chosen));
   }
 
   /// Sends an active message. The header, of at most 8 KiB, is copied during the call.
   template <impl::plain_range Header = const_bytes, sendable Data = const_bytes>
-  request send(am_id handler, Header&& header, Data&& data, const options& chosen = {}) const noexcept {
+  UCXX_FAST_PATH request send(am_id handler, Header&& header, Data&& data,
+                              const options& chosen = {}) const noexcept {
     const const_bytes head = impl::view_bytes(header);
     if constexpr (!impl::is_packed<Data, impl::direction::out>) {
       const const_bytes bytes = impl::view_bytes(data);
@@ -75,7 +76,7 @@ class basic_endpoint {
 
   /// Appends to the stream that the paired endpoint reads.
   template <sendable Data = const_bytes>
-  request write(Data&& data, const options& chosen = {}) const noexcept {
+  UCXX_FAST_PATH request write(Data&& data, const options& chosen = {}) const noexcept {
     if constexpr (!impl::is_packed<Data, impl::direction::out>) {
       const const_bytes bytes = impl::view_bytes(data);
       if (bytes.size() < state().remote.short_tagged &&
@@ -111,7 +112,7 @@ class basic_endpoint {
 
   /// Ends when every earlier send and access has, and the stores among them are visible at the peer. It
   /// reports the first failure since the previous flush that no request did.
-  request flush(const options& chosen = {}) const noexcept {
+  UCXX_FAST_PATH request flush(const options& chosen = {}) const noexcept {
     // Orders the plain stores of puts into mapped memory before whatever tells the peer of them.
     std::atomic_thread_fence(std::memory_order_release);
     if (impl::endpoint_service::is_flushed(state()) && !worker().closed)
@@ -143,17 +144,19 @@ class basic_endpoint {
   }
 
   template <sendable Data>
-  [[gnu::always_inline]] static impl::payload source(Data&& data) noexcept {
+  static impl::payload source(Data&& data) noexcept {
     return impl::to_payload<impl::direction::out>(std::forward<Data>(data));
   }
   template <receivable Buffer>
-  [[gnu::always_inline]] static impl::payload target(Buffer&& buffer) noexcept {
+  static impl::payload target(Buffer&& buffer) noexcept {
     return impl::to_payload<impl::direction::in>(std::forward<Buffer>(buffer));
   }
 
-  request track(impl::operation* op) const noexcept { return impl::request_access::of(worker(), op); }
+  UCXX_FAST_PATH request track(impl::operation* op) const noexcept {
+    return impl::request_access::of(worker(), op);
+  }
 
-  [[gnu::always_inline]] request sent_short(impl::op_kind kind, tag label, std::size_t size) const noexcept {
+  UCXX_FAST_PATH request sent_short(impl::op_kind kind, tag label, std::size_t size) const noexcept {
     if (!state().remote.lane_holds) [[likely]]
       return impl::request_access::done(worker(), label.value, size);
     return track(impl::hold_back(worker(), state(), kind, label, size));
@@ -165,8 +168,8 @@ class basic_endpoint {
   }
 
   template <transport T>
-  [[gnu::always_inline]] static bool send_if_lane(std::size_t position, const impl::link& lane,
-                                                  const frame& out, send_result& result) noexcept {
+  UCXX_FAST_PATH static bool send_if_lane(std::size_t position, const impl::link& lane, const frame& out,
+                                          send_result& result) noexcept {
     if (sizeof...(Transports) > 1 && lane.position != position) return false;
     result = static_cast<typename T::connection*>(lane.connection)->send(out);
     return true;
@@ -174,7 +177,7 @@ class basic_endpoint {
 
   /// The short path: the lane's transport is called by its own type, so its `send` is inlined here. It never
   /// overtakes a queued send.
-  [[gnu::always_inline]] bool send_short(const frame& out) const noexcept {
+  UCXX_FAST_PATH bool send_short(const frame& out) const noexcept {
     impl::peer& to = state().remote;
     if (!state().open || !to.queue.empty() || worker().out.must_poll()) [[unlikely]]
       return false;
@@ -187,7 +190,7 @@ class basic_endpoint {
     return true;
   }
 
-  [[gnu::always_inline]] bool send_short_tagged(tag label, const_bytes bytes) const noexcept {
+  UCXX_FAST_PATH bool send_short_tagged(tag label, const_bytes bytes) const noexcept {
     if (bytes.size() >= state().remote.short_tagged ||
         !send_short({impl::wire::eager_only, impl::wire::bytes_of(label.value), bytes})) {
       return false;

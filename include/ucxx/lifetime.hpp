@@ -39,8 +39,8 @@ inline protocol_settings protocol_settings_of(const config& chosen) noexcept {
               chosen.copy_bandwidth != 0 ? chosen.copy_bandwidth : protocol_settings{}.copy_bandwidth};
 }
 
-[[gnu::cold]] inline void open_transports(engine& worker, const config& chosen,
-                                          std::span<const transport_entry> stack) {
+[[gnu::noinline]] inline void open_transports(engine& worker, const config& chosen,
+                                              std::span<const transport_entry> stack) {
   static_vector<std::string_view, max_transports> names;
   for (const transport_entry& each : stack) names.push_back(short_name(each.name));
   check_transport_list(chosen.transports, {names.data(), names.size()});
@@ -69,8 +69,8 @@ inline protocol_settings protocol_settings_of(const config& chosen) noexcept {
                             chosen.processes_per_node);
 }
 
-[[gnu::cold]] inline engine_ref start_engine(const config& given, protocol_set protocols,
-                                             std::span<const transport_entry> stack) {
+[[gnu::noinline]] inline engine_ref start_engine(const config& given, protocol_set protocols,
+                                                 std::span<const transport_entry> stack) {
   const config chosen = resolve(given);
   engine_ref worker(
       *new engine(random_value<worker_id>(), protocols, protocol_settings_of(chosen), chosen.linger));
@@ -94,7 +94,7 @@ inline bool has_unfinished_business(const engine& worker) noexcept {
   return found;
 }
 
-[[gnu::cold]] inline void stop_engine(engine& worker) noexcept {
+[[gnu::noinline]] inline void stop_engine(engine& worker) noexcept {
   if (!worker.is_in_own_process()) {
     ++worker.references;  // Freeing it would close the parent's transports.
     return;

@@ -116,7 +116,7 @@ concept is_layout = std::is_base_of_v<layout, std::remove_cvref_t<Data>>;
 /// The result refers to `data`, and must be used within the same full expression.
 template <direction Direction, class Data>
   requires is_packed<Data, Direction> || plain_range<Data>
-[[gnu::always_inline]] inline payload to_payload(Data&& data) noexcept {
+inline payload to_payload(Data&& data) noexcept {
   if constexpr (is_packed<Data, Direction>) {
     constexpr bool by_reference = std::is_lvalue_reference_v<Data> && !is_layout<Data>;
     return attached<kept_packer<std::conditional_t<by_reference, Data, std::remove_cvref_t<Data>>, Direction>,

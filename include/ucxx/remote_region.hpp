@@ -53,7 +53,7 @@ class remote_region {
   [[nodiscard]] bool is_mapped() const noexcept { return memory_.block.alive(); }
 
   template <sendable Data = const_bytes>
-  request put(std::size_t offset, Data&& data, const options& chosen = {}) const noexcept {
+  UCXX_FAST_PATH request put(std::size_t offset, Data&& data, const options& chosen = {}) const noexcept {
     if constexpr (!impl::is_packed<Data, impl::direction::out>) {
       const const_bytes bytes = impl::view_bytes(data);
       if (std::byte* memory = memory_.in_place();
@@ -75,7 +75,7 @@ class remote_region {
   }
 
   template <receivable Buffer = mutable_bytes>
-  request get(std::size_t offset, Buffer&& buffer, const options& chosen = {}) const noexcept {
+  UCXX_FAST_PATH request get(std::size_t offset, Buffer&& buffer, const options& chosen = {}) const noexcept {
     if constexpr (!impl::is_packed<Buffer, impl::direction::in>) {
       const mutable_bytes bytes = impl::view_bytes(buffer);
       if (std::byte* memory = memory_.in_place();
@@ -152,8 +152,8 @@ class remote_region {
   using code = impl::wire::atomic_op;
 
   template <atomic_word T>
-  [[gnu::always_inline]] request atomic(code op, std::size_t offset, T operand, T expected, T* old,
-                                        const options& chosen) const noexcept {
+  UCXX_FAST_PATH request atomic(code op, std::size_t offset, T operand, T expected, T* old,
+                                const options& chosen) const noexcept {
     const impl::atomic_request wanted{op, sizeof(T), static_cast<std::uint64_t>(operand),
                                       static_cast<std::uint64_t>(expected)};
     const std::size_t fetched = old != nullptr ? sizeof(T) : 0;

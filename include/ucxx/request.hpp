@@ -42,17 +42,17 @@ namespace ucxx::inline v1 {
 class [[nodiscard]] request {
  public:
   request() = default;
-  request(request&& other) noexcept
+  UCXX_FAST_PATH request(request&& other) noexcept
       : engine_(std::move(other.engine_)),
         op_(std::exchange(other.op_, nullptr)),
-        immediate_(std::exchange(other.immediate_, {})) {}
+        immediate_(other.immediate_) {}
   request& operator=(request other) noexcept {
     std::swap(engine_, other.engine_);
     std::swap(op_, other.op_);
     std::swap(immediate_, other.immediate_);
     return *this;
   }
-  ~request() {
+  UCXX_FAST_PATH ~request() {
     if (op_ == nullptr) return;
     if (!op_->ended()) [[unlikely]]
       abandon();
@@ -61,7 +61,7 @@ class [[nodiscard]] request {
 
   /// Drives the worker until the operation ends, running callbacks meanwhile. Throws std::system_error if
   /// it failed. Inside a callback it must have ended already.
-  completion wait() {
+  UCXX_FAST_PATH completion wait() {
     if (!settle(impl::never) || status() != impl::success) [[unlikely]]
       raise();
     return result();
@@ -109,9 +109,9 @@ class [[nodiscard]] request {
   }
 
   /// Lets the operation run on unobserved. If a send fails from here on, the endpoint's next flush says so.
-  void detach() && noexcept {
+  UCXX_FAST_PATH void detach() && noexcept {
     if (!ended()) std::exchange(op_, nullptr)->held_by = impl::operation::holder::nobody;
-    *this = {};
+    const request spent(std::move(*this));
   }
 
  private:
@@ -120,23 +120,29 @@ class [[nodiscard]] request {
   /// How an operation ended that needed no state.
   struct outcome {
     std::uint64_t tag;
-    std::uint64_t size : 56;
-    errc status : 8;
+    std::uint64_t size;
   };
+
+  /// In place of a size: there was no memory for the operation.
+  static constexpr std::uint64_t no_memory = UINT64_MAX;
 
   request(impl::engine& worker, impl::operation* op, outcome immediate) noexcept
       : engine_(worker), op_(op), immediate_(immediate) {}
 
-  [[nodiscard]] errc status() const noexcept { return op_ != nullptr ? op_->status : immediate_.status; }
-
-  [[nodiscard]] completion result() const noexcept {
-    if (op_ != nullptr) return engine_->ops.result_of(*op_);
-    return {tag{immediate_.tag}, immediate_.size, engine_ ? engine_->id : worker_id{}};
+  [[nodiscard]] errc status() const noexcept {
+    if (op_ != nullptr) return op_->status;
+    return immediate_.size == no_memory && engine_ ? errc::out_of_resources : impl::success;
   }
 
-  bool settle(impl::time_point limit) { return ended() || drive(limit); }
+  [[nodiscard]] UCXX_FAST_PATH completion result() const noexcept {
+    if (op_ != nullptr) return engine_->ops.result_of(*op_);
+    if (!engine_ || immediate_.size == no_memory) return {};
+    return {tag{immediate_.tag}, immediate_.size, engine_->id};
+  }
 
-  [[gnu::noinline]] bool drive(impl::time_point limit) {
+  UCXX_FAST_PATH bool settle(impl::time_point limit) { return ended() || drive(limit); }
+
+  [[gnu::noinline, gnu::flatten]] bool drive(impl::time_point limit) {
     if (engine_->in_callback) return false;
     // A callback may move from this request, or destroy the worker.
     const impl::engine_ref worker = engine_;
@@ -188,13 +194,12 @@ namespace ucxx::impl {
 /// How the rest of the library makes requests and looks inside them.
 struct request_access {
   /// `op` is null if there was no memory for one.
-  static request of(engine& worker, operation* op) noexcept {
-    return {worker, op, {0, 0, op != nullptr ? success : errc::out_of_resources}};
+  UCXX_FAST_PATH static request of(engine& worker, operation* op) noexcept {
+    return {worker, op, {0, request::no_memory}};
   }
 
-  static request done(engine& worker, std::uint64_t tag, std::size_t size) noexcept {
-    constexpr std::uint64_t size_bits = (std::uint64_t{1} << 56) - 1;
-    return {worker, nullptr, {tag, size & size_bits, success}};
+  UCXX_FAST_PATH static request done(engine& worker, std::uint64_t tag, std::size_t size) noexcept {
+    return {worker, nullptr, {tag, size}};
   }
 
   static engine& engine_of(const request& pending) noexcept { return *pending.engine_; }

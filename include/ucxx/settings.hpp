@@ -158,7 +158,7 @@ inline constexpr std::array<setting, 17> setting_table{{
 }
 
 /// One line for each UCXX_* variable in the environment that nothing reads.
-[[gnu::cold]] inline std::string unknown_variables() {
+[[gnu::noinline]] inline std::string unknown_variables() {
   std::string names;
   for (const setting& entry : setting_table) names.append(entry.variable).append(",");
   std::string lines;
@@ -177,7 +177,7 @@ inline constexpr std::array<setting, 17> setting_table{{
   return lines;
 }
 
-[[gnu::cold]] inline void overlay_environment(config& into) {
+[[gnu::noinline]] inline void overlay_environment(config& into) {
   if (const std::string warning = unknown_variables(); !warning.empty()) {
     [[maybe_unused]] static const int once = std::fputs(warning.c_str(), stderr);
   }
@@ -188,13 +188,14 @@ inline constexpr std::array<setting, 17> setting_table{{
   }
 }
 
-[[gnu::cold]] inline void require_field(bool valid, const char* field, double value, const char* accepted) {
+[[gnu::noinline]] inline void require_field(bool valid, const char* field, double value,
+                                            const char* accepted) {
   if (!valid) raise(errc::invalid_config, text("config::%s is %.15g: expected %s", field, value, accepted));
 }
 
 /// The settings that a worker runs with. Throws errc::invalid_config. The names in `transports` depend on the
 /// stack, and are left to check_transport_list.
-[[gnu::cold]] inline config resolve(config c) {
+[[gnu::noinline]] inline config resolve(config c) {
   if (c.read_environment) overlay_environment(c);
   if (excludes_cross_process_copy(c.transports)) c.cross_process_copy = false;
 

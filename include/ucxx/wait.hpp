@@ -14,43 +14,39 @@ template <class R>
 concept request_range =
     std::ranges::forward_range<R> && std::same_as<std::ranges::range_reference_t<R>, request&>;
 
-/// Whether the requests that have not ended belong to more than one worker.
-template <request_range Requests>
-bool spans_workers(Requests& requests) noexcept {
-  const engine* seen = nullptr;
-  for (const request& each : requests) {
-    if (each.ended()) continue;
-    if (seen != nullptr && seen != &request_access::engine_of(each)) return true;
-    seen = &request_access::engine_of(each);
+/// It can sleep on one worker only, so it must soon be back for the others.
+template <request_range Requests, std::predicate Done>
+[[gnu::noinline]] void drive_several(engine& lead, Requests& requests, Done& done) {
+  for (idler pace(lead, std::chrono::microseconds(200)); !done();) {
+    unsigned events = 0;
+    for (const request& each : requests) {
+      if (!each.ended()) events += progress(*engine_ref(request_access::engine_of(each)));
+    }
+    events != 0 ? pace.reset() : pace.idle(never);
   }
-  return false;
 }
 
-/// Drives the workers of the unended requests in turn until `done`. False, at once, inside a callback.
+/// Drives the workers of the unended requests, of which there is one at least, until `done`. False, at once,
+/// inside a callback.
 template <request_range Requests, std::predicate Done>
-bool drive_requests(Requests& requests, Done done) {
-  // It can sleep on one worker only, so with several it must soon be back for the others.
-  const duration longest_sleep = spans_workers(requests) ? std::chrono::microseconds(200) : forever;
-  for (const request& first : requests) {
-    if (first.ended()) continue;
-    const engine_ref lead(request_access::engine_of(first));
-    if (lead->in_callback) return false;
-    if (longest_sleep == forever) return drive<callbacks::run>(*lead, done);
-    for (idler pace(*lead, longest_sleep); !done();) {
-      unsigned events = 0;
-      for (const request& each : requests) {
-        if (!each.ended()) events += progress(*engine_ref(request_access::engine_of(each)));
-      }
-      events != 0 ? pace.reset() : pace.idle(never);
-    }
-    break;
+bool drive_requests(Requests& requests, Done& done) {
+  engine* first = nullptr;
+  bool several = false;
+  for (const request& each : requests) {
+    if (each.ended()) continue;
+    if (first == nullptr) first = &request_access::engine_of(each);
+    several = several || first != &request_access::engine_of(each);
   }
+  if (first->in_callback) return false;
+  const engine_ref lead(*first);
+  if (!several) return drive<callbacks::run>(*lead, done);
+  drive_several(*lead, requests, done);
   return true;
 }
 
 /// Returns the first request that failed, or one that cannot be waited for; null if all went well.
 template <request_range Requests>
-request* settle_all(Requests& requests) {
+[[gnu::flatten]] request* settle_all(Requests& requests) {
   auto next = std::ranges::begin(requests);
   const auto end = std::ranges::end(requests);
   request* failed = nullptr;

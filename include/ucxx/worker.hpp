@@ -69,8 +69,7 @@ class basic_worker {
 
   /// Receives the oldest message from anyone that matches. The loss of a peer leaves it posted.
   template <receivable Buffer = mutable_bytes>
-  [[gnu::always_inline]] request recv(tag_match wanted, Buffer&& buffer,
-                                      const options& chosen = {}) noexcept {
+  UCXX_FAST_PATH request recv(tag_match wanted, Buffer&& buffer, const options& chosen = {}) noexcept {
     const impl::payload target = impl::to_payload<impl::direction::in>(std::forward<Buffer>(buffer));
     return impl::request_access::of(*engine_,
                                     use<impl::tag_service>().receive(wanted, nullptr, target, chosen));

@@ -4,6 +4,15 @@
 #include <cstddef>
 #include <cstring>
 
+// Left to itself the compiler spends its inlining budget on the rest of the library, and makes calls on the
+// fast paths. What is too rare to inline says so with gnu::noinline, not gnu::cold: after an unconditional
+// call to a cold function, GCC optimises the rest of the user's function for size.
+#ifdef __OPTIMIZE__
+#define UCXX_FAST_PATH [[gnu::always_inline]]
+#else
+#define UCXX_FAST_PATH
+#endif
+
 namespace ucxx::impl {
 
 inline constexpr std::size_t cache_line = 64;
@@ -28,14 +37,13 @@ inline void prefetch_for_write(const std::byte* line) noexcept {
 }
 
 template <std::size_t Width>
-[[gnu::always_inline]] inline void copy_ends(std::byte* to, const std::byte* from,
-                                             std::size_t size) noexcept {
+UCXX_FAST_PATH inline void copy_ends(std::byte* to, const std::byte* from, std::size_t size) noexcept {
   std::memcpy(to, from, Width);
   std::memcpy(to + size - Width, from + size - Width, Width);
 }
 
 /// memcpy that takes null with a size of 0, and makes no call for the sizes of short messages.
-inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t size) noexcept {
+UCXX_FAST_PATH inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t size) noexcept {
   if (size >= 8 && size <= 16) {
     copy_ends<8>(to, from, size);
   } else if (size != 0) {

@@ -11,6 +11,8 @@
 #include <sanitizer/asan_interface.h>
 #endif
 
+#include <ucxx/base/cpu.hpp>
+
 namespace ucxx::impl {
 
 class pool {
@@ -28,25 +30,23 @@ class pool {
 
   /// The bytes that a request for `size` really takes.
   static constexpr std::size_t footprint(std::size_t size) noexcept {
-    if (size > max_cached) return size;
-    const std::size_t step = size <= max_small ? granule : std::bit_floor(size - 1) / steps_per_doubling;
-    return size == 0 ? granule : (size + step - 1) & ~(step - 1);
+    if (size <= max_small) return small_footprint(size);
+    const std::size_t step = std::bit_floor(size - 1) / steps_per_doubling;
+    return size > max_cached ? size : (size + step - 1) & ~(step - 1);
   }
 
-  [[nodiscard]] void* allocate(std::size_t size) {
-    if (size > max_small) return allocate_large(footprint(size));
-    size = footprint(size);
+  [[nodiscard]] UCXX_FAST_PATH void* allocate(std::size_t size) {
+    if (size > max_small) return allocate_large(size);
+    size = small_footprint(size);
     block*& head = free_[size / granule];
-    if (head == nullptr) carve_slab(size);
+    if (head == nullptr) [[unlikely]]
+      carve_slab(size);
     return take(head, size);
   }
 
-  void release(void* memory, std::size_t size) noexcept {
-    size = footprint(size);
-    if (size <= max_small) return give(free_[size / granule], memory, size);
-    if (size > max_cached - cached_) return ::operator delete(memory);
-    cached_ += size;
-    give(free_[large_class(size)], memory, size);
+  UCXX_FAST_PATH void release(void* memory, std::size_t size) noexcept {
+    if (size > max_small) return release_large(memory, size);
+    give(free_[small_footprint(size) / granule], memory, small_footprint(size));
   }
 
   template <class T, class... Arguments>
@@ -79,6 +79,10 @@ class pool {
   static constexpr std::size_t slab_size = std::size_t{16} << 10;
   /// Large blocks beyond this many idle bytes go back to the heap.
   static constexpr std::size_t max_cached = std::size_t{32} << 20;
+
+  UCXX_FAST_PATH static constexpr std::size_t small_footprint(std::size_t size) noexcept {
+    return size == 0 ? granule : (size + granule - 1) & ~(granule - 1);
+  }
 
   static constexpr std::size_t large_class(std::size_t size) noexcept {
     const std::size_t floor = std::bit_floor(size - 1);
@@ -113,7 +117,15 @@ class pool {
     }
   }
 
-  void* allocate_large(std::size_t size) {
+  [[gnu::noinline]] void release_large(void* memory, std::size_t size) noexcept {
+    size = footprint(size);
+    if (size > max_cached - cached_) return ::operator delete(memory);
+    cached_ += size;
+    give(free_[large_class(size)], memory, size);
+  }
+
+  [[gnu::noinline]] void* allocate_large(std::size_t size) {
+    size = footprint(size);
     if (size > max_cached || free_[large_class(size)] == nullptr) return ::operator new(size);
     cached_ -= size;
     return take(free_[large_class(size)], size);

@@ -8,7 +8,7 @@
 namespace ucxx::impl {
 
 // NOLINTNEXTLINE(modernize-avoid-variadic-functions): the compiler checks the format.
-[[gnu::format(printf, 1, 2), gnu::cold, gnu::noinline]] inline std::string text(const char* format, ...) {
+[[gnu::format(printf, 1, 2), gnu::noinline]] inline std::string text(const char* format, ...) {
   std::va_list arguments;
   va_start(arguments, format);
   std::string result(static_cast<std::size_t>(std::vsnprintf(nullptr, 0, format, arguments)), '\0');

@@ -48,7 +48,7 @@ class am_service final : public service, offer_listener {
 
   explicit am_service(engine& owner) noexcept : engine_(owner), budget_(owner.use<budget>()) {
     using self = am_service;
-    owner.handle(wire::am_single, engine::member<self, &self::on_single>);
+    owner.handle(wire::am_single, on_single);
     owner.handle(wire::am_single_reply, engine::member<self, &self::on_single_reply>);
     owner.handle(wire::am_first, engine::member<self, &self::on_first>);
     owner.handle(wire::am_middle, engine::member<self, &self::on_middle>);
@@ -98,8 +98,8 @@ class am_service final : public service, offer_listener {
   }
 
   /// Copies or fetches the data. The arrival is still the caller's to discard.
-  [[gnu::noinline]] operation* receive(am_arrival& arrival, const payload& buffer,
-                                       const options& chosen) noexcept {
+  [[gnu::noinline, gnu::flatten]] operation* receive(am_arrival& arrival, const payload& buffer,
+                                                     const options& chosen) noexcept {
     auto* op = make_operation<receive_operation>(engine_, op_kind::receive, buffer, chosen);
     if (op == nullptr || op->ended()) return op;
     op->match(arrival.origin->remote, 0, arrival.pending.size);
@@ -132,7 +132,7 @@ class am_service final : public service, offer_listener {
   }
 
   /// A message whose data was not wanted counts as delivered, unless `verdict` says otherwise.
-  void discard(am_arrival& arrival, wire::status verdict = wire::status::ok) noexcept {
+  [[gnu::flatten]] void discard(am_arrival& arrival, wire::status verdict = wire::status::ok) noexcept {
     if (arrival.at_sender) {
       answer(engine_, arrival.origin->remote, wire::ats, arrival.pending.request, verdict,
              arrival.pending.size);
@@ -173,10 +173,14 @@ class am_service final : public service, offer_listener {
   }
 
   mailbox& mailbox_for(std::uint16_t id) {
-    if (id >= mailboxes_.size()) [[unlikely]]
-      mailboxes_.resize(id + std::size_t{1});
-    if (mailboxes_[id] == nullptr) [[unlikely]]
-      mailboxes_[id] = new mailbox;
+    if (id < mailboxes_.size() && mailboxes_[id] != nullptr) [[likely]]
+      return *mailboxes_[id];
+    return add_mailbox(id);
+  }
+
+  [[gnu::noinline]] mailbox& add_mailbox(std::uint16_t id) {
+    if (id >= mailboxes_.size()) mailboxes_.resize(id + std::size_t{1});
+    mailboxes_[id] = new mailbox;
     return *mailboxes_[id];
   }
 
@@ -227,7 +231,9 @@ class am_service final : public service, offer_listener {
     enqueue(arrival);
   }
 
-  void on_single(peer& from, wire::reader body) { arrive(from, body, 0); }
+  [[gnu::flatten]] static void on_single(engine& worker, const link& from, wire::reader body) {
+    worker.use<am_service>().arrive(*from.remote, body, 0);
+  }
 
   void on_single_reply(peer& from, wire::reader body) {
     const auto endpoint = body.take_back<std::uint64_t>();

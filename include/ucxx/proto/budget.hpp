@@ -61,7 +61,7 @@ class budget final : public service {
     engine_.out.notify(source, wire::throttle, wire::bytes_of(std::uint8_t{on}));
   }
 
-  [[gnu::cold, gnu::noinline]] void lift() noexcept {
+  [[gnu::noinline]] void lift() noexcept {
     for (peer& each : engine_.peers.known) {
       if (each.throttled) throttle(each, false);
     }

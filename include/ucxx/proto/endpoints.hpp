@@ -32,7 +32,7 @@ class endpoint_service final : public service {
   static endpoint_state* find(peer& from, std::uint64_t id) noexcept { return from.endpoints.find(id); }
 
   /// The same, but made if `connect` has yet to make it. Null if it has been and gone.
-  static endpoint_state* named(peer& from, std::uint64_t id) {
+  [[gnu::noinline]] static endpoint_state* named(peer& from, std::uint64_t id) {
     if (endpoint_state* found = find(from, id)) return found;
     return has_been_adopted(from, id) ? nullptr : &find_or_add(from, id);
   }

@@ -15,7 +15,7 @@ class tag_service final : public service, offer_listener {
 
   explicit tag_service(engine& owner) noexcept : engine_(owner), unexpected_(owner) {
     using self = tag_service;
-    owner.handle(wire::eager_only, engine::member<self, &self::on_eager_only>);
+    owner.handle(wire::eager_only, on_eager_only);
     owner.handle(wire::eager_first, engine::member<self, &self::on_eager_first>);
     owner.handle(wire::eager_middle, engine::member<self, &self::on_eager_middle>);
     owner.handle(wire::sync_only, engine::member<self, &self::on_sync_only>);
@@ -28,8 +28,8 @@ class tag_service final : public service, offer_listener {
   [[nodiscard]] unexpected_store& unexpected() noexcept { return unexpected_; }
 
   /// `source` is null for a receive from anyone.
-  [[gnu::always_inline]] operation* receive(tag_match wanted, peer* source, const payload& buffer,
-                                            const options& chosen) noexcept {
+  UCXX_FAST_PATH operation* receive(tag_match wanted, peer* source, const payload& buffer,
+                                    const options& chosen) noexcept {
     auto* op = make_operation<receive_operation>(engine_, op_kind::receive, buffer, chosen);
     if (op == nullptr || op->ended()) [[unlikely]]
       return op;
@@ -43,8 +43,7 @@ class tag_service final : public service, offer_listener {
   }
 
   /// An eager message that is complete in one frame. `request` is non-zero for a synchronous one.
-  [[gnu::always_inline]] void arrive(peer& from, std::uint64_t tag, const_bytes data,
-                                     std::uint64_t request = 0) {
+  void arrive(peer& from, std::uint64_t tag, const_bytes data, std::uint64_t request = 0) {
     receive_operation* op = match(from, tag, data.size());
     count_eager(op != nullptr, request);
     if (op == nullptr) return unexpected_.keep(from, tag, request, data);
@@ -94,7 +93,7 @@ class tag_service final : public service, offer_listener {
         [&](posted_entry& entry) { end_unmatched(static_cast<receive_operation&>(entry), reason); });
   }
 
-  [[gnu::always_inline]] receive_operation* match(peer& from, std::uint64_t tag, std::uint64_t size) {
+  receive_operation* match(peer& from, std::uint64_t tag, std::uint64_t size) {
     auto* op = static_cast<receive_operation*>(posted_.take(tag, &from));
     if (op == nullptr && engine_.closed) [[unlikely]]
       op = &make_sink(engine_, from, errc::closed);
@@ -102,7 +101,7 @@ class tag_service final : public service, offer_listener {
     return op;
   }
 
-  [[gnu::always_inline]] void count_eager(bool expected, std::uint64_t request) const noexcept {
+  void count_eager(bool expected, std::uint64_t request) const noexcept {
     ucxx::counters& count = engine_.counters;
     if (request == 0) {
       ++(expected ? count.expected_eager : count.unexpected_eager);
@@ -128,9 +127,9 @@ class tag_service final : public service, offer_listener {
     return header.request;
   }
 
-  void on_eager_only(peer& from, wire::reader body) {
+  [[gnu::flatten]] static void on_eager_only(engine& worker, const link& from, wire::reader body) {
     const auto tag = body.take<std::uint64_t>();
-    arrive(from, tag, body.rest());
+    worker.use<tag_service>().arrive(*from.remote, tag, body.rest());
   }
 
   void on_sync_only(peer& from, wire::reader body) {

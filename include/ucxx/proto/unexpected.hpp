@@ -9,15 +9,14 @@
 namespace ucxx::impl {
 
 /// Tells the sender of a synchronous message, one with a non-zero `request`, that it has been matched.
-[[gnu::always_inline]] inline void acknowledge(engine& worker, const receive_operation& op,
-                                               std::uint64_t request) noexcept {
+inline void acknowledge(engine& worker, const receive_operation& op, std::uint64_t request) noexcept {
   if (request == 0) return;
   worker.out.notify(op.endpoint->remote, wire::sync_ack,
                     wire::bytes_of(wire::ack_header{request, op.verdict()}));
 }
 
 /// A receive that stores nothing and that nobody waits for.
-[[gnu::cold]] inline receive_operation& make_sink(engine& worker, peer& from, errc reason) {
+[[gnu::cold, gnu::noinline]] inline receive_operation& make_sink(engine& worker, peer& from, errc reason) {
   auto& op = worker.ops.create_internal<receive_operation>(from, nullptr);
   op.status = reason;
   return op;
@@ -59,7 +58,7 @@ class unexpected_store {
   }
 
   /// Takes the oldest match out of the queue. It must then be delivered or discarded.
-  [[gnu::always_inline]] unexpected_message* take(const match_pattern& pattern) noexcept {
+  UCXX_FAST_PATH unexpected_message* take(const match_pattern& pattern) noexcept {
     unexpected_message* found = queue_.find(pattern);
     if (found != nullptr) queue_.remove(*found);
     return found;
@@ -92,7 +91,7 @@ class unexpected_store {
     release(message);
   }
 
-  [[gnu::cold]] void discard(unexpected_message& message, errc reason) noexcept {
+  [[gnu::noinline]] void discard(unexpected_message& message, errc reason) noexcept {
     try {
       deliver(message, make_sink(engine_, source_of(message), reason));
     } catch (const std::exception&) {

@@ -218,7 +218,7 @@ class violation : public std::exception {
 
 [[noreturn, gnu::cold, gnu::noinline]] inline void reject(const char* fault) { throw violation(fault); }
 
-[[gnu::always_inline]] inline void require(bool condition, const char* fault) {
+inline void require(bool condition, const char* fault) {
   if (!condition) [[unlikely]]
     reject(fault);
 }

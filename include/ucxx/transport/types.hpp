@@ -23,7 +23,7 @@ struct frame {
 
   [[nodiscard]] std::size_t size() const noexcept { return header.size() + payload.size() + trailer.size(); }
 
-  [[gnu::always_inline]] void copy_to(std::byte* out) const noexcept {
+  UCXX_FAST_PATH void copy_to(std::byte* out) const noexcept {
     impl::copy_bytes(out, header.data(), header.size());
     impl::copy_bytes(out + header.size(), payload.data(), payload.size());
     impl::copy_bytes(out + header.size() + payload.size(), trailer.data(), trailer.size());

@@ -24,7 +24,7 @@ class directory {
   [[nodiscard]] peer* find(worker_id id) const noexcept { return known.find(static_cast<std::uint64_t>(id)); }
 
   /// Checks that the address is sound and within reach, but makes no connection.
-  [[gnu::cold]] peer& learn(const_bytes address) {
+  [[gnu::noinline]] peer& learn(const_bytes address) {
     const worker_address remote = transports_.unpack(address);
     if (!remote.token) raise(errc::unreachable, "the address is that of a stock UCX worker");
     static_cast<void>(transports_.best_towards(remote));
@@ -47,18 +47,18 @@ class directory {
   }
 
   /// Picks the route again, after the lane has lost a capability.
-  [[gnu::cold]] void reroute(peer& to) { set_route(to, route_over(to.lane, to.path->link.frames)); }
+  [[gnu::noinline]] void reroute(peer& to) { set_route(to, route_over(to.lane, to.path->link.frames)); }
 
   /// What it had sent is still delivered. Then it fails.
-  [[gnu::cold]] void doom(peer& lost, std::string_view reason) noexcept {
+  [[gnu::cold, gnu::noinline]] void doom(peer& lost, std::string_view reason) noexcept {
     if (lost.doomed || lost.failure != success) return;
     lost.doomed = any_failing = true;
     explain(lost, reason, {});
   }
 
   /// Nothing more is taken from it or sent to it. The next poll ends its operations.
-  [[gnu::cold]] void fail(peer& lost, std::string_view reason, std::string_view detail = {},
-                          errc status = errc::peer_lost) noexcept {
+  [[gnu::cold, gnu::noinline]] void fail(peer& lost, std::string_view reason, std::string_view detail = {},
+                                         errc status = errc::peer_lost) noexcept {
     if (lost.failure != success) return;
     if (!lost.doomed) explain(lost, reason, detail);
     lost.failure = status;
@@ -67,7 +67,7 @@ class directory {
   }
 
   /// For the exception being handled, which arose from this peer's traffic.
-  [[gnu::cold]] void fail_for_exception(peer& lost) noexcept {
+  [[gnu::cold, gnu::noinline]] void fail_for_exception(peer& lost) noexcept {
     try {
       throw;
     } catch (const wire::violation& fault) {
@@ -92,7 +92,7 @@ class directory {
     return found != nullptr ? *found : known.emplace(static_cast<std::uint64_t>(id), id);
   }
 
-  [[gnu::cold, gnu::noinline]] void dial(peer& to) {
+  [[gnu::noinline]] void dial(peer& to) {
     const transport_set::offer best = transports_.best_towards(transports_.unpack(to.address));
     port& transport = *transports_.members()[best.position].open;
     connection_base& connection = transport.connect(best.remote);
@@ -104,8 +104,8 @@ class directory {
     }
   }
 
-  [[gnu::cold]] void add_link(peer& to, std::size_t position, connection_base& connection,
-                              const interface_attributes& attributes) {
+  [[gnu::noinline]] void add_link(peer& to, std::size_t position, connection_base& connection,
+                                  const interface_attributes& attributes) {
     const link added{&to, transports_.members()[position].open, &connection,
                      static_cast<std::uint8_t>(position)};
     route& path = route_over(added, attributes);

@@ -128,7 +128,7 @@ class engine final : transport_events {
     }
   }
 
-  [[gnu::cold]] void close_transports() noexcept {
+  [[gnu::noinline]] void close_transports() noexcept {
     for (peer& each : peers.known) {
       peers.fail(each, "this worker was destroyed", {}, errc::closed);
     }
@@ -152,22 +152,14 @@ class engine final : transport_events {
 
   unsigned poll_transports() noexcept {
     unsigned count = 0;
-    position_ = 0;
-    for (const transport_set::member& each : transports.members()) {
-      if (each.open != nullptr) count += each.open->progress(*this);
-      ++position_;
-    }
+    for (port* each : transports.open()) count += (polling_ = each)->progress(*this);
     return count;
   }
 
   [[gnu::noinline]] unsigned service_transports() noexcept {
     polls_until_service_ = polls_per_service;
     unsigned count = 0;
-    position_ = 0;
-    for (const transport_set::member& each : transports.members()) {
-      if (each.open != nullptr) count += each.open->service(*this);
-      ++position_;
-    }
+    for (port* each : transports.open()) count += (polling_ = each)->service(*this);
     // What it found is delivered in this same poll.
     return count == 0 ? 0 : count + poll_transports();
   }
@@ -218,7 +210,7 @@ class engine final : transport_events {
     return count;
   }
 
-  [[gnu::cold]] unsigned fail_doomed() noexcept {
+  [[gnu::noinline]] unsigned fail_doomed() noexcept {
     // Once this falls quiet, all that the doomed had sent has been delivered.
     for (unsigned round = 0; round < max_draining_polls; ++round) {
       if (service_transports() + poll_transports() == 0) break;
@@ -230,7 +222,7 @@ class engine final : transport_events {
     return 1;
   }
 
-  [[gnu::cold]] void bury_failed() noexcept {
+  [[gnu::noinline]] void bury_failed() noexcept {
     peers.any_failing = false;
     for (peer& each : peers.known) {
       if (each.failure != success && !std::exchange(each.buried, true)) bury(each);
@@ -276,14 +268,15 @@ class engine final : transport_events {
 
   void accepted(connection_base& connection, worker_id from) noexcept override {
     try {
-      peers.accept(position_, connection, from);
+      peers.accept(transports.position_of(*polling_), connection, from);
       out.enlist(*peers.find(from));
     } catch (const std::exception& error) {
       warn("a peer's connection cannot be served", error.what());
     }
   }
 
-  bool received(connection_base& connection, std::uint8_t frame_id, const_bytes body) noexcept override {
+  [[gnu::flatten]] bool received(connection_base& connection, std::uint8_t frame_id,
+                                 const_bytes body) noexcept override {
     const auto* from = static_cast<const link*>(connection.owner);
     if (from == nullptr || from->remote->failure != success) [[unlikely]]
       return true;
@@ -306,7 +299,7 @@ class engine final : transport_events {
   }
 
   unsigned polls_until_service_ = 1;
-  std::size_t position_ = 0;  ///< Of the transport being polled.
+  port* polling_ = nullptr;
   time_point next_service_;
   pid_t process_ = ::getpid();
   std::array<service*, static_cast<std::size_t>(service_slot::count)> services_{};

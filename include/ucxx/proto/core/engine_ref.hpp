@@ -20,7 +20,7 @@ class engine_ref {
     std::swap(target_, other.target_);
     return *this;
   }
-  ~engine_ref() {
+  UCXX_FAST_PATH ~engine_ref() {
     if (target_ != nullptr && --target_->references == 0) [[unlikely]]
       destroy(target_);
   }
@@ -31,7 +31,7 @@ class engine_ref {
   explicit operator bool() const noexcept { return target_ != nullptr; }
 
  private:
-  [[gnu::cold, gnu::noinline]] static void destroy(engine* last) noexcept { delete last; }
+  [[gnu::noinline]] static void destroy(engine* last) noexcept { delete last; }
 
   engine* target_ = nullptr;
 };

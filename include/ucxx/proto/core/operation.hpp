@@ -140,7 +140,7 @@ struct operation : list_node {
   }
 
   /// Puts received bytes where they belong. The caller has checked the range.
-  [[gnu::always_inline]] void store(std::uint64_t at, const_bytes bytes) noexcept {
+  void store(std::uint64_t at, const_bytes bytes) noexcept {
     if (status != success) [[unlikely]]
       return;
     if (!packed) [[likely]]

@@ -25,7 +25,7 @@ class operations {
   timer_heap deadlines;
 
   template <operation_type T = operation>
-  [[gnu::always_inline]] T& create(op_kind kind, operation_storage* storage = nullptr) {
+  UCXX_FAST_PATH T& create(op_kind kind, operation_storage* storage = nullptr) {
     static_assert(sizeof(T) <= sizeof storage->bytes_);
     const bool provided = storage != nullptr && !std::exchange(storage->in_use_, true);
     T& op = *new (provided ? storage->bytes_.data() : memory_.allocate(sizeof(T))) T;
@@ -79,7 +79,7 @@ class operations {
 
   /// `outcome` replaces a status that is still success. An operation that no request holds is gone
   /// afterwards.
-  [[gnu::always_inline]] void end(operation& op, errc outcome = success) noexcept {
+  void end(operation& op, errc outcome = success) noexcept {
     if (op.status == success) op.status = outcome;
     op.phase = phase::ended;
     op.unlink();
@@ -89,7 +89,7 @@ class operations {
   }
 
   /// Frees an operation that has ended.
-  [[gnu::always_inline]] void release(operation& op) noexcept {
+  UCXX_FAST_PATH void release(operation& op) noexcept {
     if (op.extra != nullptr) [[unlikely]]
       memory_.destroy(*op.extra);
     if (op.footprint != 0) [[likely]]

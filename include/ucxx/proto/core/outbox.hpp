@@ -44,7 +44,8 @@ class outbox {
   }
 
   /// Sends a small frame that no request waits for. If the peer has no connection, it waits for one.
-  void notify(peer& to, std::uint8_t id, const_bytes header, const_bytes rest = {}) noexcept {
+  [[gnu::noinline]] void notify(peer& to, std::uint8_t id, const_bytes header,
+                                const_bytes rest = {}) noexcept {
     const frame out{id, header, rest};
     if (!to.control.empty() || !transmit(to, out)) [[unlikely]]
       defer(to, out);

@@ -79,10 +79,12 @@ class port_of final : public port {
   }
   connection_base& connect(const remote_interface& remote) override { return transport_.connect(remote); }
   void close(connection_base& connection) noexcept override { transport_.close(typed(connection)); }
-  send_result send(connection_base& connection, const frame& out) noexcept override {
+  [[gnu::flatten]] send_result send(connection_base& connection, const frame& out) noexcept override {
     return typed(connection).send(out);
   }
-  unsigned progress(transport_events& events) noexcept override { return transport_.progress(events); }
+  [[gnu::flatten]] unsigned progress(transport_events& events) noexcept override {
+    return transport_.progress(events);
+  }
 
   int descriptor() noexcept override {
     if constexpr (waking_transport<T>) return transport_.descriptor();

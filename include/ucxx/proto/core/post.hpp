@@ -34,8 +34,8 @@ struct payload {
 
 /// Null if there is no memory for it. It may have ended already.
 template <operation_type T = operation>
-[[gnu::always_inline]] inline T* make_operation(engine& worker, op_kind kind, const payload& content,
-                                                const options& chosen) noexcept {
+UCXX_FAST_PATH inline T* make_operation(engine& worker, op_kind kind, const payload& content,
+                                        const options& chosen) noexcept {
   T* op = nullptr;
   try {
     op = &worker.ops.create<T>(kind, chosen.storage);

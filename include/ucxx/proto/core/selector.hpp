@@ -20,7 +20,7 @@ class selector {
   selector(protocol_set protocols, const protocol_settings& settings) noexcept
       : protocols_(protocols), settings_(settings) {}
 
-  [[gnu::cold]] route& route_for(const link_attributes& link) {
+  [[gnu::noinline]] route& route_for(const link_attributes& link) {
     for (route& known : routes_) {
       if (known.link == link) return known;
     }
@@ -41,8 +41,7 @@ class selector {
   }
 
  private:
-  [[nodiscard, gnu::cold, gnu::noinline]] threshold_table build(const link_attributes& link,
-                                                                selection_key key) const {
+  [[nodiscard, gnu::noinline]] threshold_table build(const link_attributes& link, selection_key key) const {
     return selection(protocols_.bidders, link, settings_, key).table();
   }
 

@@ -49,11 +49,11 @@ class transport_set {
   ~transport_set() { close(); }
 
   /// Adds the next transport of the stack. One that cannot open here is kept, with the reason.
-  [[gnu::cold]] void add(std::string_view wire_name, bool enabled, port* (*open)(const transport_context&),
-                         const transport_context& context) {
+  [[gnu::noinline]] void add(std::string_view wire_name, bool enabled,
+                             port* (*make)(const transport_context&), const transport_context& context) {
     member& added = members_.push_back({short_name(wire_name), name_checksum(wire_name), nullptr, {}});
     try {
-      if (enabled) added.open = open(context);
+      if (enabled) open_.push_back(added.open = make(context));
       if (!enabled) added.why_absent = "UCXX_TLS leaves it out";
     } catch (const std::system_error& error) {
       if (error.code() == errc::out_of_resources) throw;
@@ -62,7 +62,7 @@ class transport_set {
   }
 
   /// `identity` lacks only the interfaces.
-  [[gnu::cold]] void publish(worker_address identity, unsigned processes_per_node) {
+  [[gnu::noinline]] void publish(worker_address identity, unsigned processes_per_node) {
     std::string absences;
     for (std::size_t position = 0; position < members_.size(); ++position) {
       const member& each = members_[position];
@@ -83,12 +83,20 @@ class transport_set {
   }
 
   void close() noexcept {
+    open_.clear();
     for (member& each : members_) delete std::exchange(each.open, nullptr);
   }
 
   [[nodiscard]] std::span<const member> members() const noexcept {
     return {members_.data(), members_.size()};
   }
+  [[nodiscard]] const static_vector<port*, max_transports>& open() const noexcept { return open_; }
+  [[nodiscard]] std::size_t position_of(const port& transport) const noexcept {
+    std::size_t position = 0;
+    while (members_[position].open != &transport) ++position;
+    return position;
+  }
+
   [[nodiscard]] const_bytes address() const noexcept { return address_; }
   [[nodiscard]] worker_address unpack(const_bytes address) const {
     return unpack_worker_address(address, records_);
@@ -103,7 +111,7 @@ class transport_set {
   }
 
   /// One for each transport of the stack. They refer to the bytes that `remote` was unpacked from.
-  [[nodiscard, gnu::cold]] offers towards(const worker_address& remote) const {
+  [[nodiscard, gnu::noinline]] offers towards(const worker_address& remote) const {
     offers result;
     for (const member& each : members_) {
       result.push_back({.position = static_cast<std::uint8_t>(result.size()),
@@ -122,7 +130,7 @@ class transport_set {
   }
 
   /// Throws errc::unreachable, with every transport's reason, if none can serve.
-  [[nodiscard, gnu::cold]] offer best_towards(const worker_address& remote) const {
+  [[nodiscard, gnu::noinline]] offer best_towards(const worker_address& remote) const {
     offer best;
     std::string reasons;
     for (const offer& each : towards(remote)) {
@@ -154,6 +162,7 @@ class transport_set {
     }
   }
 
+  static_vector<port*, max_transports> open_;
   static_vector<member, max_transports> members_;
   vector<interface_record> records_;
   vector<std::byte> address_;

@@ -61,10 +61,9 @@ class idler {
   void sleep(duration longest) noexcept {
     std::array<pollfd, max_transports> descriptors{};
     nfds_t count = 0;
-    for (const transport_set::member& each : engine_.transports.members()) {
-      if (each.open == nullptr) continue;
-      longest = std::min(longest, each.open->prepare_sleep());
-      descriptors[count++] = {each.open->descriptor(), POLLIN, 0};
+    for (port* each : engine_.transports.open()) {
+      longest = std::min(longest, each->prepare_sleep());
+      descriptors[count++] = {each->descriptor(), POLLIN, 0};
     }
     if (longest > duration::zero()) {
       const timespec timeout{longest.count() / std::nano::den, longest.count() % std::nano::den};
@@ -96,7 +95,7 @@ bool drive(engine& worker, Done done, time_point limit = never) {
 }
 
 /// What `worker::progress` does.
-inline unsigned progress(engine& worker) {
+[[gnu::noinline]] inline unsigned progress(engine& worker) {
   worker.service_if_due();
   const unsigned events = worker.poll();
   return events + worker.run_callbacks();

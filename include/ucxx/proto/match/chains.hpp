@@ -48,9 +48,7 @@ class hash_chains {
 
   /// Starts loading what erasing `id` will touch. GCC drops a call that only prefetches, unless it is
   /// inlined.
-  [[gnu::always_inline]] void prefetch(slot_id id) const noexcept {
-    __builtin_prefetch(&buckets_[bucket_of(links_[id].hash)]);
-  }
+  void prefetch(slot_id id) const noexcept { __builtin_prefetch(&buckets_[bucket_of(links_[id].hash)]); }
 
   void erase(slot_id id) noexcept {
     const link gone = links_[id];

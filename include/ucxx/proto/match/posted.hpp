@@ -73,7 +73,7 @@ class posted_queue {
   /// Removes every entry that `selects`, then hands each to `on_removed` in posting order. That may use the
   /// queue, and destroy or post again the entry it is given, but none whose turn is still to come.
   template <std::predicate<posted_entry&> Selects, std::invocable<posted_entry&> OnRemoved>
-  [[gnu::cold]] void remove_if(Selects selects, OnRemoved on_removed) {
+  [[gnu::noinline]] void remove_if(Selects selects, OnRemoved on_removed) {
     posted_entry* removed = nullptr;
     posted_entry** end = &removed;
     for (posted_entry* entry = head_; entry != nullptr; entry = entry->next_) {

@@ -36,7 +36,7 @@ class slab {
  private:
   static constexpr slot_id chunk_size = 1024;
 
-  [[gnu::cold, gnu::noinline]] void add_chunk() {
+  [[gnu::noinline]] void add_chunk() {
     // The last chunk's numbers are never handed out, so they can serve as markers.
     if (size_ > no_slot - chunk_size) throw std::bad_alloc();
     chunks_.make_room();

@@ -46,7 +46,7 @@ class rendezvous_service final : public service {
   }
 
   /// Fetches an offered message for a receive that has matched it.
-  void accept(receive_operation& op, const offer& message) noexcept {
+  [[gnu::noinline]] void accept(receive_operation& op, const offer& message) noexcept {
     peer& from = op.endpoint->remote;
     if (from.failure != success) return engine_.ops.end(op, from.failure);
     op.remote = message.request;

@@ -22,7 +22,7 @@ struct offer {
 /// Until it matches, `size` is the capacity of its buffer; afterwards, the size of the message.
 struct receive_operation : operation, posted_entry {
   /// Ties it to a message.
-  [[gnu::always_inline]] void match(peer& source, std::uint64_t tag, std::uint64_t message_size) noexcept {
+  void match(peer& source, std::uint64_t tag, std::uint64_t message_size) noexcept {
     endpoint = &source.implicit;
     word = tag;
     if (message_size > size && status == success) [[unlikely]]

@@ -19,7 +19,7 @@ struct atomic_request {
 
 /// Sequentially consistent: whoever sees a counter move also sees the puts made before it.
 template <std::unsigned_integral Word>
-[[gnu::always_inline]] inline Word apply_atomic(Word& target, const atomic_request& request) noexcept {
+UCXX_FAST_PATH inline Word apply_atomic(Word& target, const atomic_request& request) noexcept {
   const std::atomic_ref<Word> variable(target);
   const auto operand = static_cast<Word>(request.operand);
   auto old = static_cast<Word>(request.expected);
@@ -35,8 +35,7 @@ template <std::unsigned_integral Word>
 }
 
 /// Returns the old value. `target` is aligned to the request's width.
-[[gnu::always_inline]] inline std::uint64_t apply_atomic(std::byte* target,
-                                                         const atomic_request& request) noexcept {
+UCXX_FAST_PATH inline std::uint64_t apply_atomic(std::byte* target, const atomic_request& request) noexcept {
   if (request.width == 4) return apply_atomic(*reinterpret_cast<std::uint32_t*>(target), request);
   return apply_atomic(*reinterpret_cast<std::uint64_t*>(target), request);
 }

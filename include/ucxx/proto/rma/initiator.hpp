@@ -28,7 +28,7 @@ struct remote_memory {
   }
 
   /// The region's bytes, if they can be accessed in place at this moment; else null.
-  [[nodiscard, gnu::always_inline]] std::byte* in_place() const noexcept {
+  [[nodiscard]] UCXX_FAST_PATH std::byte* in_place() const noexcept {
     const bool usable =
         block.alive() && endpoint->open && endpoint->fenced.empty() && endpoint->remote.failure == success;
     return usable ? block.bytes().data() : nullptr;

@@ -36,7 +36,7 @@ class selection_cache {
 
   /// If `build` stored this key meanwhile, that table stays, since someone may hold a reference to it.
   template <std::invocable Build>
-  [[gnu::cold, gnu::noinline]] const threshold_table& build_and_store(std::uint64_t key, Build&& build) {
+  [[gnu::noinline]] const threshold_table& build_and_store(std::uint64_t key, Build&& build) {
     const threshold_table built = std::forward<Build>(build)();
     threshold_table* stored = tables_.find(key);
     return remember(key, stored != nullptr ? *stored : tables_.emplace(key, built));

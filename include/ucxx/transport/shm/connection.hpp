@@ -32,7 +32,7 @@ class connection : public connection_base, public list_node {
         polled_(polled),
         socket_(std::move(socket)) {}
 
-  [[gnu::always_inline]] send_result send(const frame& out) noexcept {
+  UCXX_FAST_PATH send_result send(const frame& out) noexcept {
     if (!open_ || !out_.push(out)) [[unlikely]]
       return refuse();
     if (out_.must_wake()) [[unlikely]]
@@ -84,7 +84,7 @@ class connection : public connection_base, public list_node {
   }
 
   /// Hands over at most a ringful of frames, so that one busy peer cannot hold up the rest.
-  [[gnu::always_inline]] unsigned deliver(transport_events& events) noexcept {
+  unsigned deliver(transport_events& events) noexcept {
     unsigned count = 0;
     consumer::item next{};
     for (bool go_on = true; go_on && count < slot_count;) {

@@ -47,7 +47,7 @@ static_assert(sizeof(slot) == cache_line && sizeof(ring) == 4096 + slot_count * 
 static_assert(std::atomic<std::uint64_t>::is_always_lock_free, "another process cannot share a lock");
 
 /// Lowers a flag that the other side raised before it slept, and says whether to ring its doorbell.
-inline bool take_wake_request(std::atomic<std::uint32_t>& flag) noexcept {
+UCXX_FAST_PATH inline bool take_wake_request(std::atomic<std::uint32_t>& flag) noexcept {
   // Pairs with the sleeper's fence: either it sees what we have just published, or we see its flag.
   std::atomic_thread_fence(std::memory_order_seq_cst);
   // Relaxed: the fence did the ordering. The exchange makes one doorbell serve one sleep.
@@ -59,16 +59,19 @@ class producer {
   explicit producer(ring& shared) noexcept : ring_(&shared) {}
 
   /// False if there is no room. The caller then checks `must_wake`.
-  [[gnu::always_inline]] bool push(const frame& out) noexcept {
+  UCXX_FAST_PATH bool push(const frame& out) noexcept {
     if (out.size() > slot::capacity) return push_bulk(out);
-    if (!has_room(bytes_) && !refresh(bytes_)) [[unlikely]]
+    if (!has_slot() && !refresh(bytes_)) [[unlikely]]
       return false;
-    out.copy_to(next_slot().bytes.data());
-    publish(out);
+    slot& target = next_slot();
+    out.copy_to(target.bytes.data());
+    publish(target, out);
     return true;
   }
 
-  [[nodiscard]] bool must_wake() const noexcept { return take_wake_request(ring_->consumer_parked); }
+  [[nodiscard]] UCXX_FAST_PATH bool must_wake() const noexcept {
+    return take_wake_request(ring_->consumer_parked);
+  }
 
   void request_wake() const noexcept {
     // Relaxed: the sleeper's fence, which follows, orders it before the look at `released`.
@@ -93,9 +96,12 @@ class producer {
 
   [[nodiscard]] slot& next_slot() const noexcept { return ring_->slots[slots_ % slot_count]; }
 
+  [[nodiscard]] bool has_slot() const noexcept {
+    return slots_ - static_cast<std::uint32_t>(released_) < slot_count;
+  }
+
   [[nodiscard]] bool has_room(std::uint32_t bulk_end) const noexcept {
-    return slots_ - static_cast<std::uint32_t>(released_) < slot_count &&
-           bulk_end - static_cast<std::uint32_t>(released_ >> 32) <= bulk_size;
+    return has_slot() && bulk_end - static_cast<std::uint32_t>(released_ >> 32) <= bulk_size;
   }
 
   bool refresh(std::uint32_t bulk_end) noexcept {
@@ -104,13 +110,13 @@ class producer {
     return has_room(bulk_end);
   }
 
-  void publish(const frame& out) noexcept {
-    slot& target = next_slot();
+  UCXX_FAST_PATH void publish(slot& target, const frame& out) noexcept {
     // Release: the consumer that sees this turn sees the frame's bytes.
     target.word.store(++slots_ | std::uint64_t{out.id} << 32 | out.size() << 40, std::memory_order_release);
   }
 
-  [[gnu::noinline]] bool push_bulk(const frame& out) noexcept {
+  /// By value, so that the short path need not lay a frame out in memory for it.
+  [[gnu::noinline, gnu::flatten]] bool push_bulk(const frame out) noexcept {
     // The payload starts on a line boundary, where both copies are fastest, and the header just before it.
     const auto padding = static_cast<std::uint32_t>(whole_lines(out.header.size()) - out.header.size());
     const std::uint32_t length = whole_lines(padding + out.size());
@@ -121,7 +127,7 @@ class producer {
     const std::uint32_t position = start + padding;
     out.copy_to(&ring_->bulk[position % bulk_size]);
     std::memcpy(next_slot().bytes.data(), &position, sizeof position);
-    publish(out);
+    publish(next_slot(), out);
     bytes_ = start + length;
 
     if (length <= prefetch_limit && has_room(bytes_ + length)) {
@@ -155,7 +161,7 @@ class consumer {
   }
 
   /// The frame stays in the ring until `release`.
-  [[gnu::always_inline]] state pop(item& out) noexcept {
+  state pop(item& out) noexcept {
     const slot& source = next_slot();
     // Acquire: the frame's bytes were written before its turn.
     const std::uint64_t word = source.word.load(std::memory_order_acquire);

@@ -111,7 +111,7 @@ class hello_packet {
 };
 
 /// A failure needs no handling: either earlier rings are still unread, or the peer is gone.
-[[gnu::cold, gnu::noinline]] inline void ring_doorbell(const descriptor& socket) noexcept {
+[[gnu::noinline]] inline void ring_doorbell(const descriptor& socket) noexcept {
   const char ring = 0;
   ::send(socket.get(), &ring, 1, MSG_NOSIGNAL);
 }
