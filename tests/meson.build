@@ -3,10 +3,18 @@ unit_tests = [
   'address/codec',
   'address/records',
   'address/vectors',
+  'behaviour/requests',
+  'behaviour/rma',
+  'behaviour/selection',
+  'behaviour/streams_and_active',
+  'behaviour/tagged',
+  'behaviour/wireup',
   'bootstrap/spawn',
   'config',
   'proto/match',
   'proto/select',
+  'proto/wire',
+  'transport/scripted',
 ]
 
 catch2_dep = dependency(

@@ -1,0 +1,209 @@
+// Which transport and which protocol carry a message, including a user's own.
+#include "support/harness.hpp"
+
+using namespace support;
+using ucxx::errc;
+using ucxx::request;
+using ucxx::tag;
+
+namespace {
+
+using two_lanes = ucxx::worker<distant, scripted>;
+
+/// Sends the sizes from 300 to 399 back to front, behind a frame that only announces them.
+struct mirrored {
+  static constexpr std::uint8_t frame_id = 200;
+
+  static constexpr void bid(ucxx::selection& request) {
+    request.add({.name = "mirrored", .cost = {300, 399, {.local_cpu = {1e-9, 0}}}});
+  }
+
+  static bool send(ucxx::outgoing& message) {
+    if (message.frames_sent() == 0 && !message.send({})) return false;
+    const std::vector<std::byte> reversed(message.data().rbegin(), message.data().rend());
+    const tag label = message.tag();
+    return message.send(std::as_bytes(std::span(&label, 1)), reversed);
+  }
+
+  static void receive(ucxx::incoming& arrived) {
+    const ucxx::const_bytes body = arrived.body();
+    if (body.empty()) return;
+    if (body.size() < sizeof(tag)) ucxx::incoming::reject("a mirrored frame has no tag");
+    std::uint64_t label = 0;
+    std::memcpy(&label, body.data(), sizeof label);
+    arrived.deliver(tag{label}, std::vector<std::byte>(body.rbegin(), body.rend() - sizeof label));
+  }
+};
+
+struct mirrored_traits {
+  using protocols = ucxx::protocol_list<mirrored>;
+};
+
+using own_stack = ucxx::basic_worker<mirrored_traits, scripted>;
+
+std::vector<unsigned> take_ids(script& of) {
+  std::vector<unsigned> ids;
+  for (const frame_copy& each : std::exchange(of.sent, {})) ids.push_back(each.id);
+  return ids;
+}
+
+/// The ids of the frames that a sender puts on the wire, by the name of the protocol.
+struct frame_ids {
+  unsigned only;
+  unsigned first;
+  unsigned middle;
+
+  [[nodiscard]] std::vector<unsigned> of(std::string_view protocol, std::size_t size) const {
+    const std::size_t fragments = (size - 1) / scripted::attributes.segment_size + 1;
+    if (protocol == "short" || protocol == "eager") return {only};
+    std::vector<unsigned> ids(fragments, protocol == "rendezvous" ? 12 : middle);
+    if (protocol == "rendezvous") ids.insert(ids.begin(), 9);
+    if (protocol == "eager multi") ids.front() = first;
+    return ids;
+  }
+};
+
+/// At both ends of each range; the last range has no end.
+void check_boundaries(const ucxx::threshold_table& table, frame_ids ids,
+                      const std::function<void(linked&, std::size_t)>& transfer) {
+  ucxx::config chosen = quick();
+  chosen.address_version = ucxx::address_v1;  // Its attributes are all but exact.
+  linked t(scripted_setup, chosen);
+  script& wire = scripted::of(t.a.id());
+  wire.records = true;
+  REQUIRE(table.size() > 1);
+  std::size_t first = 0;
+  for (const ucxx::threshold_table::entry& range : table) {
+    for (const std::size_t size : {first, range.last == ucxx::max_message_size ? 4 * first : range.last}) {
+      CAPTURE(size, std::string(range.name));
+      transfer(t, size);
+      CHECK(take_ids(wire) == ids.of(range.name, size));
+    }
+    first = range.last + 1;
+  }
+}
+
+}  // namespace
+
+TEST_CASE("the lane with the better score carries the traffic, and describe says why the other lost") {
+  for (const auto version : {ucxx::address_v1, ucxx::address_v2}) {
+    for (const bool unified : {false, true}) {
+      ucxx::config chosen = quick();
+      chosen.address_version = version;
+      chosen.unified_mode = unified;
+      two_lanes a(chosen);
+      two_lanes b(chosen);
+      driver t;
+      t.drive(a);
+      t.drive(b);
+      scripted::of(a.id()).records = distant::of(a.id()).records = true;
+      const two_lanes::endpoint ab = a.connect(b.address());
+      t.succeed(ab.send(tag{1}, {}));
+      t.succeed(b.recv(tag{1}, {}));
+      CHECK((scripted::of(a.id()).sent.size() == 1 && distant::of(a.id()).sent.empty()));
+      for (const std::string& text : {ab.describe(), b.connect(a.address()).describe()}) {
+        CAPTURE(text);
+        CHECK((contains(text, "lane: scripted") && contains(text, "not distant: its score is")));
+      }
+    }
+  }
+}
+
+TEST_CASE("the worse lane serves a peer that lacks the better, and with neither the peer is unreachable") {
+  two_lanes a(quick());
+  two_lanes b(over({.transports = "distant"}));
+  const std::string text = a.connect(b.address()).describe();
+  CHECK((contains(text, "lane: distant") && contains(text, "not scripted: the peer does not have it")));
+
+  const two_lanes c(over({.transports = "^distant"}));
+  const thrown error = thrown_by([&] { static_cast<void>(b.connect(c.address())); });
+  CHECK(error.code == errc::unreachable);
+  CHECK(contains(error.what, "distant: the peer does not have it; scripted: UCXX_TLS leaves it out"));
+}
+
+TEST_CASE("a mixed stack reaches each peer by the best transport that they share") {
+  worker hub(quick());
+  driver t;
+  t.drive(hub);
+  std::deque<worker> others;
+  for (const std::string lane : {"self", "shm", "scripted"}) {
+    worker& peer = lane == "self" ? hub : others.emplace_back(over({.transports = lane.c_str()}));
+    t.drive(peer);
+    const endpoint out = hub.connect(peer.address());
+    CHECK(contains(out.describe(), "lane: " + lane));
+    for (const std::size_t size : {8UL, 8UL, 300'000UL}) {
+      std::string got = blank(size);
+      request send = out.send(tag{1}, pattern(size));
+      t.succeed(peer.recv(tag{1}, got));
+      t.succeed(send);
+      CHECK(same(got, pattern(size)));
+    }
+  }
+}
+
+TEST_CASE("the table of thresholds drives each send") {
+  using ucxx::op;
+  const auto tagged = [](bool sync) {
+    return [sync](linked& t, std::size_t size) {
+      std::string got = blank(size);
+      request send = sync ? t.ab.send_sync(tag{1}, pattern(size)) : t.ab.send(tag{1}, pattern(size));
+      t.succeed(t.b.recv(tag{1}, got));
+      t.succeed(send);
+    };
+  };
+  check_boundaries(ucxx::thresholds<op::tag_send, scripted>, {2, 3, 4}, tagged(false));
+  check_boundaries(ucxx::thresholds<op::tag_send_sync, scripted>, {6, 7, 4}, tagged(true));
+  check_boundaries(ucxx::thresholds<op::am_send, scripted>, {23, 24, 25}, [](linked& t, std::size_t size) {
+    std::string got = blank(size);
+    std::optional<request> receive;
+    t.b.on(ucxx::am_id{1}, [&](auto& message) { receive = message.receive(got); });
+    t.succeed(t.ab.send(ucxx::am_id{1}, {}, pattern(size)));
+    t.until([&] { return receive.has_value(); });
+    t.succeed(*receive);
+  });
+}
+
+TEST_CASE("the fast-completion hint has a rendezvous threshold of its own") {
+  ucxx::config chosen = quick();
+  chosen.fast_completion_threshold = 100;
+  each_setup(chosen, [](linked& t) {
+    std::string got = blank(100);
+    for (const bool hint : {false, true}) {
+      request send = t.ab.send(tag{1}, pattern(100), {.fast_completion = hint});
+      t.succeed(t.b.recv(tag{1}, got));
+      t.succeed(send);
+      CHECK(t.a.counters().sent_rendezvous == (hint ? 1 : 0));
+    }
+  });
+}
+
+TEST_CASE("a user's protocol carries the sizes that it wins, in order with the others") {
+  constexpr const auto& table = ucxx::thresholds<ucxx::op::tag_send, scripted, mirrored_traits>;
+  static_assert(table.find(300).name == "mirrored" && table.find(400).name != "mirrored");
+
+  own_stack a(quick());
+  own_stack b(quick());
+  driver t;
+  t.drive(a);
+  t.drive(b);
+  const own_stack::endpoint ab = a.connect(b.address());
+  CHECK(contains(ab.describe(), "mirrored"));
+  script& wire = scripted::of(a.id());
+  wire.records = true;
+  wire.accepts = 2;  // It stalls between the two frames of a message.
+  const std::array sizes{299UL, 300UL, 399UL, 400UL};
+  for (const std::size_t size : sizes) ab.send(tag{size}, pattern(size)).detach();
+  t.spin();
+  wire.accepts = script::unlimited;
+  for (const std::size_t size : sizes) {
+    std::string got = blank(size);
+    CHECK(t.succeed(b.recv(ucxx::any_tag, got)).tag == tag{size});
+    CHECK(same(got, pattern(size)));
+  }
+  CHECK(take_ids(wire) == std::vector<unsigned>{2, 200, 200, 200, 200, 2});
+
+  request receive = b.connect(a.address()).recv(tag{1}, {});
+  scripted::of(b.id()).inject(a.id(), {200, "abc"});
+  CHECK(t.finish(receive) == errc::peer_lost);
+  CHECK(contains(thrown_by([&] { receive.wait(); }).what, "a mirrored frame has no tag"));
+}
