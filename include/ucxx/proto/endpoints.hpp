@@ -131,7 +131,10 @@ class endpoint_service final : public service {
     // Only now is it known how many frames its operations came to.
     if (!std::exchange(op.awaits_stores, true)) op.stores = endpoint.stores_sent;
     if (endpoint.stores_confirmed < op.stores) return false;
-    engine_.ops.end(op, std::exchange(endpoint.fault, success));
+    const errc outcome = std::exchange(endpoint.fault, success);
+    engine_.ops.end(op, outcome);
+    // The flushes behind it were waiting for the lost data too.
+    if (outcome == errc::peer_lost && !endpoint.flushes.empty()) endpoint.fault = outcome;
     return true;
   }
 
