@@ -37,9 +37,10 @@ class basic_endpoint {
     if constexpr (!impl::is_packed<Data, impl::direction::out>) {
       const const_bytes bytes = impl::view_bytes(data);
       if (send_short_tagged(label, bytes)) [[likely]]
-        return sent_short(impl::op_kind::tag_send, label, bytes.size());
+        return sent_short(impl::op_kind::tag_send, label, bytes.size(), chosen);
     } else if constexpr (impl::is_layout<Data>) {
-      if (send_short_layout(label, data)) return sent_short(impl::op_kind::tag_send, label, data.size());
+      if (send_short_layout(label, data))
+        return sent_short(impl::op_kind::tag_send, label, data.size(), chosen);
     }
     return send_tagged(impl::op_kind::tag_send, label, source(std::forward<Data>(data)), chosen);
   }
@@ -67,7 +68,7 @@ class basic_endpoint {
       const std::uint64_t word = impl::am_service::head(handler, head.size(), false);
       if (!chosen.reply && head.size() + bytes.size() < state().remote.short_active &&
           send_short({impl::wire::am_single, impl::wire::bytes_of(word), bytes, head})) {
-        return sent_short(impl::op_kind::am_send, {}, bytes.size());
+        return sent_short(impl::op_kind::am_send, {}, bytes.size(), chosen);
       }
     }
     return track(
@@ -83,7 +84,7 @@ class basic_endpoint {
           impl::stream_service::can_write_now(state().stream, bytes.size()) &&
           send_short({impl::wire::stream, impl::wire::bytes_of(state().remote_id), bytes})) {
         state().stream.credit -= bytes.size();
-        return sent_short(impl::op_kind::write, {}, bytes.size());
+        return sent_short(impl::op_kind::write, {}, bytes.size(), chosen);
       }
     }
     return track(use<impl::stream_service>().write(state(), source(std::forward<Data>(data)), chosen));
@@ -156,10 +157,11 @@ class basic_endpoint {
     return impl::request_access::of(worker(), op);
   }
 
-  UCXX_FAST_PATH request sent_short(impl::op_kind kind, tag label, std::size_t size) const noexcept {
+  UCXX_FAST_PATH request sent_short(impl::op_kind kind, tag label, std::size_t size,
+                                    const options& chosen) const noexcept {
     if (!state().remote.lane_holds) [[likely]]
       return impl::request_access::done(worker(), label.value, size);
-    return track(impl::hold_back(worker(), state(), kind, label, size));
+    return track(impl::hold_back(worker(), state(), kind, label, size, chosen));
   }
 
   request send_tagged(impl::op_kind kind, tag label, const impl::payload& content,
