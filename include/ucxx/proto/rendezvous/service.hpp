@@ -137,6 +137,8 @@ class rendezvous_service final : public service {
     }
     operation& op = engine_.ops.named(header.request, from, phase::awaiting_data);
     wire::require(header.size == op.size, "a sender wrote part of a message");
+    wire::require(!written || static_cast<receive_operation&>(op).writable,
+                  "a sender claims to have written a buffer that it was not offered");
     engine_.ops.end(op, written ? success : errc::pack_failed);
   }
 

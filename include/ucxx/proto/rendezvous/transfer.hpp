@@ -39,6 +39,7 @@ struct receive_operation : operation, posted_entry {
   std::uint64_t source_address;
   wire::block_place source_place;
   bool copy_failed;
+  bool writable;  ///< Set with each RTR: whether that told the sender where the buffer is.
 };
 
 /// The outcome of a send, from its receiver's answer.
@@ -95,6 +96,7 @@ inline void release_sender(engine& worker, receive_operation& op) noexcept {
 /// Sends RTR. The sender writes the buffer if it is described and within its reach, and else sends DATA.
 inline step invite_data(engine& worker, operation& op, const buffer_description& buffer) {
   const wire::rtr_header header{op.remote, worker.ops.id_of(op), buffer.address(), op.size, 0};
+  static_cast<receive_operation&>(op).writable = buffer.address() != 0;
   op.offset = 0;
   op.phase = phase::awaiting_data;
   worker.out.notify(op.endpoint->remote, wire::rtr, wire::bytes_of(header), buffer.bytes());

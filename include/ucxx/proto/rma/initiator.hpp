@@ -203,6 +203,7 @@ class rma_initiator final : public service {
 
   void on_atomic_reply(peer& from, wire::reader body) {
     operation& op = engine_.ops.named(body.take<std::uint64_t>(), from, phase::awaiting_reply);
+    wire::require(op.kind == op_kind::atomic, "a get is answered like an atomic operation");
     op.store(0, body.take(op.size));
     engine_.ops.end(op);
   }
