@@ -1,4 +1,5 @@
 // How requests end: cancel, deadlines, callbacks, waiting for several, and handles that outlive their worker.
+#include <algorithm>
 #include <memory>
 #include <stdexcept>
 
@@ -36,6 +37,19 @@ void each_waiting_send(const std::function<void(linked&, const std::function<req
 void check_nothing_waits(linked& t) {
   t.transfer(t.ab, t.b, 1);
   CHECK_FALSE(t.b.peek(ucxx::any_tag));
+}
+
+/// Cancels the send, posts its receive and lets each worker progress twice, in a random order.
+request race(linked& t, request& send, std::string& got, std::minstd_rand& random) {
+  request receive;
+  std::array order{0, 1, 2, 2, 3, 3};
+  std::shuffle(order.begin(), order.end(), random);
+  for (const int move : order) {
+    if (move == 0) send.cancel();
+    if (move == 1) receive = t.b.recv(tag{1}, got);
+    if (move >= 2) (move == 2 ? t.a : t.b).progress();
+  }
+  return receive;
 }
 
 /// Bounds the library's own waits.
@@ -114,14 +128,7 @@ TEST_CASE("when cancel races with a match, both sides agree") {
     for (int round = 0; round < 60; ++round) {
       std::string got = blank(data.size());
       request pending = send({});
-      request receive;
-      std::array order{0, 1, 2, 2, 3, 3};
-      std::shuffle(order.begin(), order.end(), random);
-      for (const int move : order) {
-        if (move == 0) pending.cancel();
-        if (move == 1) receive = t.b.recv(tag{1}, got);
-        if (move >= 2) (move == 2 ? t.a : t.b).progress();
-      }
+      request receive = race(t, pending, got, random);
       const std::error_code outcome = t.finish(pending);
       ++outcomes[outcome ? 1 : 0];
       if (outcome) {
@@ -180,7 +187,7 @@ TEST_CASE("a callback runs once, inside progress or wait and nowhere else") {
 
     CHECK_FALSE(t.b.recv(tag{4}, got).wait_for(1ms));
     t.spin();
-    std::sort(sizes.begin(), sizes.end());
+    std::ranges::sort(sizes);
     CHECK(sizes == std::vector<std::size_t>{5, 7});
   });
 }

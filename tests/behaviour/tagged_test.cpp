@@ -30,6 +30,11 @@ std::vector<transfer_case> whole_product() {
   return all;
 }
 
+template <ucxx::sendable Data>
+request post(const endpoint& to, bool sync, tag label, Data&& data) {
+  return sync ? to.send_sync(label, std::forward<Data>(data)) : to.send(label, std::forward<Data>(data));
+}
+
 void run(linked& t, const transfer_case& c, std::size_t size) {
   CAPTURE(size, c.from, c.to, c.expected, c.sync, c.truncated);
   constexpr tag label{0x111337};
@@ -42,8 +47,7 @@ void run(linked& t, const transfer_case& c, std::size_t size) {
   };
 
   request receive = c.expected ? post_receive() : request();
-  request send =
-      source.use([&](auto&& from) { return c.sync ? t.ab.send_sync(label, from) : t.ab.send(label, from); });
+  request send = source.use([&](auto&& from) { return post(t.ab, c.sync, label, from); });
   if (!c.expected) {
     t.await_arrival(label);
     if (c.sync) CHECK_FALSE(send.ended());
@@ -207,7 +211,7 @@ TEST_CASE("T5: a pack error fails the send, and the receive too if the message h
         generic source{.bytes = data, .fails_at = fails_at};
         request receive = expected ? t.b.recv(tag{1}, got) : request();
         const std::uint64_t offers = t.a.counters().sent_rendezvous;
-        const request send = sync ? t.ab.send_sync(tag{1}, source) : t.ab.send(tag{1}, source);
+        const request send = post(t.ab, sync, tag{1}, source);
         const bool begun = fails_at != 0 || t.a.counters().sent_rendezvous != offers;
         if (!expected && begun) t.await_arrival(tag{1});
         if (!expected) receive = t.b.recv(tag{1}, got);
@@ -260,7 +264,7 @@ TEST_CASE("T6: peek leaves a message queued, and probe takes it") {
 TEST_CASE("T6: dropping a probed message discards it and ends its send") {
   each_path([](linked& t, bool sync) {
     const std::string data = pattern(600'000);
-    request send = sync ? t.ab.send_sync(tag{1}, data) : t.ab.send(tag{1}, data);
+    request send = post(t.ab, sync, tag{1}, data);
     t.until([&] { return t.b.probe(tag{1}).has_value(); });
     t.succeed(send);
     t.transfer(t.ab, t.b, 100);
@@ -407,7 +411,7 @@ TEST_CASE("past the unexpected limit senders hold back, order is kept, and a lat
       t.transfer(t.ab, t.b, 0);
       t.transfer(t.ba, t.a, 0);
     }
-    CHECK(t.b.counters().unexpected_bytes < 2 * 16'384);
+    CHECK(t.b.counters().unexpected_bytes < 2UL * 16'384);
     CHECK_FALSE(sends.back().ended());
     t.transfer(t.ab, t.b, 100'000);
 

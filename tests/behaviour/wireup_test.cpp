@@ -71,7 +71,7 @@ class channel {
     if (how_.kind == traffic::tags) {
       for (std::size_t i = 0; i < count_; ++i) {
         const request receive = to_.recv(tag{id_}, std::span(got_.data() + i * size_, size_));
-        if (!receive.ended()) static_cast<void>(t.finish(receive));
+        if (!receive.ended()) t.until([&] { return receive.ended(); });
       }
     }
     if (how_.kind == traffic::stream) t.succeed(reader(t).read(got_));
@@ -281,9 +281,10 @@ TEST_CASE("W11: a worker's endpoints to itself each read their own stream, or pa
           t.succeed(one.write(pattern(8)));
           if (progress) t.spin();
           const endpoint two = own.connect(own.address(), {.no_loopback = no_loopback});
-          check_paired(t, two, no_loopback ? one : two, 1);
+          const std::array readers = no_loopback ? std::array{two, one} : std::array{one, two};
+          check_paired(t, two, readers[1], 1);
           std::string got = blank(8);
-          t.succeed((no_loopback ? two : one).read(got));
+          t.succeed(readers[0].read(got));
           CHECK(got == pattern(8));
         }
       }

@@ -110,6 +110,9 @@ struct victim : linked {
   std::optional<worker> culprit;
   std::optional<endpoint> to_culprit;
   scripted& wire = scripted::of(b.id());
+  // A worker knows the frames of remote access only once it has a region of its own and one of a peer's.
+  ucxx::region own = b.allocate(8);
+  ucxx::remote_region attached = ba.attach(a.allocate(8).key());
   request pending;
   bool has_pending = false;
 };

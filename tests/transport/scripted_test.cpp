@@ -32,7 +32,7 @@ struct trial : linked {
   }
 
   [[nodiscard]] bool all_ended() const {
-    return std::none_of(endings.begin(), endings.end(), [](const auto& each) { return each.empty(); });
+    return std::ranges::none_of(endings, [](const auto& each) { return each.empty(); });
   }
 
   void check_delivered() {
