@@ -7,7 +7,16 @@
 #include <new>
 #include <utility>
 
+// GCC and Clang announce it differently.
 #ifdef __SANITIZE_ADDRESS__
+#define UCXX_ADDRESS_SANITIZER
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define UCXX_ADDRESS_SANITIZER
+#endif
+#endif
+
+#ifdef UCXX_ADDRESS_SANITIZER
 #include <sanitizer/asan_interface.h>
 #endif
 
@@ -91,7 +100,7 @@ class pool {
   }
 
   static void* take(block*& head, [[maybe_unused]] std::size_t size) noexcept {
-#ifdef __SANITIZE_ADDRESS__
+#ifdef UCXX_ADDRESS_SANITIZER
     ASAN_UNPOISON_MEMORY_REGION(head, size);
 #endif
     return std::exchange(head, head->next);
@@ -99,7 +108,7 @@ class pool {
 
   static void give(block*& head, void* memory, [[maybe_unused]] std::size_t size) noexcept {
     head = new (memory) block{head};
-#ifdef __SANITIZE_ADDRESS__
+#ifdef UCXX_ADDRESS_SANITIZER
     ASAN_POISON_MEMORY_REGION(head + 1, size - sizeof(block));
 #endif
   }
