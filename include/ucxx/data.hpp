@@ -60,6 +60,16 @@ concept plain_range = std::ranges::contiguous_range<R> && std::ranges::sized_ran
 template <class R>
 concept pack_result = std::is_void_v<R> || std::convertible_to<R, std::error_code>;
 
+/// Exempts a packer from the rules for ranges. With `||` instead, GCC would not say which rule was broken.
+template <bool Packed, class Data>
+using as_range = std::conditional_t<Packed, std::span<std::byte>, Data>;
+
+template <class R>
+concept sendable_range = plain_range<R> && can_be_kept<R>;
+
+template <class R>
+concept receivable_range = plain_range<R> && is_writable<R> && is_no_temporary<R>;
+
 template <plain_range R>
 auto view_bytes(R& range) noexcept {
   using byte = std::conditional_t<is_writable<R&>, std::byte, const std::byte>;
@@ -90,13 +100,11 @@ concept unpacker = requires(T& target, std::size_t offset, std::span<const std::
 
 /// An lvalue or a view must stay valid and unchanged until the operation ends. An rvalue is moved into it.
 template <class Data>
-concept sendable =
-    packer<std::remove_reference_t<Data>> || (impl::plain_range<Data> && impl::can_be_kept<Data>);
+concept sendable = impl::sendable_range<impl::as_range<packer<std::remove_reference_t<Data>>, Data>>;
 
 /// The memory must stay valid, and be left alone, until the operation ends.
 template <class Buffer>
 concept receivable =
-    unpacker<std::remove_reference_t<Buffer>> ||
-    (impl::plain_range<Buffer> && impl::is_writable<Buffer> && impl::is_no_temporary<Buffer>);
+    impl::receivable_range<impl::as_range<unpacker<std::remove_reference_t<Buffer>>, Buffer>>;
 
 }  // namespace ucxx::inline v1
