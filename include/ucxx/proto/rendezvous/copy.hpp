@@ -50,20 +50,28 @@ inline copy_task& start_copy(engine& worker, operation& op, const remote_buffer&
   return copy;
 }
 
+/// A sender that gives up closes the links that it knows, and it may never have accepted our lane.
+inline bool has_closed_a_link(const peer& sender) noexcept {
+  // Keeps a copy's loads ahead of this check that the sender still stood behind its buffer.
+  std::atomic_thread_fence(std::memory_order_acquire);
+  for (const link& each : sender.links) {
+    if (each.transport->closed_by_peer(*each.connection)) return true;
+  }
+  return false;
+}
+
 inline bool read_piece(engine& worker, operation& op, const remote_buffer& far_end, copy_task::piece part) {
   peer& from = op.endpoint->remote;
   port& transport = *from.lane.transport;
   if (const std::byte* mapped = map_buffer(from, far_end.place, op.size)) {
     op.store(part.offset, {mapped + part.offset, part.size});
-    // Keeps the copy's loads ahead of the check that the sender still stood behind its buffer.
-    std::atomic_thread_fence(std::memory_order_acquire);
-    return !transport.closed_by_peer(*from.lane.connection);
+    return !has_closed_a_link(from);
   }
   const bool copied = !op.packed && from.path->link.can_copy &&
                       transport.read(*from.lane.connection, {op.data + part.offset, part.size},
                                      far_end.address + part.offset);
   if (!copied) worker.peers.reroute(from);
-  return copied;
+  return copied && !has_closed_a_link(from);
 }
 
 inline bool write_piece(engine& worker, const operation& op, const remote_buffer& far_end,
