@@ -150,6 +150,7 @@ class [[nodiscard]] request {
   }
 
   [[gnu::noinline]] void abandon() noexcept {
+    engine_->disown_if_forked();
     const bool incoming = op_->kind == impl::op_kind::receive || op_->kind == impl::op_kind::read;
     if (incoming && op_->phase == impl::phase::unstarted) cancel();
     impl::await_end(*engine_, *op_);

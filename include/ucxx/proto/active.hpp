@@ -134,6 +134,7 @@ class am_service final : public service, offer_listener {
   /// A message whose data was not wanted counts as delivered, unless `verdict` says otherwise.
   [[gnu::flatten]] void discard(am_arrival& arrival, wire::status verdict = wire::status::ok) noexcept {
     if (arrival.at_sender) {
+      engine_.disown_if_forked();
       answer(engine_, arrival.origin->remote, wire::ats, arrival.pending.request, verdict,
              arrival.pending.size);
     }

@@ -48,6 +48,7 @@ class stream_service final : public service {
   /// Stops the endpoint taking sends, and puts the end of its stream behind its writes. Unless `dial` is
   /// set, a peer that has no connection hears of it only if one is made.
   void shut(endpoint_state& endpoint, bool dial) noexcept {
+    engine_.disown_if_forked();
     if (!std::exchange(endpoint.open, false) || endpoint.remote.failure != success) return;
     try {
       operation& op = engine_.ops.create(op_kind::end_stream);

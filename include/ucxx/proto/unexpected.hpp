@@ -92,6 +92,7 @@ class unexpected_store {
   }
 
   [[gnu::noinline]] void discard(unexpected_message& message, errc reason) noexcept {
+    engine_.disown_if_forked();
     try {
       deliver(message, make_sink(engine_, source_of(message), reason));
     } catch (const std::exception&) {

@@ -70,6 +70,17 @@ class engine final : transport_events {
   /// False in a forked child, whose copy must leave the parent's connections alone.
   [[nodiscard]] bool is_in_own_process() const noexcept { return ::getpid() == process_; }
 
+  /// For a destructor that is about to send or wait. In a forked child it fails every peer first, and forgets
+  /// their connections without closing them.
+  [[gnu::noinline]] void disown_if_forked() noexcept {
+    if (is_in_own_process()) return;
+    for (peer& each : peers.known) {
+      each.links.clear();
+      peers.fail(each, "this process is a fork of the worker's", {}, errc::closed);
+    }
+    bury_failed();
+  }
+
   void handle(std::uint8_t frame_id, frame_handler handler) noexcept { handlers_[frame_id] = handler; }
 
   /// A frame handler that is a member function of a service.
