@@ -3,6 +3,7 @@ unit_tests = [
   'address/codec',
   'address/records',
   'address/vectors',
+  'base/containers',
   'behaviour/requests',
   'behaviour/rma',
   'behaviour/selection',
@@ -11,11 +12,18 @@ unit_tests = [
   'behaviour/wireup',
   'bootstrap/spawn',
   'config',
+  'processes/fault',
+  'processes/resource',
+  'processes/traffic',
   'proto/match',
   'proto/select',
   'proto/wire',
   'transport/scripted',
+  'transport/transports',
 ]
+
+# These move millions of messages and gigabytes of data.
+optimised_tests = ['processes/resource']
 
 catch2_dep = dependency(
   'catch2',
@@ -36,6 +44,7 @@ foreach name : unit_tests
     name + '_test.cpp',
     dependencies: test_dep,
     link_with: test_main,
+    override_options: name in optimised_tests ? ['optimization=2'] : [],
   )
   test(name, program, timeout: 300)
 endforeach

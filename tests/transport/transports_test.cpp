@@ -1,0 +1,225 @@
+// The shared-memory ring and the claim word, and what is known of self and shm at compile time.
+#include <algorithm>
+#include <deque>
+#include <memory>
+#include <random>
+#include <thread>
+#include <vector>
+
+#include <ucxx/address/codec.hpp>
+#include <ucxx/proto/protocol_list.hpp>
+#include <ucxx/proto/rendezvous/claim.hpp>
+#include <ucxx/transport/self.hpp>
+#include <ucxx/transport/shm.hpp>
+
+#include "support/catch.hpp"
+
+namespace {
+
+using namespace ucxx::impl::shm;
+using ucxx::op;
+using ucxx::impl::claim;
+
+template <class T>
+concept full_transport = ucxx::waking_transport<T> && ucxx::copying_transport<T> &&
+                         ucxx::mapping_transport<T> && ucxx::addressable<T>;
+
+static_assert(full_transport<ucxx::self> && !ucxx::claiming_transport<ucxx::self>);
+static_assert(full_transport<ucxx::shm> && ucxx::claiming_transport<ucxx::shm>);
+static_assert(!ucxx::transport<int>);
+
+constexpr bool serves_every_size(const ucxx::threshold_table& table) {
+  return std::ranges::all_of(table, &ucxx::threshold_table::entry::valid) &&
+         std::ranges::is_sorted(table, {}, &ucxx::threshold_table::entry::last) &&
+         table[table.size() - 1].last == ucxx::max_message_size;
+}
+
+template <ucxx::transport T>
+constexpr bool runs_from_short_to_rendezvous(const ucxx::threshold_table& table) {
+  return serves_every_size(table) && table.find(0).is_short && table.find(8).name == "short" &&
+         !table.find(T::max_short + 1).is_short && table.find(1 << 30).name == "rendezvous";
+}
+
+static_assert(runs_from_short_to_rendezvous<ucxx::self>(ucxx::thresholds<op::tag_send, ucxx::self>));
+static_assert(runs_from_short_to_rendezvous<ucxx::shm>(ucxx::thresholds<op::tag_send, ucxx::shm>));
+static_assert(runs_from_short_to_rendezvous<ucxx::shm>(ucxx::thresholds<op::am_send, ucxx::shm>));
+static_assert(serves_every_size(ucxx::thresholds<op::tag_send_sync, ucxx::shm>));
+static_assert(!ucxx::thresholds<op::tag_send_sync, ucxx::shm>.find(8).is_short);
+static_assert(serves_every_size(ucxx::thresholds<op::rendezvous_receive, ucxx::shm>));
+static_assert(ucxx::thresholds<op::rendezvous_receive, ucxx::shm>.find(1 << 30).name == "split");
+static_assert(ucxx::thresholds<op::rendezvous_receive, ucxx::self>.find(1 << 30).name == "get");
+
+template <ucxx::address_version Version>
+constexpr bool address_round_trips() {
+  using codec = ucxx::address_codec<Version, ucxx::self, ucxx::shm>;
+  const std::array<std::byte, ucxx::shm::max_device_address> device{std::byte{1}, std::byte{2}};
+  const ucxx::admission_token token{std::byte{3}};
+  const std::vector<std::byte> packed = codec::pack(ucxx::worker_id{42}, token, {{{}, {device}}});
+  const ucxx::worker_address read = codec::unpack(packed);
+  return packed.size() <= codec::max_size && codec::max_size <= ucxx::max_address_size &&
+         read.id == ucxx::worker_id{42} && read.token == token && read.interfaces.size() == 2 &&
+         codec::checksums[0] != codec::checksums[1] && read.interfaces[1].checksum == codec::checksums[1] &&
+         read.interfaces[1].attributes == codec::attributes[1] &&
+         std::ranges::equal(read.interfaces[1].device_address, device);
+}
+
+static_assert(address_round_trips<ucxx::address_v1>() && address_round_trips<ucxx::address_v2>());
+
+/// Puts both ends of an empty ring where `count` frames, and as many bytes, would have left them.
+void fast_forward(producer& out, consumer& in, std::uint32_t count);
+
+/// Four billion frames would take minutes. An explicit instantiation may name private members.
+template <auto OutSlots, auto OutBytes, auto... InCounters>
+struct counter_access {
+  friend void fast_forward(producer& out, consumer& in, std::uint32_t count) {
+    out.*OutSlots = out.*OutBytes = count;
+    ((in.*InCounters = count), ...);
+    static_cast<void>(in.release());
+  }
+};
+template struct counter_access<&producer::slots_, &producer::bytes_, &consumer::slots_, &consumer::bytes_>;
+
+/// Both ends of a ring, and a list of what it should hold.
+struct modelled_ring {
+  struct expected {
+    std::uint8_t id;
+    ucxx::const_bytes body;
+  };
+
+  modelled_ring() {
+    for (std::byte& each : noise) each = static_cast<std::byte>(random());
+  }
+
+  /// Cuts the frame into its three parts at random.
+  bool push(std::size_t size) {
+    const expected next{static_cast<std::uint8_t>(random()), std::span(noise).subspan(random() % 256, size)};
+    const std::size_t header = random() % (std::min<std::size_t>(size, 80) + 1);
+    const std::size_t trailer = random() % (size - header + 1);
+    if (!out.push({next.id, next.body.first(header), next.body.subspan(header, size - header - trailer),
+                   next.body.last(trailer)})) {
+      return false;
+    }
+    model.push_back(next);
+    return true;
+  }
+
+  /// Returns whether the producer is to be woken.
+  bool pop() {
+    consumer::item got{};
+    REQUIRE(in.has_frame());
+    REQUIRE(in.pop(got) == consumer::state::ready);
+    const expected wanted = model.front();
+    model.pop_front();
+    REQUIRE((got.id == wanted.id && got.body.size() == wanted.body.size()));
+    REQUIRE(std::memcmp(got.body.data(), wanted.body.data(), got.body.size()) == 0);
+    return in.release();
+  }
+
+  /// Bursts that often fill it. An empty ring must take any frame.
+  void churn() {
+    for (int burst = 0; burst < 150; ++burst) {
+      const std::size_t longest =
+          std::array<std::size_t, 3>{slot::capacity + 1, 2000, max_frame}[random() % 3];
+      for (std::size_t count = random() % 1500; count > 0 && push(random() % (longest + 1));) --count;
+      for (std::size_t count = random() % 1500; count > 0 && !model.empty(); --count) pop();
+      REQUIRE(in.has_frame() == !model.empty());
+      if (model.empty()) REQUIRE(push(max_frame));
+    }
+  }
+
+  std::unique_ptr<ring> shared = std::make_unique<ring>();
+  producer out{*shared};
+  consumer in{*shared};
+  std::deque<expected> model;
+  std::mt19937 random{1};
+  std::vector<std::byte> noise = std::vector<std::byte>(max_frame + 256);
+};
+
+}  // namespace
+
+TEST_CASE("a ring keeps frames of every size whole and in order as it wraps around") {
+  modelled_ring tested;
+  tested.churn();
+  CHECK(tested.in.frames_popped() > 10 * slot_count);
+}
+
+TEST_CASE("a ring goes on when its 32-bit counters overflow") {
+  // Early enough for every slot to be written before the turn comes back to 0.
+  constexpr std::uint32_t start = 0U - 4 * slot_count;
+  modelled_ring tested;
+  fast_forward(tested.out, tested.in, start);
+  tested.churn();
+  CHECK(tested.in.frames_popped() < start);
+}
+
+TEST_CASE("a full ring refuses a frame, and wakes its producer once when there is room") {
+  const std::size_t size = GENERATE(0U, slot::capacity, 8192U, max_frame);
+  CAPTURE(size);
+  modelled_ring tested;
+  for (std::uint32_t count = 0; count <= slot_count && tested.push(size);) ++count;
+  if (size <= slot::capacity) CHECK(tested.model.size() == slot_count);
+  CHECK(tested.model.size() * size <= bulk_size);
+  CHECK_FALSE(tested.out.has_news());
+
+  tested.out.request_wake();
+  int wakes = 0;
+  while (!tested.model.empty()) wakes += tested.pop();
+  CHECK(wakes == 1);
+  CHECK(tested.out.has_news());
+  CHECK(tested.push(size));
+}
+
+TEST_CASE("a parked consumer is woken once") {
+  const modelled_ring tested;
+  CHECK_FALSE(tested.out.must_wake());
+  tested.in.set_parked(true);
+  CHECK(tested.out.must_wake());
+  CHECK_FALSE(tested.out.must_wake());
+}
+
+TEST_CASE("a slot that points outside the ring is corrupt, and one out of turn is not read") {
+  const auto state_of = [](std::uint64_t turn, std::uint64_t size, std::uint32_t position) {
+    const auto shared = std::make_unique<ring>();
+    std::memcpy(shared->slots[0].bytes.data(), &position, sizeof position);
+    shared->slots[0].word = turn | size << 40;
+    consumer::item got{};
+    return consumer(*shared).pop(got);
+  };
+  CHECK(state_of(1, max_frame, bulk_size - max_frame) == consumer::state::ready);
+  CHECK(state_of(1, max_frame, bulk_size - max_frame + 1) == consumer::state::corrupt);
+  CHECK(state_of(1, max_frame + 1, 0) == consumer::state::corrupt);
+  CHECK(state_of(1, 0xFFFFFF, 0) == consumer::state::corrupt);
+  CHECK(state_of(1, 100, UINT32_MAX) == consumer::state::corrupt);
+  CHECK(state_of(2, 8, 0) == consumer::state::empty);
+}
+
+TEST_CASE("two threads that share a claim word take each piece once, each from its own end") {
+  std::atomic<std::uint64_t> word{0};
+  for (const std::uint64_t pieces :
+       {std::uint64_t{1}, std::uint64_t{2}, std::uint64_t{1000}, claim::max_pieces}) {
+    const claim shared = claim::open(word, pieces);
+    std::atomic<int> started{0};
+    const auto take_all = [&](claim::side side, std::uint64_t& count) {
+      for (++started; started < 2;) std::this_thread::yield();
+      while (count < pieces && shared.take(side) == (side == claim::side::front ? count : pieces - 1 - count))
+        ++count;
+    };
+    std::uint64_t front = 0;
+    std::uint64_t back = 0;
+    std::thread sender([&] { take_all(claim::side::back, back); });
+    take_all(claim::side::front, front);
+    sender.join();
+    CHECK(front + back == pieces);
+    CHECK(shared.take(claim::side::front) == claim::none);
+  }
+}
+
+TEST_CASE("a claim word is reused only when spent, and then gives a late sender nothing") {
+  std::atomic<std::uint64_t> word{GENERATE(std::uint64_t{0}, std::uint64_t{0xFFFFFE} << 40)};
+  const claim first = claim::open(word, 1);
+  CHECK_FALSE(static_cast<bool>(claim::open(word, 5)));
+  CHECK(first.take(claim::side::front) == 0U);
+  const claim second = claim::open(word, 5);
+  CHECK(first.take(claim::side::back) == claim::none);
+  CHECK(second.take(claim::side::back) == 4U);
+}
