@@ -9,10 +9,11 @@
 
 #pragma GCC diagnostic error "-Wunused-result"
 
-using stack = ucxx::worker<ucxx::shm>;
-
-inline void use(stack& worker, const stack::endpoint& peer, std::vector<int>& values,
-                const std::vector<int>& constants) {
+int main() {
+  ucxx::worker<ucxx::shm> worker;
+  const auto peer = worker.connect(worker.address());
+  std::vector<int> values(4);
+  const std::vector<int> constants(4);
   const ucxx::tag label{1};
 #if CASE == 0
   int c_array[4]{};  // NOLINT(modernize-avoid-c-arrays): one of the forms

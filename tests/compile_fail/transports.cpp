@@ -41,7 +41,7 @@ struct minimal {
 #endif
 };
 
-inline void use(ucxx::const_bytes address) {
+int main() {
   ucxx::worker<minimal> worker;
-  worker.connect(address).send(ucxx::tag{1}, address).wait();
+  worker.connect(worker.address()).send(ucxx::tag{1}, {}).wait();
 }

@@ -63,6 +63,7 @@ void exchange_random_sizes(rank& self, bool allocated_out, bool allocated_in) {
   batch in(self.worker, 1 - self.index, allocated_in);
   out.fill();
   std::vector<ucxx::request> requests;
+  requests.reserve(in.count() + out.count());
   for (std::size_t i = 0; i < in.count() / 2; ++i) requests.push_back(self.worker.recv(tag{1}, in.next()));
   for (std::size_t i = 0; i < out.count(); ++i) requests.push_back(self.peer().send(tag{1}, out.next()));
   self.job.barrier();
@@ -117,7 +118,9 @@ void sleep_and_wake(rank& self, Sleeper sleeper, Waker waker) {
 }
 
 void all_to_all(rank& self, std::size_t size) {
-  const auto seed = [&](int from, int to) { return static_cast<std::uint64_t>(from * self.job.size() + to); };
+  const auto seed = [](int from, int to) {
+    return static_cast<std::uint64_t>(from) << 8 | static_cast<std::uint64_t>(to);
+  };
   std::vector<bytes> in(static_cast<std::size_t>(self.job.size()), bytes(size));
   std::vector<ucxx::request> requests;
   for (int other = 0; bytes & buffer : in) {
