@@ -90,6 +90,7 @@ void expect_no_allocation(rank& self, First first, Second second,
   const std::size_t before = allocations;
   rounds(100, 1);
   expect(allocations == before, where);
+  self.meet();  // Or the next warm-up would reach a peer that is still counting.
 }
 
 /// How much stream data arrives before its read, the barrier's included, depends on timing. This buffers more
@@ -176,11 +177,20 @@ void flood(rank& self, tagging tags) {
     ucxx::wait_all(requests);
   } else {
     self.worker.recv(later, {}).wait();
-    bytes in(kib);
-    for (std::size_t i = 0; i < count; ++i) {
-      const ucxx::tag_match wanted = tags == tagging::distinct_tags_by_wildcard ? ucxx::any_tag : tag_of(i);
-      const ucxx::completion done = self.worker.recv(wanted, in).wait();
-      expect(done.tag == tag_of(i) && done.size == kib && std::memcmp(in.data(), &content[i], kib) == 0);
+    // Many receives at a time, or on a busy machine each message would wait for the sender to be scheduled.
+    constexpr std::size_t window = 500;
+    std::vector<bytes> in(window, bytes(kib));
+    std::vector<ucxx::request> receives(window);
+    for (std::size_t first = 0; first < count; first += window) {
+      for (std::size_t i = 0; i < window; ++i) {
+        const bool wildcard = tags == tagging::distinct_tags_by_wildcard;
+        receives[i] = self.worker.recv(wildcard ? ucxx::any_tag : tag_of(first + i), in[i]);
+      }
+      for (std::size_t i = 0; i < window; ++i) {
+        const ucxx::completion done = receives[i].wait();
+        expect(done.tag == tag_of(first + i) && done.size == kib);
+        expect(std::memcmp(in[i].data(), &content[first + i], kib) == 0);
+      }
     }
   }
   const std::size_t peak = memory_figure("/proc/self/status", "VmHWM:");
