@@ -1,7 +1,6 @@
 // The sending side of a rendezvous: the offer, and the data in frames if the receiver asks for that.
 #pragma once
 
-#include <algorithm>
 
 #include <ucxx/proto/core/staging.hpp>
 #include <ucxx/proto/estimates.hpp>
@@ -62,17 +61,21 @@ struct rendezvous_protocol {
                                                        .local = key.local,
                                                        .remote = key.local});
     const auto is_enabled = [](const candidate& scheme) { return scheme.threshold != threshold::infinite; };
-    const bool any_enabled = std::any_of(schemes.begin(), schemes.end(), is_enabled);
+    bool any_enabled = false;
+    for (const candidate& scheme : schemes) any_enabled = any_enabled || is_enabled(scheme);
 
+    // Programs count on a small send ending without its receive, and that is worth more than a saved copy.
+    const threshold from = user_threshold(request);
+    const std::uint64_t first = from == threshold::automatic ? request.link.frames.segment_size + 1 : 1;
     cost_factors handshake = estimate::control(request.link);
     handshake.local_cpu.constant += estimate::operation_overhead;
     for (const candidate& scheme : schemes) {
       request.add(
           {.name = "rendezvous",
            .variant = scheme.name,
-           .cost = aggregate(cost(1, max_message_size, handshake), scheme.cost.peer_view())
+           .cost = aggregate(cost(first, max_message_size, handshake), scheme.cost.peer_view())
                        .biased(request.settings.rendezvous_bias),
-           .threshold = is_enabled(scheme) || !any_enabled ? user_threshold(request) : threshold::infinite,
+           .threshold = is_enabled(scheme) || !any_enabled ? from : threshold::infinite,
            .priority = 60});
     }
   }
