@@ -54,7 +54,7 @@ class basic_endpoint {
   /// Receives from this endpoint's peer only, and fails if that is lost.
   template <receivable Buffer = mutable_bytes>
   UCXX_FAST_PATH request recv(tag_match wanted, Buffer&& buffer, const options& chosen = {}) const noexcept {
-    return track(use<impl::tag_service>().receive(wanted, &state().remote,
+    return track(use<impl::tag_service>().receive(worker(), wanted, &state().remote,
                                                   target(std::forward<Buffer>(buffer)), chosen));
   }
 

@@ -44,12 +44,12 @@ class [[nodiscard]] request {
   request() = default;
   UCXX_FAST_PATH request(request&& other) noexcept
       : engine_(std::move(other.engine_)),
-        op_(std::exchange(other.op_, nullptr)),
-        immediate_(other.immediate_) {}
+        tag_(other.tag_), op_(std::exchange(other.op_, nullptr)), size_(other.size_) {}
   request& operator=(request other) noexcept {
     std::swap(engine_, other.engine_);
     std::swap(op_, other.op_);
-    std::swap(immediate_, other.immediate_);
+    std::swap(tag_, other.tag_);
+std::swap(size_, other.size_);
     return *this;
   }
   UCXX_FAST_PATH ~request() {
@@ -117,27 +117,21 @@ class [[nodiscard]] request {
  private:
   friend impl::request_access;
 
-  /// How an operation ended that needed no state.
-  struct outcome {
-    std::uint64_t tag;
-    std::uint64_t size;
-  };
-
   /// In place of a size: there was no memory for the operation.
   static constexpr std::uint64_t no_memory = UINT64_MAX;
 
-  request(impl::engine& worker, impl::operation* op, outcome immediate) noexcept
-      : engine_(worker), op_(op), immediate_(immediate) {}
+  request(impl::engine& worker, impl::operation* op, std::uint64_t label, std::uint64_t size) noexcept
+: engine_(worker), tag_(label), op_(op), size_(size) {}
 
   [[nodiscard]] errc status() const noexcept {
     if (op_ != nullptr) return op_->status;
-    return immediate_.size == no_memory && engine_ ? errc::out_of_resources : impl::success;
+    return size_ == no_memory && engine_ ? errc::out_of_resources : impl::success;
   }
 
   [[nodiscard]] UCXX_FAST_PATH completion result() const noexcept {
     if (op_ != nullptr) return engine_->ops.result_of(*op_);
-    if (!engine_ || immediate_.size == no_memory) return {};
-    return {tag{immediate_.tag}, immediate_.size, engine_->id};
+    if (!engine_ || size_ == no_memory) return {};
+    return {tag{tag_}, size_, engine_->id};
   }
 
   UCXX_FAST_PATH bool settle(impl::time_point limit) { return ended() || drive(limit); }
@@ -146,7 +140,8 @@ class [[nodiscard]] request {
     if (engine_->in_callback) return false;
     // A callback may move from this request, or destroy the worker.
     const impl::engine_ref worker = engine_;
-    return impl::drive<impl::callbacks::run>(*worker, [this] { return ended(); }, limit);
+    const auto done = [this] { return ended(); };
+return (limit == impl::never && impl::spin(*worker, done)) || impl::drive<impl::callbacks::run>(*worker, done, limit);
   }
 
   [[gnu::noinline]] void abandon() noexcept {
@@ -182,8 +177,11 @@ class [[nodiscard]] request {
   }
 
   impl::engine_ref engine_;
+  // `tag_` and `size_` are the result of an operation that needed no state. Kept apart, they are not moved as
+  // one 16-byte load, which would stall behind the two stores that have just written them.
+  std::uint64_t tag_ = 0;
   impl::operation* op_ = nullptr;
-  outcome immediate_{};
+  std::uint64_t size_ = 0;
 };
 
 static_assert(sizeof(request) == 32);
@@ -196,11 +194,11 @@ namespace ucxx::impl {
 struct request_access {
   /// `op` is null if there was no memory for one.
   UCXX_FAST_PATH static request of(engine& worker, operation* op) noexcept {
-    return {worker, op, {0, request::no_memory}};
+    return {worker, op, 0, request::no_memory};
   }
 
   UCXX_FAST_PATH static request done(engine& worker, std::uint64_t tag, std::size_t size) noexcept {
-    return {worker, nullptr, {tag, size}};
+    return {worker, nullptr, tag, size};
   }
 
   static engine& engine_of(const request& pending) noexcept { return *pending.engine_; }

@@ -12,35 +12,33 @@ namespace ucxx::impl {
 
 template <class R>
 concept request_range =
-    std::ranges::forward_range<R> && std::same_as<std::ranges::range_reference_t<R>, request&>;
+    std::ranges::forward_range<R> && std::ranges::common_range<R> && std::same_as<std::ranges::range_reference_t<R>, request&>;
 
-/// It can sleep on one worker only, so it must soon be back for the others.
-template <request_range Requests, std::predicate Done>
-[[gnu::noinline]] void drive_several(engine& lead, Requests& requests, Done& done) {
-  for (idler pace(lead, std::chrono::microseconds(200)); !done();) {
+/// Drives the workers of the requests from `first` on, until `done`. The first has not ended.
+template <std::forward_iterator Iterator, std::predicate Done>
+[[gnu::noinline]] void drive_all(Iterator first, Iterator last, Done& done) {
+  const engine_ref lead(request_access::engine_of(*first));
+  bool several = false;
+  for (Iterator each = first; each != last; ++each) {
+    several = several || (!(*each).ended() && &request_access::engine_of(*each) != lead.get());
+  }
+  if (!several) return static_cast<void>(drive<callbacks::run>(*lead, done));
+  // It can sleep on one worker only, so it must soon be back for the others.
+  for (idler pace(*lead, std::chrono::microseconds(200)); !done();) {
     unsigned events = 0;
-    for (const request& each : requests) {
-      if (!each.ended()) events += progress(*engine_ref(request_access::engine_of(each)));
+    for (Iterator each = first; each != last; ++each) {
+      if (!(*each).ended()) events += progress(*engine_ref(request_access::engine_of(*each)));
     }
     events != 0 ? pace.reset() : pace.idle(never);
   }
 }
 
-/// Drives the workers of the unended requests, of which there is one at least, until `done`. False, at once,
-/// inside a callback.
-template <request_range Requests, std::predicate Done>
-bool drive_requests(Requests& requests, Done& done) {
-  engine* first = nullptr;
-  bool several = false;
-  for (const request& each : requests) {
-    if (each.ended()) continue;
-    if (first == nullptr) first = &request_access::engine_of(each);
-    several = several || first != &request_access::engine_of(each);
-  }
-  if (first->in_callback) return false;
-  const engine_ref lead(*first);
-  if (!several) return drive<callbacks::run>(*lead, done);
-  drive_several(*lead, requests, done);
+/// The same, but false at once inside a callback. Most waits end in a brief spin on the first request's worker.
+template <std::forward_iterator Iterator, std::predicate Done>
+bool drive_requests(const Iterator& first, Iterator last, Done& done) {
+  const engine_ref lead(request_access::engine_of(*first));
+  if (lead->in_callback) return false;
+  if (!spin(*lead, done)) drive_all(first, last, done);
   return true;
 }
 
@@ -57,7 +55,7 @@ template <request_range Requests>
     }
     return next == end;
   };
-  return all_ended() || drive_requests(requests, all_ended) ? failed : &*next;
+  return all_ended() || drive_requests(next, end, all_ended) ? failed : &*next;
 }
 
 }  // namespace ucxx::impl
@@ -90,7 +88,7 @@ std::size_t wait_any(Requests&& requests) {
     }
     return false;
   };
-  if (!any_ended() && !impl::drive_requests(requests, any_ended))
+  if (!any_ended() && !impl::drive_requests(std::ranges::begin(requests), std::ranges::end(requests), any_ended))
     impl::raise(errc::wait_in_callback, "wait_any");
   return index;
 }

@@ -28,9 +28,9 @@ class tag_service final : public service, offer_listener {
   [[nodiscard]] unexpected_store& unexpected() noexcept { return unexpected_; }
 
   /// `source` is null for a receive from anyone.
-  UCXX_FAST_PATH operation* receive(tag_match wanted, peer* source, const payload& buffer,
+  UCXX_FAST_PATH operation* receive(engine& worker, tag_match wanted, peer* source, const payload& buffer,
                                     const options& chosen) noexcept {
-    auto* op = make_operation<receive_operation>(engine_, op_kind::receive, buffer, chosen);
+    auto* op = make_operation<receive_operation>(worker, op_kind::receive, buffer, chosen);
     if (op == nullptr || op->ended()) [[unlikely]]
       return op;
     op->pattern = {wanted.value, wanted.mask, source};
@@ -43,7 +43,7 @@ class tag_service final : public service, offer_listener {
   }
 
   /// An eager message that is complete in one frame. `request` is non-zero for a synchronous one.
-  void arrive(peer& from, std::uint64_t tag, const_bytes data, std::uint64_t request = 0) {
+  [[gnu::noinline]] void arrive(peer& from, std::uint64_t tag, const_bytes data, std::uint64_t request = 0) {
     receive_operation* op = match(from, tag, data.size());
     count_eager(op != nullptr, request);
     if (op == nullptr) return unexpected_.keep(from, tag, request, data);
@@ -127,9 +127,21 @@ class tag_service final : public service, offer_listener {
     return header.request;
   }
 
+  /// `arrive`, cut down to the usual case: the oldest receive takes the message, and nothing is attached to it.
   [[gnu::flatten]] static void on_eager_only(engine& worker, const link& from, wire::reader body) {
+    auto& self = worker.use<tag_service>();
     const auto tag = body.take<std::uint64_t>();
-    worker.use<tag_service>().arrive(*from.remote, tag, body.rest());
+    const const_bytes data = body.rest();
+    auto* op = static_cast<receive_operation*>(self.posted_.unindexed_front());
+    if (op == nullptr || !op->pattern.matches(tag, from.remote) || !op->is_plain() || data.size() > op->size) [[unlikely]] {
+      return self.arrive(*from.remote, tag, data);
+    }
+    self.posted_.pop_front();
+    op->match(*from.remote, tag, data.size());
+    op->phase = phase::ended;
+    ++worker.counters.expected_eager;
+    worker.sated = self.posted_.empty();
+    copy_bytes(op->data, data.data(), data.size());
   }
 
   void on_sync_only(peer& from, wire::reader body) {

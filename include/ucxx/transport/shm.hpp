@@ -55,7 +55,7 @@ class shm {
   connection& connect(const remote_interface& remote) {
     impl::descriptor file = impl::create_sealed_file("ucxx-rings", sizeof(impl::shm::ring_pair));
     dialers_.make_room();
-    connection& link = add(impl::shm::open_socket(), file, connection::role::dialer);
+    connection& link = add(impl::shm::open_socket(), file, connection::role::dialer, remote.id);
     greeting_.token = remote.token;
     impl::shm::dialer attempt(link, std::move(file), remote.id, greeting_);
     if (!try_dial(attempt)) dialers_.push_back(std::move(attempt));
@@ -71,7 +71,11 @@ class shm {
     for (std::size_t index = dialers_.size(); index-- > 0;) {
       if (&dialers_[index].link() == &link) dialers_.erase(index);
     }
+    const worker_id remote = link.remote();
     connections_.erase(static_cast<std::uint64_t>(link.socket().get()));
+    for (connection& other : connections_) {
+      if (other.remote() == remote) other.expect_replies_on(other);
+    }
   }
 
   unsigned progress(transport_events& events) noexcept {
@@ -85,13 +89,15 @@ class shm {
   [[nodiscard]] int descriptor() const noexcept { return poller_.fd(); }
 
   unsigned service(transport_events& events) noexcept {
-    if (std::exchange(slept_, false)) {
-      for (connection& link : polled_) link.unpark();
-    }
+    
     std::array<epoll_event, 256> space;  // NOLINT(*-member-init): the kernel fills it
     const std::span<epoll_event> ready = poller_.ready(space);
     for (const epoll_event& event : ready) {
       if (event.data.ptr != nullptr) attend(*static_cast<connection*>(event.data.ptr), event.events, events);
+    }
+    // A sleep that merely timed out leaves the wake requests standing, so that the next can rely on them.
+    if (!ready.empty() && std::exchange(slept_, false)) {
+      for (connection& link : polled_) link.unpark();
     }
     std::size_t count = ready.size();
     for (std::size_t index = dialers_.size(); index-- > 0;) {
@@ -106,13 +112,12 @@ class shm {
 
   std::chrono::nanoseconds prepare_sleep() noexcept {
     slept_ = true;
-    for (const connection& link : polled_) link.request_wake();
-    // Pairs with the fence in take_wake_request: either we see the peer's work, or it sees our flag.
-    std::atomic_thread_fence(std::memory_order_seq_cst);
+    impl::duration longest = dialers_.empty() && !listener_.unfinished() ? impl::forever : retry_interval;
     for (connection& link : polled_) {
+      if (!link.request_wake()) longest = impl::shm::store_delay;
       if (link.has_work()) return {};
     }
-    return dialers_.empty() && !listener_.unfinished() ? impl::forever : retry_interval;
+    return longest;
   }
 
  private:
@@ -127,9 +132,17 @@ class shm {
   static constexpr unsigned always_polled = 4;
   static constexpr std::chrono::nanoseconds retry_interval = std::chrono::milliseconds(5);
 
-  connection& add(impl::descriptor&& socket, const impl::descriptor& file, connection::role side) {
+  connection& add(impl::descriptor&& socket, const impl::descriptor& file, connection::role side, worker_id remote) {
     const auto key = static_cast<std::uint64_t>(socket.get());
-    return connections_.emplace(key, polled_, std::move(socket), file, side);
+    connection& added = connections_.emplace(key, polled_, std::move(socket), file, side, remote);
+    added.expect_replies_on(first_to(remote));
+    return added;
+  }
+
+  connection& first_to(worker_id remote) const noexcept {
+    auto at = connections_.begin();
+    while ((*at).remote() != remote) ++at;
+    return *at;
   }
 
   /// Returns false if the connection cannot be watched, and so cannot be trusted to report a loss.
@@ -164,7 +177,7 @@ class shm {
   unsigned admit(transport_events& events) noexcept {
     unsigned count = 0;
     listener_.admit([&](impl::shm::listener::caller& caller, const impl::descriptor& file, worker_id from) {
-      connection& link = add(std::move(caller.socket), file, connection::role::acceptor);
+      connection& link = add(std::move(caller.socket), file, connection::role::acceptor, from);
       impl::shm::discard_packet(link.socket());
       const bool watched = establish(link, caller.pid);
       events.accepted(link, from);
@@ -191,13 +204,11 @@ class shm {
     unsigned work = 0;
     for (connection& link : polled_) {
       if (!link.stayed_idle() || ++idle <= always_polled) continue;
-      link.request_wake();
-      // As in prepare_sleep.
-      std::atomic_thread_fence(std::memory_order_seq_cst);
+      const bool reliable = link.request_wake();
       if (link.has_work()) {
         link.unpark();
         work = 1;
-      } else {
+      } else if (reliable) {
         link.unlink();
       }
     }

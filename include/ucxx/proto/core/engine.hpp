@@ -39,17 +39,18 @@ class engine final : transport_events {
   bool closed = false;       ///< It takes no new work.
   bool in_callback = false;  ///< The user's code is on the stack, under `run_callbacks`.
   bool sated = false;  ///< A handler has ended the last receive, so the caller has better to do than poll.
-  unsigned spin_limit = 0;  ///< What waiting has learned about this core. See idler.
+  bool crowded = false;  ///< Others wanted its core when it last yielded.
   /// Stock UCX keeps the message ids of all its senders in one table, so ours start at a random number.
   std::uint64_t next_message = static_cast<std::uint64_t>(id);
   ucxx::counters counters;
 
-  pool memory;
+  
   own_blocks blocks;
   transport_set transports;
   selector protocols;
   directory peers{transports, protocols};
-  operations ops{*this, memory, id};
+  operations ops{*this, id};
+pool& memory = ops.memory;
   outbox out{*this, ops, peers};
   /// Copies, which a poll advances by one piece. `blocked` from such a step means that there is more.
   list<operation> copies;

@@ -131,7 +131,9 @@ struct operation : list_node {
 
   [[nodiscard]] bool ended() const noexcept { return phase == phase::ended; }
   [[nodiscard]] bool is_outgoing() const noexcept { return kind <= op_kind::atomic; }
-  /// Whether it keeps its endpoint's state alive.
+  /// Whether a request holds it and nothing is attached, so that ending it takes no tidying of those.
+[[nodiscard]] bool is_plain() const noexcept { return extra == nullptr && held_by == holder::request; }
+/// Whether it keeps its endpoint's state alive.
   [[nodiscard]] bool uses_endpoint() const noexcept { return kind <= op_kind::flush; }
 
   [[nodiscard]] const_bytes user_header() const noexcept {

@@ -17,10 +17,10 @@ concept operation_type =
 
 class operations {
  public:
-  operations(engine& owner, pool& memory, worker_id own_id) noexcept
-      : owner_(owner), memory_(memory), own_id_(own_id) {}
+  operations(engine& owner, worker_id own_id) noexcept : owner_(owner), own_id_(own_id) {}
 
-  list<task> ready;              ///< Callbacks and handlers that are due.
+  pool memory;
+list<task> ready;              ///< Callbacks and handlers that are due.
   list<endpoint_state> flagged;  ///< Endpoints that a flush, a fence or their last user's exit concerns.
   timer_heap deadlines;
 
@@ -28,7 +28,7 @@ class operations {
   UCXX_FAST_PATH T& create(op_kind kind, operation_storage* storage = nullptr) {
     static_assert(sizeof(T) <= sizeof storage->bytes_);
     const bool provided = storage != nullptr && !std::exchange(storage->in_use_, true);
-    T& op = *new (provided ? storage->bytes_.data() : memory_.allocate(sizeof(T))) T;
+    T& op = *new (provided ? storage->bytes_.data() : memory.allocate(sizeof(T))) T;
     op.kind = kind;
     op.footprint = provided ? 0 : sizeof(T);
     return op;
@@ -56,7 +56,7 @@ class operations {
 
   extras& extras_of(operation& op) {
     if (op.extra == nullptr) {
-      op.extra = &memory_.create<extras>();
+      op.extra = &memory.create<extras>();
       op.extra->owner = &op;
     }
     return *op.extra;
@@ -83,7 +83,7 @@ class operations {
     if (op.status == success) op.status = outcome;
     op.phase = phase::ended;
     op.unlink();
-    if (op.uses_endpoint() || op.id != 0 || op.extra != nullptr || op.held_by != operation::holder::request) {
+    if (op.uses_endpoint() || op.id != 0 || !op.is_plain()) {
       tidy(op);
     }
   }
@@ -91,9 +91,9 @@ class operations {
   /// Frees an operation that has ended.
   UCXX_FAST_PATH void release(operation& op) noexcept {
     if (op.extra != nullptr) [[unlikely]]
-      memory_.destroy(*op.extra);
+      memory.destroy(*op.extra);
     if (op.footprint != 0) [[likely]]
-      return memory_.release(&op, op.footprint);
+      return memory.release(&op, op.footprint);
     reinterpret_cast<operation_storage&>(op).in_use_ = false;
   }
 
@@ -159,9 +159,9 @@ class operations {
 
   void clear_extras(const operation& op, extras& extra) noexcept {
     deadlines.stop(extra);
-    if (extra.object != nullptr) extra.object->dispose(memory_);
-    if (!extra.staging.empty()) memory_.release(extra.staging.data(), extra.staging.size());
-    if (!extra.user_header.empty()) memory_.release(extra.user_header.data(), extra.user_header.size());
+    if (extra.object != nullptr) extra.object->dispose(memory);
+    if (!extra.staging.empty()) memory.release(extra.staging.data(), extra.staging.size());
+    if (!extra.user_header.empty()) memory.release(extra.user_header.data(), extra.user_header.size());
     if (extra.on_end != nullptr) {
       extra.on_end->error = error_of(op);
       extra.on_end->result = result_of(op);
@@ -170,7 +170,7 @@ class operations {
   }
 
   engine& owner_;
-  pool& memory_;
+  
   worker_id own_id_;
   id_table<operation> ids_;
   std::uint64_t outgoing_ = 0;

@@ -20,8 +20,7 @@ struct payload {
   }
 };
 
-[[gnu::noinline]] inline void add_extras(engine& worker, operation& op, const payload& content,
-                                         time_point deadline) noexcept {
+[[gnu::noinline]] inline void add_extras(engine& worker, operation& op, payload content, time_point deadline) noexcept {
   try {
     extras& extra = worker.ops.extras_of(op);
     if (content.attach != nullptr) content.attach(worker, op, content.object);
@@ -29,7 +28,7 @@ struct payload {
   } catch (const std::exception&) {
     op.status = errc::out_of_resources;
   }
-  if (op.status != success) worker.ops.end(op);
+  if (op.status != success || worker.closed) worker.ops.end(op, errc::closed);
 }
 
 /// Null if there is no memory for it. It may have ended already.
@@ -46,11 +45,9 @@ UCXX_FAST_PATH inline T* make_operation(engine& worker, op_kind kind, const payl
   op->size = content.size;
   op->fast_completion = chosen.fast_completion;
   op->multi_send = chosen.multi_send;
-  if (content.attach != nullptr || chosen.deadline != never) [[unlikely]] {
+  if (content.attach != nullptr || chosen.deadline != never || worker.closed) [[unlikely]] {
     add_extras(worker, *op, content, chosen.deadline);
   }
-  if (worker.closed && !op->ended()) [[unlikely]]
-    worker.ops.end(*op, errc::closed);
   return op;
 }
 

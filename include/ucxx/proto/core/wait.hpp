@@ -17,8 +17,7 @@ namespace ucxx::impl {
 class idler {
  public:
   /// Spinning pays only while the peer runs on another core. On a shared one it just keeps the peer waiting.
-  static constexpr unsigned spins_alone = 2048;
-  static constexpr unsigned spins_crowded = 8;
+  static unsigned spin_limit(const engine& waiting) noexcept { return waiting.crowded ? 4 : 2048; }
 
   /// `longest_sleep` is for a caller who has other workers to drive as well.
   explicit idler(engine& waiting, duration longest_sleep = forever) noexcept
@@ -27,7 +26,7 @@ class idler {
   void reset() noexcept { idle_polls_ = 0; }
 
   void idle(time_point limit) noexcept {
-    if (++idle_polls_ <= engine_.spin_limit) [[likely]]
+    if (++idle_polls_ <= spin_limit(engine_)) [[likely]]
       return relax();
     give_way(limit);
   }
@@ -44,12 +43,12 @@ class idler {
 
   [[gnu::noinline]] void give_way(time_point limit) noexcept {
     const time_point now = clock::now();
-    if (idle_polls_ == engine_.spin_limit + 1) {
+    if (idle_polls_ == spin_limit(engine_) + 1) {
       sleep_from_ = now + yield_period;
       const long before = context_switches();
       ::sched_yield();
-      engine_.spin_limit = context_switches() == before ? spins_alone : spins_crowded;
-      idle_polls_ = engine_.spin_limit + 1;
+      engine_.crowded = context_switches() != before;
+      idle_polls_ = spin_limit(engine_) + 1;
     } else if (now < sleep_from_) {
       ::sched_yield();
     } else {
@@ -82,7 +81,7 @@ enum class callbacks : std::uint8_t { run, hold };
 
 /// Drives the engine until `done`, and says whether that came before `limit`. It polls at least once.
 template <callbacks Mode, std::predicate Done>
-bool drive(engine& worker, Done done, time_point limit = never) {
+[[gnu::noinline]] bool drive(engine& worker, Done done, time_point limit = never) {
   if (limit != never) worker.service_if_due();
   idler pace(worker);
   for (;;) {
@@ -92,6 +91,22 @@ bool drive(engine& worker, Done done, time_point limit = never) {
     if (limit != never && clock::now() >= limit) return false;
     events != 0 ? pace.reset() : pace.idle(limit);
   }
+}
+
+/// The start of a wait, as a tight loop: every instruction in it delays the sight of a message. False if it
+/// has found nothing to do a few dozen times.
+template <std::predicate Done>
+[[gnu::flatten]] bool spin(engine& worker, Done& done) {
+  for (unsigned idle = std::min(idler::spin_limit(worker), 64U); idle != 0;) {
+    if (worker.poll() == 0 && worker.ops.ready.empty()) {
+      relax();
+      --idle;
+      continue;
+    }
+    worker.run_callbacks();
+    if (done()) return true;
+  }
+  return false;
 }
 
 /// What `worker::progress` does.

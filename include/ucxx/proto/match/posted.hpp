@@ -49,6 +49,15 @@ class posted_queue {
     tail_ = &entry;
   }
 
+  /// The oldest entry if `pop_front` can take it, which in a program that receives in order is always. Else null.
+  [[nodiscard]] posted_entry* unindexed_front() const noexcept { return last_indexed_ == nullptr ? head_ : nullptr; }
+
+  void pop_front() noexcept {
+    head_->slot_ = no_slot;
+    head_ = head_->next_;
+    (head_ != nullptr ? head_->prev_ : tail_) = nullptr;
+  }
+
   /// Removes and returns the oldest entry that accepts the message, or returns null.
   posted_entry* take(std::uint64_t tag, const void* source) noexcept {
     posted_entry* entry = head_;

@@ -9,6 +9,7 @@
 #include <ucxx/transport/shm/process.hpp>
 #include <ucxx/transport/shm/ring.hpp>
 #include <ucxx/transport/shm/socket.hpp>
+#include <ucxx/base/clock.hpp>
 
 namespace ucxx::impl::shm {
 
@@ -25,11 +26,10 @@ class connection : public connection_base, public list_node {
   enum class role : std::uint8_t { dialer, acceptor };
 
   /// If this throws, the caller still has its socket.
-  connection(list<connection>& polled, descriptor&& socket, const descriptor& file, role side)
-      : memory_(file, sizeof(ring_pair)),
+  connection(list<connection>& polled, descriptor&& socket, const descriptor& file, role side, worker_id remote) : memory_(file, sizeof(ring_pair)),
         out_(side == role::dialer ? rings().from_dialer : rings().to_dialer),
         in_(side == role::dialer ? rings().to_dialer : rings().from_dialer),
-        polled_(polled),
+        remote_(remote), polled_(polled),
         socket_(std::move(socket)) {}
 
   UCXX_FAST_PATH send_result send(const frame& out) noexcept {
@@ -85,26 +85,31 @@ class connection : public connection_base, public list_node {
 
   /// Hands over at most a ringful of frames, so that one busy peer cannot hold up the rest.
   unsigned deliver(transport_events& events) noexcept {
-    unsigned count = 0;
     consumer::item next{};
-    for (bool go_on = true; go_on && count < slot_count;) {
-      const consumer::state state = in_.pop(next);
-      if (state != consumer::state::ready) {
-        if (state == consumer::state::corrupt) events.lost(*this, "its ring holds a corrupt frame");
-        break;
-      }
+    consumer::state state = in_.pop(next);
+    if (state == consumer::state::empty) [[likely]] return 0;
+    replies_->out_.expect_push();
+    unsigned count = 0;
+    for (; state == consumer::state::ready; state = in_.pop(next)) {
       ++count;
-      go_on = events.received(*this, next.id, next.body);
-      if (in_.release()) [[unlikely]]
-        ring_doorbell(socket_);
+      const bool go_on = events.received(*this, next.id, next.body) && count < slot_count;
+      // Short frames are given back after the batch, and long ones at once: the producer may be waiting.
+      if ((!go_on || next.body.size() > slot::capacity) && in_.release()) [[unlikely]] ring_doorbell(socket_);
+      if (!go_on) return count;
     }
+    if (state == consumer::state::corrupt) events.lost(*this, "its ring holds a corrupt frame");
+    if (in_.release()) [[unlikely]] ring_doorbell(socket_);
     return count;
   }
 
-  /// Asks for the doorbell. The caller must fence, and then see that `has_work` is false.
-  void request_wake() const noexcept {
-    in_.set_parked(true);
-    if (blocked_) out_.request_wake();
+  /// Asks for the doorbell. Returns whether the request has stood so long that, if `has_work` is false next,
+  /// the doorbell is sure to ring for whatever comes.
+  [[nodiscard]] bool request_wake() noexcept {
+    const bool for_frames = in_.request_wake();
+    const bool for_room = blocked_ && out_.request_wake();
+    const time_point now = clock::now();
+    if (for_frames || for_room) reliable_from_ = now + store_delay;
+    return now >= reliable_from_;
   }
 
   [[nodiscard]] bool has_work() noexcept {
@@ -114,7 +119,7 @@ class connection : public connection_base, public list_node {
   }
 
   void unpark() noexcept {
-    in_.set_parked(false);
+    in_.withdraw_wake_request();
     if (!linked()) polled_.push_back(*this);
   }
 
@@ -123,6 +128,11 @@ class connection : public connection_base, public list_node {
     return std::exchange(frames_at_review_, in_.frames_popped()) == in_.frames_popped();
   }
 
+  /// Two workers that dial each other at once have two connections, and each sends on the one it had first.
+  void expect_replies_on(connection& other) noexcept { replies_ = &other; }
+
+  
+  [[nodiscard]] worker_id remote() const noexcept { return remote_; }
   [[nodiscard]] const descriptor& socket() const noexcept { return socket_; }
   [[nodiscard]] const process& peer() const noexcept { return peer_; }
 
@@ -146,7 +156,11 @@ class connection : public connection_base, public list_node {
   consumer in_;
   bool open_ = false;
   bool blocked_ = false;
+
+connection* replies_ = this;
+worker_id remote_;
   std::uint32_t frames_at_review_ = 0;
+time_point reliable_from_;
   list<connection>& polled_;
   descriptor socket_;
   process peer_;

@@ -10,6 +10,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <chrono>
 
 #include <ucxx/base/cpu.hpp>
 #include <ucxx/transport/types.hpp>
@@ -21,6 +22,9 @@ inline constexpr std::uint32_t bulk_size = 256 * 1024;
 inline constexpr std::uint32_t max_frame = 60 * 1024;
 /// The consumer hands space back in steps, which keeps the line that holds the count mostly still.
 inline constexpr std::uint32_t release_fraction = 8;
+
+/// A thousand times what a store takes to leave a processor. An interrupt or a context switch only hastens it.
+inline constexpr std::chrono::nanoseconds store_delay = std::chrono::microseconds(250);
 
 // A frame can waste its own length at the wrap. Even so it fits once the consumer has caught up.
 static_assert(2 * (max_frame + 2 * cache_line) <= bulk_size - bulk_size / release_fraction);
@@ -46,12 +50,24 @@ struct ring {
 static_assert(sizeof(slot) == cache_line && sizeof(ring) == 4096 + slot_count * cache_line + bulk_size);
 static_assert(std::atomic<std::uint64_t>::is_always_lock_free, "another process cannot share a lock");
 
-/// Lowers a flag that the other side raised before it slept, and says whether to ring its doorbell.
-UCXX_FAST_PATH inline bool take_wake_request(std::atomic<std::uint32_t>& flag) noexcept {
-  // Pairs with the sleeper's fence: either it sees what we have just published, or we see its flag.
+/// Returns false if the flag was up already. The caller then looks for work once more.
+inline bool raise_wake_request(std::atomic<std::uint32_t>& flag) noexcept {
+  const bool raised = flag.exchange(1, std::memory_order_relaxed) == 0;
+  // The flag is visible to the other side before we look for what that has published.
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  // Relaxed: the fence did the ordering. The exchange makes one doorbell serve one sleep.
-  return flag.load(std::memory_order_relaxed) != 0 && flag.exchange(0, std::memory_order_relaxed) != 0;
+  return raised;
+}
+
+/// Lowers a flag that the other side raised before it slept, and says whether to ring its doorbell.
+///
+/// No fence comes between the caller's store and this load: it would make each send wait for its cache line,
+/// which halves the message rate. So both sides can miss each other while that store is still on its way out
+/// of the processor. The sleeper covers that moment by looking again after `store_delay`.
+UCXX_FAST_PATH inline bool take_wake_request(std::atomic<std::uint32_t>& flag) noexcept {
+  // Keeps the compiler from loading the flag first, which would leave a gap as long as any preemption.
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  // The exchange makes one doorbell serve one sleep. Release: whoever it wakes sees what we published.
+  return flag.load(std::memory_order_relaxed) != 0 && flag.exchange(0, std::memory_order_release) != 0;
 }
 
 class producer {
@@ -66,19 +82,21 @@ class producer {
     slot& target = next_slot();
     out.copy_to(target.bytes.data());
     publish(target, out);
-    return true;
+// In a burst, this has the next lines arrive side by side and not one after the other.
+claim_slot(slots_ + prefetch_distance);
+return true;
   }
 
   [[nodiscard]] UCXX_FAST_PATH bool must_wake() const noexcept {
     return take_wake_request(ring_->consumer_parked);
   }
 
-  void request_wake() const noexcept {
-    // Relaxed: the sleeper's fence, which follows, orders it before the look at `released`.
-    ring_->producer_waiting.store(1, std::memory_order_relaxed);
-  }
+  /// For a send that is likely soon: the line then comes back from the consumer while the frame is being made.
+  void expect_push() const noexcept { claim_slot(slots_); }
 
-  /// Whether the consumer has made room since `push` last looked.
+  [[nodiscard]] bool request_wake() const noexcept { return raise_wake_request(ring_->producer_waiting); }
+
+/// Whether the consumer has made room since `push` last looked.
   [[nodiscard]] bool has_news() const noexcept {
     // Relaxed: `refresh` acquires it again before any space is reused.
     return ring_->released.load(std::memory_order_relaxed) != released_;
@@ -90,11 +108,17 @@ class producer {
   /// Frames up to this size are mostly latency, which owning their lines in advance cuts by a third.
   static constexpr std::uint32_t prefetch_limit = 1024;
 
-  static constexpr std::uint32_t whole_lines(std::size_t size) noexcept {
+  static constexpr std::uint32_t prefetch_distance = 4;
+
+static constexpr std::uint32_t whole_lines(std::size_t size) noexcept {
     return static_cast<std::uint32_t>((size + cache_line - 1) & ~(cache_line - 1));
   }
 
   [[nodiscard]] slot& next_slot() const noexcept { return ring_->slots[slots_ % slot_count]; }
+
+  void claim_slot(std::uint32_t turn) const noexcept {
+    prefetch_for_write(ring_->slots[turn % slot_count].bytes.data());
+  }
 
   [[nodiscard]] bool has_slot() const noexcept {
     return slots_ - static_cast<std::uint32_t>(released_) < slot_count;
@@ -193,9 +217,11 @@ class consumer {
     return take_wake_request(ring_->producer_waiting);
   }
 
-  void set_parked(bool parked) const noexcept {
-    // Relaxed: raising it is ordered by the sleeper's fence; lowering it late only costs a doorbell.
-    ring_->consumer_parked.store(parked ? 1 : 0, std::memory_order_relaxed);
+  [[nodiscard]] bool request_wake() const noexcept { return raise_wake_request(ring_->consumer_parked); }
+
+  void withdraw_wake_request() const noexcept {
+    // Relaxed: a producer that sees it late only rings once too often.
+    ring_->consumer_parked.store(0, std::memory_order_relaxed);
   }
 
   [[nodiscard]] std::uint32_t frames_popped() const noexcept { return slots_; }
