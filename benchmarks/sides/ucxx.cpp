@@ -13,7 +13,12 @@ class side {
   explicit side(bench::meeting& peers)
       : peers_(peers), peer_(worker_.connect(peers.exchange(worker_.address()))) {
     worker_.on(handler, [this](stack::active_message& message) {
-      pending_data_.push_back(message.receive(expected_[arrived_++]));
+      const bench::bytes buffer = expected_[arrived_++];
+      if (message.has_data()) {
+        std::memcpy(buffer.data(), message.data().data(), message.size());
+      } else {
+        pending_.push_back(message.receive(buffer));
+      }
     });
   }
 
@@ -25,8 +30,7 @@ class side {
   void wait_all() {
     if (!expected_.empty()) {
       worker_.progress_until([&] { return arrived_ == expected_.size(); });
-      ucxx::wait_all(pending_data_);
-      pending_data_.clear();
+
       expected_.clear();
       arrived_ = 0;
     }
@@ -67,7 +71,7 @@ class side {
   std::deque<ucxx::region> regions_;
   std::optional<ucxx::remote_region> remote_;
   std::vector<ucxx::request> pending_;
-  std::vector<ucxx::request> pending_data_;
+
   std::vector<bench::bytes> expected_;
   std::size_t arrived_ = 0;
 };

@@ -81,6 +81,8 @@ class pool {
     block* next;
   };
 
+  /// Some processors copy at half speed to a place that is not on a line boundary.
+  static constexpr std::align_val_t heap_alignment{cache_line};
   static constexpr std::size_t granule = 8;
   static constexpr std::size_t max_small = 256;
   static constexpr std::size_t small_classes = max_small / granule + 1;
@@ -114,11 +116,11 @@ class pool {
   }
 
   static void delete_chain(block* head) noexcept {
-    while (head != nullptr) ::operator delete(std::exchange(head, head->next));
+    while (head != nullptr) ::operator delete(std::exchange(head, head->next), heap_alignment);
   }
 
   [[gnu::noinline]] void carve_slab(std::size_t size) {
-    auto* slab = static_cast<std::byte*>(::operator new(slab_size));
+    auto* slab = static_cast<std::byte*>(::operator new(slab_size, heap_alignment));
     slabs_ = new (slab) block{slabs_};
     // Last block first, so that they are handed out in address order.
     for (std::size_t count = (slab_size - max_alignment) / size; count-- > 0;) {
@@ -128,14 +130,14 @@ class pool {
 
   [[gnu::noinline]] void release_large(void* memory, std::size_t size) noexcept {
     size = footprint(size);
-    if (size > max_cached - cached_) return ::operator delete(memory);
+    if (size > max_cached - cached_) return ::operator delete(memory, heap_alignment);
     cached_ += size;
     give(free_[large_class(size)], memory, size);
   }
 
   [[gnu::noinline]] void* allocate_large(std::size_t size) {
     size = footprint(size);
-    if (size > max_cached || free_[large_class(size)] == nullptr) return ::operator new(size);
+    if (size > max_cached || free_[large_class(size)] == nullptr) return ::operator new(size, heap_alignment);
     cached_ -= size;
     return take(free_[large_class(size)], size);
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
 
 #include <ucxx/base/vector.hpp>
@@ -23,6 +24,8 @@ struct am_arrival final : task {
   mutable_bytes fetched;   ///< The data of a rendezvous, if the handler asked for it here.
   std::size_t header_size = 0;
   offer pending;  ///< Its size is that of the data, however that came.
+  /// `storage` for a short message. The budget does not count it: it is used only when the handler is next.
+  alignas(pool::max_alignment) std::array<std::byte, 64> within;
 
   [[nodiscard]] const_bytes header() const noexcept { return storage.last(header_size); }
   [[nodiscard]] const_bytes data() const noexcept {
@@ -85,7 +88,7 @@ class am_service final : public service, offer_listener {
     while (!box.backlog.empty()) engine_.ops.ready.push_back(box.backlog.pop_front());
   }
 
-  void dispatch(am_arrival& arrival) {
+  [[gnu::flatten]] void dispatch(am_arrival& arrival) {
     struct turn {
       am_handler*& running;
       am_handler* own;
@@ -138,7 +141,8 @@ class am_service final : public service, offer_listener {
       answer(engine_, arrival.origin->remote, wire::ats, arrival.pending.request, verdict,
              arrival.pending.size);
     }
-    if (arrival.storage.data() != nullptr) budget_.release(arrival.storage.data(), arrival.storage.size());
+    if (arrival.storage.data() != arrival.within.data())
+      budget_.release(arrival.storage.data(), arrival.storage.size());
     if (!arrival.fetched.empty()) budget_.release(arrival.fetched.data(), arrival.fetched.size());
     engine_.ops.drop_user(*arrival.origin);
     engine_.memory.destroy(arrival);
@@ -194,6 +198,19 @@ class am_service final : public service, offer_listener {
     }
   }
 
+  am_arrival& new_arrival(endpoint_state& origin, std::uint16_t id, std::uint64_t size,
+                          std::size_t header_size) {
+    // Without parentheses, which would clear `within`.
+    auto& arrival = *new (engine_.memory.allocate(sizeof(am_arrival))) am_arrival;
+    arrival.origin = &origin;
+    ++origin.users;
+    arrival.id = id;
+    arrival.storage = {arrival.within.data(), 0};
+    arrival.header_size = header_size;
+    arrival.pending.size = size;
+    return arrival;
+  }
+
   /// With room for `stored` bytes of data, and the user header already behind that.
   am_arrival& make_arrival(peer& from, wire::am_head head, std::uint64_t endpoint, std::uint64_t stored,
                            const_bytes user_header) {
@@ -201,12 +218,8 @@ class am_service final : public service, offer_listener {
     mailbox_for(head.id);
     const bool paired = (head.flags & wire::am_head::reply_flag) != 0 && endpoint != 0;
     endpoint_state* origin = paired ? endpoint_service::named(from, endpoint) : nullptr;
-    auto& arrival = engine_.memory.create<am_arrival>();
-    arrival.origin = origin != nullptr && origin->open ? origin : &from.implicit;
-    ++arrival.origin->users;
-    arrival.id = head.id;
-    arrival.pending.size = stored;
-    arrival.header_size = user_header.size();
+    am_arrival& arrival = new_arrival(origin != nullptr && origin->open ? *origin : from.implicit, head.id,
+                                      stored, user_header.size());
     try {
       arrival.storage = {budget_.acquire(from, stored + user_header.size()), stored + user_header.size()};
     } catch (...) {
@@ -224,16 +237,34 @@ class am_service final : public service, offer_listener {
     (box.handler != nullptr ? engine_.ops.ready : box.backlog).push_back(arrival);
   }
 
-  void arrive(peer& from, wire::reader body, std::uint64_t endpoint) {
+  [[gnu::noinline, gnu::flatten]] void arrive(peer& from, wire::reader body, std::uint64_t endpoint) {
     const auto head = body.take<wire::am_head>();
     const const_bytes user_header = body.take_back(head.header_size);
     am_arrival& arrival = make_arrival(from, head, endpoint, body.rest().size(), user_header);
     copy_bytes(arrival.storage.data(), body.rest().data(), body.rest().size());
     enqueue(arrival);
+    engine_.sated = engine_.was_idle;
   }
 
+  /// `arrive`, cut down for a short message whose handler is about to run.
   [[gnu::flatten]] static void on_single(engine& worker, const link& from, wire::reader body) {
-    worker.use<am_service>().arrive(*from.remote, body, 0);
+    auto& self = worker.use<am_service>();
+    wire::reader rest = body;
+    const auto head = rest.take<wire::am_head>();
+    const const_bytes bytes = rest.rest();
+    const bool handled = head.id < self.mailboxes_.size() && self.mailboxes_[head.id] != nullptr &&
+                         self.mailboxes_[head.id]->handler != nullptr;
+    if (!handled || !worker.callbacks_follow || bytes.size() > sizeof(am_arrival::within) ||
+        head.header_size > bytes.size()) [[unlikely]] {
+      return self.arrive(*from.remote, body, 0);
+    }
+    am_arrival& arrival =
+        self.new_arrival(from.remote->implicit, head.id, bytes.size() - head.header_size, head.header_size);
+    arrival.storage = {arrival.within.data(), bytes.size()};
+    worker.ops.ready.push_back(arrival);
+    // A message that was waited for is probably alone, and looking for another would cost a cache miss.
+    worker.sated = worker.was_idle;
+    copy_bytes(arrival.within.data(), bytes.data(), bytes.size());
   }
 
   void on_single_reply(peer& from, wire::reader body) {

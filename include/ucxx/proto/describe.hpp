@@ -30,7 +30,9 @@ inline std::string describe_route(const selector& protocols, route& path) {
   out += table("active message", {.operation = op::am_send});
   out += table("tagged send of packed data", {.local = buffer_kind::packed});
   if (path.link.can_map) out += table("tagged send from worker.allocate", {.local = buffer_kind::shared});
-  return out + table("rendezvous receive",
+  out += table("rendezvous receive in a burst",
+               {.operation = op::rendezvous_receive, .multi_send = true, .remote = buffer_kind::contiguous});
+  return out + table("rendezvous receive, alone",
                      {.operation = op::rendezvous_receive, .remote = buffer_kind::contiguous});
 }
 

@@ -169,7 +169,7 @@ template <bool Staged>
 struct eager_multi_protocol {
   static constexpr void bid(selection& request) {
     eager::bid(request, "eager multi", Staged,
-               eager::first_frame_cost(request, Staged).pipelined(max_message_size));
+               estimate::fragments(request, eager::first_frame_cost(request, Staged)));
   }
   static step advance(engine& worker, operation& op) { return eager::advance_multi(worker, op, Staged); }
 };

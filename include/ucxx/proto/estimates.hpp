@@ -8,6 +8,11 @@ namespace ucxx::impl::estimate {
 /// Making, queueing and ending an operation, which the short path does without.
 inline constexpr double operation_overhead = 20e-9;
 
+/// Frames are fast while both buffers stay in cache. Beyond this size, or in a burst, they do not, and
+/// passing over the data twice then costs what one direct copy saves.
+inline constexpr std::uint64_t cached_size = std::uint64_t{2} << 20;
+inline constexpr double uncached_per_byte = 1 / 30e9;
+
 /// One frame without data.
 constexpr cost_factors control(const link_attributes& link) noexcept {
   return {.local_cpu = {link.frames.overhead, 0},
@@ -24,9 +29,13 @@ constexpr cost_factors data_frame(const selection& request, bool staged) noexcep
   return factors;
 }
 
-/// Any number of bytes, in overlapping frames.
-constexpr cost fragments(const link_attributes& link, const cost_factors& one) {
-  return cost(0, link.frames.segment_size, one).pipelined(max_message_size);
+/// Extends the cost of one frame to any number of bytes, in overlapping frames.
+constexpr cost fragments(const selection& request, const cost& one) {
+  if (one.empty()) return one;
+  const std::uint64_t first_uncached =
+      request.key.multi_send ? request.link.frames.segment_size : cached_size;
+  return one.pipelined(max_message_size)
+      .add(first_uncached + 1, max_message_size, {.local_cpu = {0, uncached_per_byte}});
 }
 
 constexpr cost at_any_size(const cost_factors& factors) { return {0, max_message_size, factors}; }

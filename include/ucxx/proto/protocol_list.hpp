@@ -62,9 +62,10 @@ template <transport... Transports, protocol... Custom>
 auto protocols_of(protocol_list<Custom...>)
     -> protocol_table<short_protocol, eager_single_protocol<false>, eager_single_protocol<true>,
                       eager_multi_protocol<false>, eager_multi_protocol<true>, rendezvous_protocol,
-                      messages_scheme, if_suited<get_scheme, Transports...>,
-                      if_suited<put_scheme, Transports...>, if_suited<mapped_scheme, Transports...>,
-                      if_suited<split_scheme, Transports...>, custom_protocol<Custom>...>;
+                      if_suited<messages_or_get_scheme, Transports...>, messages_scheme,
+                      if_suited<get_scheme, Transports...>, if_suited<put_scheme, Transports...>,
+                      if_suited<mapped_scheme, Transports...>, if_suited<split_scheme, Transports...>,
+                      custom_protocol<Custom>...>;
 
 template <worker_traits Traits, transport... Transports>
 using stack_protocols = decltype(protocols_of<Transports...>(typename Traits::protocols{}));

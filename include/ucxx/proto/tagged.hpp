@@ -127,13 +127,15 @@ class tag_service final : public service, offer_listener {
     return header.request;
   }
 
-  /// `arrive`, cut down to the usual case: the oldest receive takes the message, and nothing is attached to it.
+  /// `arrive`, cut down to the usual case: the oldest receive takes the message, and nothing is attached to
+  /// it.
   [[gnu::flatten]] static void on_eager_only(engine& worker, const link& from, wire::reader body) {
     auto& self = worker.use<tag_service>();
     const auto tag = body.take<std::uint64_t>();
     const const_bytes data = body.rest();
     auto* op = static_cast<receive_operation*>(self.posted_.unindexed_front());
-    if (op == nullptr || !op->pattern.matches(tag, from.remote) || !op->is_plain() || data.size() > op->size) [[unlikely]] {
+    if (op == nullptr || !op->pattern.matches(tag, from.remote) || !op->is_plain() || data.size() > op->size)
+        [[unlikely]] {
       return self.arrive(*from.remote, tag, data);
     }
     self.posted_.pop_front();
@@ -179,7 +181,7 @@ class tag_service final : public service, offer_listener {
     receive_operation* op = match(from, header.word, message.size);
     ++(op != nullptr ? engine_.counters.expected_rendezvous : engine_.counters.unexpected_rendezvous);
     if (op == nullptr) return unexpected_.keep_offer(from, header.word, message);
-    engine_.use<rendezvous_service>().accept(*op, message);
+    engine_.use<rendezvous_service>().accept(*op, message, !posted_.empty());
   }
 
   void withdrawn(peer& from, const wire::cancel_header& header) override {

@@ -129,7 +129,7 @@ struct block_place {
 struct split_header {
   std::uint64_t sender_request;
   std::uint64_t receiver_request;
-  std::uint64_t address;
+  std::uint64_t address;  ///< 0: send the pieces in DATA frames.
   std::uint64_t piece_size;
   std::uint32_t claim;  ///< Which of the receiver's claim words.
   std::uint32_t generation;

@@ -27,7 +27,7 @@ class shm {
                                                             capability::messages | capability::put |
                                                             capability::get | capability::wake_up,
                                                    .segment_size = 8192};
-  static constexpr copy_attributes copy{.overhead = 2e-6, .bandwidth = 7e9};
+  static constexpr copy_attributes copy{.overhead = 2e-6, .bandwidth = 5.5e9};
   static constexpr std::size_t max_device_address = 16;
   static constexpr std::size_t max_interface_address = 0;
   static constexpr std::size_t max_short = 1024;
@@ -89,7 +89,6 @@ class shm {
   [[nodiscard]] int descriptor() const noexcept { return poller_.fd(); }
 
   unsigned service(transport_events& events) noexcept {
-    
     std::array<epoll_event, 256> space;  // NOLINT(*-member-init): the kernel fills it
     const std::span<epoll_event> ready = poller_.ready(space);
     for (const epoll_event& event : ready) {
@@ -132,7 +131,8 @@ class shm {
   static constexpr unsigned always_polled = 4;
   static constexpr std::chrono::nanoseconds retry_interval = std::chrono::milliseconds(5);
 
-  connection& add(impl::descriptor&& socket, const impl::descriptor& file, connection::role side, worker_id remote) {
+  connection& add(impl::descriptor&& socket, const impl::descriptor& file, connection::role side,
+                  worker_id remote) {
     const auto key = static_cast<std::uint64_t>(socket.get());
     connection& added = connections_.emplace(key, polled_, std::move(socket), file, side, remote);
     added.expect_replies_on(first_to(remote));

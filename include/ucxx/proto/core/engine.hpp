@@ -36,21 +36,22 @@ class engine final : transport_events {
   std::size_t references = 0;
   worker_id id;
   duration linger;
-  bool closed = false;       ///< It takes no new work.
-  bool in_callback = false;  ///< The user's code is on the stack, under `run_callbacks`.
-  bool sated = false;  ///< A handler has ended the last receive, so the caller has better to do than poll.
-  bool crowded = false;  ///< Others wanted its core when it last yielded.
+  bool closed = false;            ///< It takes no new work.
+  bool in_callback = false;       ///< The user's code is on the stack, under `poll_and_call`.
+  bool callbacks_follow = false;  ///< The poll under way is that of `poll_and_call`.
+  bool sated = false;     ///< A handler has ended the last receive, so the caller has better to do than poll.
+  bool was_idle = false;  ///< The previous poll found nothing.
+  bool crowded = false;   ///< Others wanted its core when it last yielded.
   /// Stock UCX keeps the message ids of all its senders in one table, so ours start at a random number.
   std::uint64_t next_message = static_cast<std::uint64_t>(id);
   ucxx::counters counters;
 
-  
   own_blocks blocks;
   transport_set transports;
   selector protocols;
   directory peers{transports, protocols};
   operations ops{*this, id};
-pool& memory = ops.memory;
+  pool& memory = ops.memory;
   outbox out{*this, ops, peers};
   /// Copies, which a poll advances by one piece. `blocked` from such a step means that there is more.
   list<operation> copies;
@@ -96,8 +97,20 @@ pool& memory = ops.memory;
     unsigned count = poll_transports();
     if (--polls_until_service_ == 0) [[unlikely]]
       count += service_transports();
-    if (has_chores()) count += do_chores();
+    if (has_chores()) [[unlikely]]
+      count += do_chores();
+    was_idle = count == 0;
     return count;
+  }
+
+  /// Polls, and then runs the callbacks that are due. Any that those make due wait for the next call. An
+  /// exception from one passes to the caller and leaves the rest queued.
+  unsigned poll_and_call() {
+    callbacks_follow = !in_callback;
+    const unsigned count = poll();
+    if (!std::exchange(callbacks_follow, false) || ops.ready.empty()) [[likely]]
+      return count;
+    return count + run_ready();
   }
 
   /// For a caller who may not poll again for a long time, and so cannot wait for the count of polls to run
@@ -110,10 +123,6 @@ pool& memory = ops.memory;
   }
 
   void service_soon() noexcept { polls_until_service_ = 1; }
-
-  /// Runs those that are due now; any that they make due wait for the next call. An exception from one
-  /// passes to the caller and leaves the rest queued.
-  unsigned run_callbacks() { return ops.ready.empty() || in_callback ? 0 : run_ready(); }
 
   /// Has no effect on an operation that is past the point where both sides could drop it.
   void cancel(operation& op, errc reason) noexcept {

@@ -50,7 +50,7 @@ enum class phase : std::uint8_t {
   moving,          ///< Under way, and no frame may name it.
   awaiting_ack,    ///< SYNC_ACK.
   offered,         ///< RTR, SPLIT or ATS.
-  fetching,        ///< ATP, for the pieces of a split copy.
+  fetching,        ///< ATP or DATA, for the sender's pieces of a shared copy.
   awaiting_data,   ///< DATA or ATP.
   awaiting_reply,  ///< GET_REP, ATOMIC_REP or RMA_FAULT.
   ended,
@@ -132,8 +132,8 @@ struct operation : list_node {
   [[nodiscard]] bool ended() const noexcept { return phase == phase::ended; }
   [[nodiscard]] bool is_outgoing() const noexcept { return kind <= op_kind::atomic; }
   /// Whether a request holds it and nothing is attached, so that ending it takes no tidying of those.
-[[nodiscard]] bool is_plain() const noexcept { return extra == nullptr && held_by == holder::request; }
-/// Whether it keeps its endpoint's state alive.
+  [[nodiscard]] bool is_plain() const noexcept { return extra == nullptr && held_by == holder::request; }
+  /// Whether it keeps its endpoint's state alive.
   [[nodiscard]] bool uses_endpoint() const noexcept { return kind <= op_kind::flush; }
 
   [[nodiscard]] const_bytes user_header() const noexcept {

@@ -85,8 +85,7 @@ template <callbacks Mode, std::predicate Done>
   if (limit != never) worker.service_if_due();
   idler pace(worker);
   for (;;) {
-    unsigned events = worker.poll();
-    if constexpr (Mode == callbacks::run) events += worker.run_callbacks();
+    const unsigned events = Mode == callbacks::run ? worker.poll_and_call() : worker.poll();
     if (done()) return true;
     if (limit != never && clock::now() >= limit) return false;
     events != 0 ? pace.reset() : pace.idle(limit);
@@ -98,12 +97,11 @@ template <callbacks Mode, std::predicate Done>
 template <std::predicate Done>
 [[gnu::flatten]] bool spin(engine& worker, Done& done) {
   for (unsigned idle = std::min(idler::spin_limit(worker), 64U); idle != 0;) {
-    if (worker.poll() == 0 && worker.ops.ready.empty()) {
+    if (worker.poll_and_call() == 0) {
       relax();
       --idle;
       continue;
     }
-    worker.run_callbacks();
     if (done()) return true;
   }
   return false;
@@ -112,8 +110,7 @@ template <std::predicate Done>
 /// What `worker::progress` does.
 [[gnu::noinline]] inline unsigned progress(engine& worker) {
   worker.service_if_due();
-  const unsigned events = worker.poll();
-  return events + worker.run_callbacks();
+  return worker.poll_and_call();
 }
 
 /// Waits for an operation on behalf of a destructor: without callbacks, and no longer than the linger.

@@ -25,6 +25,10 @@ struct copy_task : operation {
     std::uint64_t size = 0;  ///< 0: none is left.
   };
 
+  piece unsent;  ///< At a sender that answers in frames, what is left of the piece that it has taken.
+  std::uint64_t arrived = 0;  ///< At its receiver, how much had come by `heard`.
+  time_point heard;
+
   piece next_piece(claim::side from) {
     std::uint64_t start = offset;
     if (shared) {
@@ -101,6 +105,38 @@ inline step pull(engine& worker, operation& task) {
   return copy.offset == copy.size ? step::finished : step::blocked;
 }
 
+/// The receiver's step while the sender's frames are expected to bring everything.
+inline step pull_if_stalled(engine& worker, operation& task) {
+  // Several pieces' worth of time, so that a sender which is at work is left to it.
+  constexpr duration patience = std::chrono::microseconds(50);
+  auto& copy = static_cast<copy_task&>(task);
+  const operation* op = worker.ops.find(copy.transfer);
+  if (op == nullptr) return step::finished;
+  const std::uint64_t sent = op->offset - copy.offset;
+  const time_point now = clock::now();
+  if (std::exchange(copy.arrived, sent) != sent || copy.heard == time_point()) copy.heard = now;
+  return now - copy.heard < patience ? step::blocked : pull(worker, copy);
+}
+
+/// The sender's step when it answers a split in frames. It waits in the peer's queue, like any other send.
+inline step push_frames(engine& worker, operation& task) {
+  auto& copy = static_cast<copy_task&>(task);
+  const operation* op = worker.ops.find(copy.transfer);
+  while (op != nullptr) {
+    if (copy.unsent.size == 0) copy.unsent = copy.next_piece(claim::side::back);
+    if (copy.unsent.size == 0) break;
+    const const_bytes data(op->data + copy.unsent.offset,
+                           std::min<std::uint64_t>(copy.unsent.size, op->endpoint->remote.segment_size()));
+    if (!worker.out.send(
+            copy,
+            {wire::data, wire::bytes_of(wire::fragment_header{copy.remote, copy.unsent.offset}), data})) {
+      return step::blocked;
+    }
+    copy.unsent = {copy.unsent.offset + data.size(), copy.unsent.size - data.size()};
+  }
+  return step::finished;
+}
+
 /// The sender's step in a split.
 inline step push_share(engine& worker, operation& task) {
   auto& copy = static_cast<copy_task&>(task);
@@ -134,11 +170,15 @@ inline void on_split(engine& worker, const link& from, wire::reader body) {
                 "a split copy is malformed");
   const remote_buffer far_end = buffer_description::read(header.address, body);
   // With no way to write, it leaves all the pieces to the receiver.
-  if (!receiver.path->link.can_copy && map_buffer(receiver, far_end.place, op.size) == nullptr) return;
+  const bool in_frames = header.address == 0;
+  if (!in_frames && !receiver.path->link.can_copy && map_buffer(receiver, far_end.place, op.size) == nullptr)
+    return;
   copy_task& copy = start_copy(worker, op, far_end, push_share);
   copy.remote = header.receiver_request;
   copy.piece_size = header.piece_size;
   copy.shared = claim(words[header.claim], header.generation);
+  copy.phase = phase::moving;
+  if (in_frames) resume(worker, copy, push_frames);
 }
 
 }  // namespace ucxx::impl

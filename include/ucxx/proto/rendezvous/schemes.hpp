@@ -46,12 +46,41 @@ constexpr line best_copy(const selection& request, buffer_kind far_end) noexcept
   return {4 * estimate::operation_overhead, 1 / request.settings.copy_bandwidth};
 }
 
+constexpr cost in_frames(const selection& request) {
+  const cost_factors one = estimate::data_frame(request, request.key.remote == buffer_kind::packed);
+  return estimate::fragments(request, {0, request.link.frames.segment_size, one}).peer_view();
+}
+
+/// Starts the receiver's copy, through the mapping if that is wanted and there is one.
 inline copy_task& fetch(engine& worker, operation& receive, bool use_mapping) {
   auto& op = static_cast<receive_operation&>(receive);
   const bool mapped = use_mapping && map_buffer(op.endpoint->remote, op.source_place, op.size) != nullptr;
-  ++(mapped ? worker.counters.rendezvous_mapped : worker.counters.rendezvous_get);
   op.phase = phase::fetching;
   return start_copy(worker, op, {op.source_address, mapped ? op.source_place : wire::block_place{}}, pull);
+}
+
+inline step count(engine& worker, const copy_task& copy) noexcept {
+  ++(copy.far_end.place.nonce != 0 ? worker.counters.rendezvous_mapped : worker.counters.rendezvous_get);
+  return step::awaiting;
+}
+
+/// Invites the sender to take pieces from the back: to write them to `buffer`, or if that describes nothing,
+/// to send them in frames. If the next claim word is still in use, enough is going on for this side to copy
+/// alone.
+inline void share(engine& worker, const operation& op, copy_task& copy, std::uint64_t piece_size,
+                  const buffer_description& buffer) {
+  peer& from = op.endpoint->remote;
+  const std::span<std::atomic<std::uint64_t>> words =
+      from.lane.transport->claims(*from.lane.connection, claim_set::ours);
+  const auto index =
+      static_cast<std::uint32_t>(worker.use<rendezvous_service>().splits_begun++ % words.size());
+  piece_size = std::max(piece_size, op.size / claim::max_pieces + 1);
+  copy.shared = claim::open(words[index], (op.size - 1) / piece_size + 1);
+  if (!copy.shared) return;
+  copy.piece_size = piece_size;
+  const wire::split_header header{op.remote,  op.id, buffer.address(),
+                                  piece_size, index, copy.shared.generation()};
+  worker.out.notify(from, wire::split, wire::bytes_of(header), buffer.bytes());
 }
 
 }  // namespace ucxx::impl::scheme
@@ -61,15 +90,40 @@ namespace ucxx::impl {
 struct messages_scheme {
   static constexpr void bid(selection& request) {
     if (request.key.operation != op::rendezvous_receive) return;
-    const cost_factors one = estimate::data_frame(request, request.key.remote == buffer_kind::packed);
     scheme::bid(request, "messages", scheme::is_forced(request, rendezvous_scheme::messages), 1,
-                estimate::fragments(request.link, one).peer_view());
+                scheme::in_frames(request));
   }
 
   static step advance(engine& worker, operation& op) {
     ++worker.counters.rendezvous_rtr;
     return invite_data(worker, op, {});
   }
+};
+
+/// Frames for as long as the sender keeps them coming. When it is busy elsewhere, the receiver reads the
+/// rest.
+struct messages_or_get_scheme {
+  static constexpr bool suits(const link_attributes& link) noexcept {
+    return link.can_copy && link.can_claim;
+  }
+
+  static constexpr void bid(selection& request) {
+    if (!scheme::both_contiguous(request.key) || !suits(request.link)) return;
+    if (!scheme::is_forced(request, rendezvous_scheme::automatic)) return;
+    scheme::bid(request, "messages or get", true, 1, scheme::in_frames(request));
+  }
+
+  static step advance(engine& worker, operation& op) {
+    ++worker.counters.rendezvous_rtr;
+    copy_task& copy = scheme::fetch(worker, op, false);
+    scheme::share(worker, op, copy, piece_size, {});
+    if (copy.shared) copy.advance = pull_if_stalled;
+    return step::awaiting;
+  }
+
+ private:
+  /// Small enough for a transport to take whole, so that a sender seldom leaves with one half sent.
+  static constexpr std::uint64_t piece_size = std::uint64_t{64} << 10;
 };
 
 struct get_scheme {
@@ -82,8 +136,7 @@ struct get_scheme {
   }
 
   static step advance(engine& worker, operation& op) {
-    scheme::fetch(worker, op, false);
-    return step::awaiting;
+    return scheme::count(worker, scheme::fetch(worker, op, false));
   }
 };
 
@@ -98,8 +151,7 @@ struct mapped_scheme {
   }
 
   static step advance(engine& worker, operation& op) {
-    scheme::fetch(worker, op, true);
-    return step::awaiting;
+    return scheme::count(worker, scheme::fetch(worker, op, true));
   }
 };
 
@@ -145,29 +197,15 @@ struct split_scheme {
   }
 
   static step advance(engine& worker, operation& op) {
-    peer& from = op.endpoint->remote;
     copy_task& copy = scheme::fetch(worker, op, true);
-    const std::span<std::atomic<std::uint64_t>> words =
-        from.lane.transport->claims(*from.lane.connection, claim_set::ours);
-    const auto index =
-        static_cast<std::uint32_t>(worker.use<rendezvous_service>().splits_begun++ % words.size());
-    const std::uint64_t piece_size = piece_size_for(op.size);
-    // If the word is still in use, enough is going on that this side may as well copy alone.
-    if (const claim opened = claim::open(words[index], (op.size - 1) / piece_size + 1)) {
-      copy.shared = opened;
-      copy.piece_size = piece_size;
-      const buffer_description buffer(worker, op);
-      const wire::split_header header{op.remote,  op.id, buffer.address(),
-                                      piece_size, index, opened.generation()};
-      worker.out.notify(from, wire::split, wire::bytes_of(header), buffer.bytes());
-    }
-    return step::awaiting;
+    scheme::share(worker, op, copy, piece_size_for(op.size), buffer_description(worker, op));
+    return scheme::count(worker, copy);
   }
 
  private:
   /// An even number of equal pieces, as long as allowed: each side then keeps to its own end of the buffers.
   static std::uint64_t piece_size_for(std::uint64_t size) noexcept {
-    const std::uint64_t pairs = std::min((size - 1) / (2 * copy_task::max_piece) + 1, claim::max_pieces / 2);
+    const std::uint64_t pairs = (size - 1) / (2 * copy_task::max_piece) + 1;
     return (((size - 1) / (2 * pairs)) | (cache_line - 1)) + 1;
   }
 };

@@ -46,7 +46,8 @@ class rendezvous_service final : public service {
   }
 
   /// Fetches an offered message for a receive that has matched it.
-  [[gnu::noinline]] void accept(receive_operation& op, const offer& message) noexcept {
+  [[gnu::noinline]] void accept(receive_operation& op, const offer& message,
+                                bool more_expected = false) noexcept {
     peer& from = op.endpoint->remote;
     if (from.failure != success) return engine_.ops.end(op, from.failure);
     op.remote = message.request;
@@ -54,6 +55,7 @@ class rendezvous_service final : public service {
     op.source_place = message.buffer.place;
     op.copy_failed = false;
     op.phase = phase::moving;
+    const bool burst = more_expected || !from.waiting.empty();
     from.waiting.push_back(op);
     if (op.status != success || op.size == 0) {
       ++engine_.counters.rendezvous_rtr;
@@ -61,6 +63,7 @@ class rendezvous_service final : public service {
     }
     try {
       const selection_key key{.operation = op::rendezvous_receive,
+                              .multi_send = burst || op.multi_send,
                               .local = engine_.blocks.kind_of(op),
                               .remote = kind_of(from, message)};
       engine_.protocols.choose(*from.path, key, op.size)(engine_, op);
@@ -78,6 +81,13 @@ class rendezvous_service final : public service {
   static buffer_kind kind_of(peer& from, const offer& message) {
     if (map_buffer(from, message.buffer.place, message.size) != nullptr) return buffer_kind::shared;
     return message.buffer.address != 0 ? buffer_kind::contiguous : buffer_kind::packed;
+  }
+
+  /// The receive of a copy that the sender may have a share in, or null if the id is not that of one.
+  [[nodiscard]] receive_operation* find_fetching(const peer& from, std::uint64_t id) const noexcept {
+    operation* op = engine_.ops.find(id);
+    const bool found = op != nullptr && op->phase == phase::fetching && &op->endpoint->remote == &from;
+    return found ? static_cast<receive_operation*>(op) : nullptr;
   }
 
   offer_listener& listener_for(wire::offer_kind kind) {
@@ -118,8 +128,14 @@ class rendezvous_service final : public service {
 
   void on_data(peer& from, wire::reader body) {
     const auto header = body.take<wire::fragment_header>();
-    operation& op = engine_.ops.named(header.owner, from, phase::awaiting_data);
     const const_bytes bytes = body.rest();
+    if (receive_operation* shared = find_fetching(from, header.owner)) {
+      wire::require(header.offset <= shared->size && bytes.size() <= shared->size - header.offset,
+                    "data lies outside its message");
+      shared->store(header.offset, bytes);
+      return account_copied(engine_, *shared, bytes.size(), true);
+    }
+    operation& op = engine_.ops.named(header.owner, from, phase::awaiting_data);
     wire::require(header.offset == op.offset && bytes.size() <= op.size - op.offset,
                   "data lies outside its message");
     op.store(op.offset, bytes);
@@ -130,11 +146,8 @@ class rendezvous_service final : public service {
   void on_atp(peer& from, wire::reader body) {
     const auto header = body.take<wire::sized_ack_header>();
     const bool written = header.status == wire::status::ok;
-    const operation* found = engine_.ops.find(header.request);
-    if (found != nullptr && found->phase == phase::fetching) {
-      auto& op = static_cast<receive_operation&>(engine_.ops.named(header.request, from, phase::fetching));
-      return account_copied(engine_, op, header.size, written);
-    }
+    if (receive_operation* shared = find_fetching(from, header.request))
+      return account_copied(engine_, *shared, header.size, written);
     operation& op = engine_.ops.named(header.request, from, phase::awaiting_data);
     wire::require(header.size == op.size, "a sender wrote part of a message");
     wire::require(!written || static_cast<receive_operation&>(op).writable,

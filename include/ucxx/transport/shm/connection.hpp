@@ -3,13 +3,14 @@
 
 #include <poll.h>
 
+#include <ucxx/base/clock.hpp>
 #include <ucxx/base/list.hpp>
 #include <ucxx/base/mapping.hpp>
 #include <ucxx/base/shared_block.hpp>
+#include <ucxx/transport/shm/consumer.hpp>
 #include <ucxx/transport/shm/process.hpp>
-#include <ucxx/transport/shm/ring.hpp>
+#include <ucxx/transport/shm/producer.hpp>
 #include <ucxx/transport/shm/socket.hpp>
-#include <ucxx/base/clock.hpp>
 
 namespace ucxx::impl::shm {
 
@@ -26,10 +27,13 @@ class connection : public connection_base, public list_node {
   enum class role : std::uint8_t { dialer, acceptor };
 
   /// If this throws, the caller still has its socket.
-  connection(list<connection>& polled, descriptor&& socket, const descriptor& file, role side, worker_id remote) : memory_(file, sizeof(ring_pair)),
+  connection(list<connection>& polled, descriptor&& socket, const descriptor& file, role side,
+             worker_id remote)
+      : memory_(file, sizeof(ring_pair)),
         out_(side == role::dialer ? rings().from_dialer : rings().to_dialer),
         in_(side == role::dialer ? rings().to_dialer : rings().from_dialer),
-        remote_(remote), polled_(polled),
+        remote_(remote),
+        polled_(polled),
         socket_(std::move(socket)) {}
 
   UCXX_FAST_PATH send_result send(const frame& out) noexcept {
@@ -87,18 +91,22 @@ class connection : public connection_base, public list_node {
   unsigned deliver(transport_events& events) noexcept {
     consumer::item next{};
     consumer::state state = in_.pop(next);
-    if (state == consumer::state::empty) [[likely]] return 0;
-    replies_->out_.expect_push();
+    if (state == consumer::state::empty) [[likely]]
+      return 0;
+    // The answer to a longer frame comes so much later that the peer would have taken the line back.
+    if (next.body.size() <= slot::capacity) replies_->out_.expect_push();
     unsigned count = 0;
     for (; state == consumer::state::ready; state = in_.pop(next)) {
       ++count;
       const bool go_on = events.received(*this, next.id, next.body) && count < slot_count;
       // Short frames are given back after the batch, and long ones at once: the producer may be waiting.
-      if ((!go_on || next.body.size() > slot::capacity) && in_.release()) [[unlikely]] ring_doorbell(socket_);
+      if ((!go_on || next.body.size() > slot::capacity) && in_.release()) [[unlikely]]
+        ring_doorbell(socket_);
       if (!go_on) return count;
     }
     if (state == consumer::state::corrupt) events.lost(*this, "its ring holds a corrupt frame");
-    if (in_.release()) [[unlikely]] ring_doorbell(socket_);
+    if (in_.release()) [[unlikely]]
+      ring_doorbell(socket_);
     return count;
   }
 
@@ -131,7 +139,6 @@ class connection : public connection_base, public list_node {
   /// Two workers that dial each other at once have two connections, and each sends on the one it had first.
   void expect_replies_on(connection& other) noexcept { replies_ = &other; }
 
-  
   [[nodiscard]] worker_id remote() const noexcept { return remote_; }
   [[nodiscard]] const descriptor& socket() const noexcept { return socket_; }
   [[nodiscard]] const process& peer() const noexcept { return peer_; }
@@ -157,10 +164,10 @@ class connection : public connection_base, public list_node {
   bool open_ = false;
   bool blocked_ = false;
 
-connection* replies_ = this;
-worker_id remote_;
+  connection* replies_ = this;
+  worker_id remote_;
   std::uint32_t frames_at_review_ = 0;
-time_point reliable_from_;
+  time_point reliable_from_;
   list<connection>& polled_;
   descriptor socket_;
   process peer_;

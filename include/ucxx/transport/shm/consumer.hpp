@@ -1,0 +1,97 @@
+// The reading end of a ring. It trusts nothing that it finds there.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <cstring>
+
+#include <ucxx/transport/shm/ring.hpp>
+#include <ucxx/transport/types.hpp>
+
+namespace ucxx::impl::shm {
+
+class consumer {
+ public:
+  enum class state : std::uint8_t { empty, ready, corrupt };
+
+  struct item {
+    std::uint8_t id;
+    const_bytes body;
+  };
+
+  explicit consumer(ring& shared) noexcept : ring_(&shared) {}
+
+  [[nodiscard]] bool has_frame() const noexcept {
+    // Relaxed: `pop` acquires the word again before the frame is read.
+    return static_cast<std::uint32_t>(next_slot().word.load(std::memory_order_relaxed)) == slots_ + 1;
+  }
+
+  /// The frame stays in the ring until `release`.
+  state pop(item& out) noexcept {
+    const slot& source = next_slot();
+    // Acquire: the frame's bytes were written before its turn.
+    const std::uint64_t word = source.word.load(std::memory_order_acquire);
+    if (static_cast<std::uint32_t>(word) != slots_ + 1) {
+      // The next frame is likely to be like the last. Watching its lines too has them arrive with its slot.
+      fetch_bulk(bytes_, watched_);
+      return state::empty;
+    }
+    watched_ = 0;
+    const auto size = static_cast<std::uint32_t>(word >> 40);
+    out = {static_cast<std::uint8_t>(word >> 32), {source.bytes.data(), size}};
+    if (size > slot::capacity) {
+      std::uint32_t position = 0;
+      std::memcpy(&position, source.bytes.data(), sizeof position);
+      if (size > max_frame || position % bulk_size + size > bulk_size) [[unlikely]]
+        return state::corrupt;
+      out.body = {&ring_->bulk[position % bulk_size], size};
+      bytes_ = whole_lines(position + size);
+      const std::uint32_t start = position & ~std::uint32_t{cache_line - 1};
+      fetch_bulk(start, std::min(bytes_ - start, head_start));
+      if (bytes_ - start <= max_small_frame) watched_ = bytes_ - start;
+    }
+    ++slots_;
+    return state::ready;
+  }
+
+  /// Gives back the frames popped so far, if they make a step. Says whether to ring the producer's doorbell.
+  [[nodiscard]] bool release() noexcept {
+    if (slots_ - released_slots_ < slot_count / release_fraction &&
+        bytes_ - released_bytes_ < bulk_size / release_fraction) {
+      return false;
+    }
+    released_slots_ = slots_;
+    released_bytes_ = bytes_;
+    // Release: our reads of those frames end before the producer overwrites them.
+    ring_->released.store(slots_ | std::uint64_t{bytes_} << 32, std::memory_order_release);
+    return take_wake_request(ring_->producer_waiting);
+  }
+
+  [[nodiscard]] bool request_wake() const noexcept { return raise_wake_request(ring_->consumer_parked); }
+
+  void withdraw_wake_request() const noexcept {
+    // Relaxed: a producer that sees it late only rings once too often.
+    ring_->consumer_parked.store(0, std::memory_order_relaxed);
+  }
+
+  [[nodiscard]] std::uint32_t frames_popped() const noexcept { return slots_; }
+  [[nodiscard]] ring& shared() const noexcept { return *ring_; }
+
+ private:
+  void fetch_bulk(std::uint32_t start, std::uint32_t length) const noexcept {
+    for (std::uint32_t at = 0; at < length; at += cache_line)
+      __builtin_prefetch(&ring_->bulk[(start + at) % bulk_size]);
+  }
+
+  [[nodiscard]] const slot& next_slot() const noexcept { return ring_->slots[slots_ % slot_count]; }
+
+  ring* ring_;
+  std::uint32_t slots_ = 0;
+  std::uint32_t bytes_ = 0;
+  std::uint32_t watched_ = 0;
+  std::uint32_t released_slots_ = 0;
+  std::uint32_t released_bytes_ = 0;
+};
+
+}  // namespace ucxx::impl::shm

@@ -1,0 +1,66 @@
+// Whether a ring's two ends share a cache, and how to write the ring when they do not.
+//
+// Between the chiplets of an AMD processor, lines move from one core's cache to the other's at about a third
+// of the speed of going through memory; within a chiplet the caches are faster. The topology that the kernel
+// reports cannot tell which case holds, since a hypervisor moves its guest's cores around. So this measures
+// it.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include <ucxx/base/clock.hpp>
+#include <ucxx/base/cpu.hpp>
+
+namespace ucxx::impl::shm {
+
+class distance_gauge {
+ public:
+  /// False on processors where going around the caches has not been seen to pay.
+  [[nodiscard]] static bool applies() noexcept {
+#if defined(__x86_64__)
+    return __builtin_cpu_is("amd");
+#else
+    return false;
+#endif
+  }
+
+  [[nodiscard]] bool far() const noexcept { return votes_ > max_votes / 2; }
+
+  /// Takes how long it took to read a line that the other end had just written.
+  void record(duration miss) noexcept {
+    if (miss > threshold && votes_ < max_votes) ++votes_;
+    if (miss <= threshold && votes_ > 0) --votes_;
+  }
+
+ private:
+  /// Between the two cases, which take about 25 and 110 ns.
+  static constexpr duration threshold = std::chrono::nanoseconds(65);
+  /// So that one interrupted reading changes nothing.
+  static constexpr std::uint8_t max_votes = 7;
+
+  std::uint8_t votes_ = 0;
+};
+
+/// memcpy to a line boundary, by way of memory and not of this core's cache.
+inline void copy_around_cache(std::byte* to, const std::byte* from, std::size_t size) noexcept {
+  std::size_t done = 0;
+#if defined(__x86_64__)
+  using part = long long __attribute__((vector_size(16)));
+  for (; done + cache_line <= size; done += cache_line) {
+    for (std::size_t at = done; at < done + cache_line; at += sizeof(part)) {
+      part value;
+      std::memcpy(&value, from + at, sizeof value);
+      asm volatile("movntdq %1, %0" : "=m"(*reinterpret_cast<part*>(to + at)) : "x"(value));
+    }
+  }
+  // These stores are weakly ordered, and the consumer must have them before the store that publishes the
+  // frame.
+  asm volatile("sfence" : : : "memory");
+#endif
+  std::memcpy(to + done, from + done, size - done);
+}
+
+}  // namespace ucxx::impl::shm

@@ -1,0 +1,134 @@
+// The writing end of a ring.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <cstring>
+
+#include <ucxx/transport/shm/distance.hpp>
+#include <ucxx/transport/shm/ring.hpp>
+#include <ucxx/transport/types.hpp>
+
+namespace ucxx::impl::shm {
+
+class producer {
+ public:
+  explicit producer(ring& shared) noexcept : ring_(&shared) {}
+
+  /// False if there is no room. The caller then checks `must_wake`.
+  UCXX_FAST_PATH bool push(const frame& out) noexcept {
+    if (out.size() > slot::capacity) return push_bulk(out);
+    if (!has_slot() && !refresh(bytes_)) [[unlikely]]
+      return false;
+    slot& target = next_slot();
+    out.copy_to(target.bytes.data());
+    publish(target, out);
+    // In a burst, this has the next lines arrive side by side and not one after the other.
+    claim_slot(slots_ + prefetch_distance);
+    return true;
+  }
+
+  [[nodiscard]] UCXX_FAST_PATH bool must_wake() const noexcept {
+    return take_wake_request(ring_->consumer_parked);
+  }
+
+  /// For a send that is likely soon: the line then comes back from the consumer while the frame is being
+  /// made.
+  void expect_push() const noexcept { claim_slot(slots_); }
+
+  [[nodiscard]] bool request_wake() const noexcept { return raise_wake_request(ring_->producer_waiting); }
+
+  /// Whether the consumer has made room since `push` last looked.
+  [[nodiscard]] bool has_news() const noexcept {
+    // Relaxed: `refresh` acquires it again before any space is reused.
+    return ring_->released.load(std::memory_order_relaxed) != released_;
+  }
+
+  [[nodiscard]] ring& shared() const noexcept { return *ring_; }
+
+ private:
+  /// From this size, a payload for a distant consumer goes around the caches.
+  static constexpr std::uint32_t least_uncached = 4096;
+  static constexpr std::uint32_t prefetch_distance = 4;
+
+  [[nodiscard]] slot& next_slot() const noexcept { return ring_->slots[slots_ % slot_count]; }
+
+  void claim_slot(std::uint32_t turn) const noexcept {
+    prefetch_for_write(ring_->slots[turn % slot_count].bytes.data());
+  }
+
+  [[nodiscard]] bool has_slot() const noexcept {
+    return slots_ - static_cast<std::uint32_t>(released_) < slot_count;
+  }
+
+  [[nodiscard]] bool has_room(std::uint32_t bulk_end) const noexcept {
+    return has_slot() && bulk_end - static_cast<std::uint32_t>(released_ >> 32) <= bulk_size;
+  }
+
+  bool refresh(std::uint32_t bulk_end) noexcept {
+    // Acquire: the consumer has finished reading the space that we are about to overwrite.
+    released_ = ring_->released.load(std::memory_order_acquire);
+    return has_room(bulk_end);
+  }
+
+  UCXX_FAST_PATH void publish(slot& target, const frame& out) noexcept {
+    // Release: the consumer that sees this turn sees the frame's bytes.
+    target.word.store(++slots_ | std::uint64_t{out.id} << 32 | out.size() << 40, std::memory_order_release);
+  }
+
+  /// By value, so that the short path need not lay a frame out in memory for it.
+  [[gnu::noinline, gnu::flatten]] bool push_bulk(const frame out) noexcept {
+    // The payload starts on a line boundary, where both copies are fastest, and the header just before it.
+    const auto padding = static_cast<std::uint32_t>(whole_lines(out.header.size()) - out.header.size());
+    const std::uint32_t length = whole_lines(padding + out.size());
+    const std::uint32_t to_wrap = bulk_size - bytes_ % bulk_size;
+    const std::uint32_t start = length <= to_wrap ? bytes_ : bytes_ + to_wrap;
+    if (!has_room(start + length) && !refresh_timed(start + length)) return false;
+
+    const std::uint32_t position = start + padding;
+    std::byte* const target = &ring_->bulk[position % bulk_size];
+    if (out.payload.size() >= least_uncached && distance_.far()) {
+      copy_bytes(target, out.header.data(), out.header.size());
+      copy_around_cache(target + out.header.size(), out.payload.data(), out.payload.size());
+      copy_bytes(target + out.size() - out.trailer.size(), out.trailer.data(), out.trailer.size());
+    } else {
+      claim_bulk(start, std::min(length, head_start));
+      if (length <= max_small_frame) claim_slot(slots_);
+      out.copy_to(target);
+    }
+    std::memcpy(next_slot().bytes.data(), &position, sizeof position);
+    publish(next_slot(), out);
+    bytes_ = start + length;
+    // For a burst. The frame after next, because the consumer is watching the lines of the next.
+    if (length <= max_small_frame && has_room(bytes_ + 2 * length)) claim_bulk(bytes_ + length, length);
+    return true;
+  }
+
+  void claim_bulk(std::uint32_t start, std::uint32_t length) const noexcept {
+    for (std::uint32_t at = 0; at < length; at += cache_line)
+      prefetch_for_write(&ring_->bulk[(start + at) % bulk_size]);
+  }
+
+  /// If the consumer has released space, this read is a miss on a line that it wrote.
+  [[gnu::noinline]] bool refresh_timed(std::uint32_t bulk_end) noexcept {
+    if (!distance_gauge::applies()) return refresh(bulk_end);
+    const std::uint64_t known = released_;
+    // Reading the flag beside it takes the page's TLB miss out of the timing. Relaxed: the value is not used.
+    static_cast<void>(ring_->producer_closed.load(std::memory_order_relaxed));
+    const time_point first = clock::now();
+    const time_point before = clock::now();
+    const bool room = refresh(bulk_end);
+    const duration miss = (clock::now() - before) - (before - first);
+    if (released_ != known) distance_.record(miss);
+    return room;
+  }
+
+  ring* ring_;
+  std::uint32_t slots_ = 0;
+  std::uint32_t bytes_ = 0;
+  std::uint64_t released_ = 0;
+  distance_gauge distance_;
+};
+
+}  // namespace ucxx::impl::shm
