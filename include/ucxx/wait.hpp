@@ -11,8 +11,8 @@
 namespace ucxx::impl {
 
 template <class R>
-concept request_range =
-    std::ranges::forward_range<R> && std::ranges::common_range<R> && std::same_as<std::ranges::range_reference_t<R>, request&>;
+concept request_range = std::ranges::forward_range<R> && std::ranges::common_range<R> &&
+                        std::same_as<std::ranges::range_reference_t<R>, request&>;
 
 /// Drives the workers of the requests from `first` on, until `done`. The first has not ended.
 template <std::forward_iterator Iterator, std::predicate Done>
@@ -33,7 +33,8 @@ template <std::forward_iterator Iterator, std::predicate Done>
   }
 }
 
-/// The same, but false at once inside a callback. Most waits end in a brief spin on the first request's worker.
+/// The same, but false at once inside a callback. Most waits end in a brief spin on the first request's
+/// worker.
 template <std::forward_iterator Iterator, std::predicate Done>
 bool drive_requests(const Iterator& first, Iterator last, Done& done) {
   const engine_ref lead(request_access::engine_of(*first));
@@ -49,11 +50,12 @@ template <request_range Requests>
   const auto end = std::ranges::end(requests);
   request* failed = nullptr;
   const auto all_ended = [&] {
-    for (; next != end && (*next).ended(); ++next) {
-      if (!request_access::succeeded(*next) && failed == nullptr) [[unlikely]]
-        failed = &*next;
+    auto at = next;  // A copy stays in a register.
+    for (; at != end && (*at).ended(); ++at) {
+      if (!request_access::succeeded(*at) && failed == nullptr) [[unlikely]]
+        failed = &*at;
     }
-    return next == end;
+    return (next = at) == end;
   };
   return all_ended() || drive_requests(next, end, all_ended) ? failed : &*next;
 }
@@ -88,7 +90,8 @@ std::size_t wait_any(Requests&& requests) {
     }
     return false;
   };
-  if (!any_ended() && !impl::drive_requests(std::ranges::begin(requests), std::ranges::end(requests), any_ended))
+  if (!any_ended() &&
+      !impl::drive_requests(std::ranges::begin(requests), std::ranges::end(requests), any_ended))
     impl::raise(errc::wait_in_callback, "wait_any");
   return index;
 }

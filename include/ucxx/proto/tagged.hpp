@@ -30,15 +30,20 @@ class tag_service final : public service, offer_listener {
   /// `source` is null for a receive from anyone.
   UCXX_FAST_PATH operation* receive(engine& worker, tag_match wanted, peer* source, const payload& buffer,
                                     const options& chosen) noexcept {
-    auto* op = make_operation<receive_operation>(worker, op_kind::receive, buffer, chosen);
-    if (op == nullptr || op->ended()) [[unlikely]]
-      return op;
+    const bool plain = buffer.attach == nullptr && chosen.deadline == never && chosen.storage == nullptr &&
+                       !chosen.multi_send;
+    const bool watched = source == nullptr || (source->connected() && source->failure == success);
+    // Nothing to look through, attach or connect: the usual case in a program that posts ahead.
+    receive_operation* op = plain && watched && unexpected_.empty() && !worker.closed
+                                ? worker.ops.reuse<receive_operation>(op_kind::receive)
+                                : nullptr;
+    if (op == nullptr) [[unlikely]]
+      return receive_in_general(wanted, source, buffer, chosen);
+    op->endpoint = source != nullptr ? &source->implicit : nullptr;
+    op->data = buffer.data;
+    op->size = buffer.size;
     op->pattern = {wanted.value, wanted.mask, source};
-    if (unexpected_message* waiting = unexpected_.take(op->pattern)) {
-      unexpected_.deliver(*waiting, *op);
-    } else if (source == nullptr || watch(*op, *source)) {
-      posted_.push(*op);
-    }
+    posted_.push(*op);
     return op;
   }
 
@@ -73,6 +78,20 @@ class tag_service final : public service, offer_listener {
   }
 
  private:
+  /// By value, so that the usual case need not lay its arguments out in memory.
+  [[gnu::noinline, gnu::flatten]] operation* receive_in_general(tag_match wanted, peer* source,
+                                                                payload buffer, options chosen) noexcept {
+    auto* op = make_operation<receive_operation>(engine_, op_kind::receive, buffer, chosen);
+    if (op == nullptr || op->ended()) return op;
+    op->pattern = {wanted.value, wanted.mask, source};
+    if (unexpected_message* waiting = unexpected_.take(op->pattern)) {
+      unexpected_.deliver(*waiting, *op);
+    } else if (source == nullptr || watch(*op, *source)) {
+      posted_.push(*op);
+    }
+    return op;
+  }
+
   /// A receive from one peer needs a connection, or it would never learn of that peer's death.
   [[gnu::noinline]] bool watch(receive_operation& op, peer& source) noexcept {
     op.endpoint = &source.implicit;

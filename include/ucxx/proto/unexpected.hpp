@@ -26,6 +26,8 @@ class unexpected_store {
  public:
   explicit unexpected_store(engine& owner) noexcept : engine_(owner), budget_(owner.use<budget>()) {}
 
+  [[nodiscard]] bool empty() const noexcept { return queue_.empty(); }
+
   [[gnu::noinline]] void keep(peer& from, std::uint64_t tag, std::uint64_t request, const_bytes data) {
     unexpected_message& message = keep_buffer(from, tag, request, data.size());
     copy_bytes(static_cast<std::byte*>(message.storage), data.data(), data.size());
@@ -58,7 +60,7 @@ class unexpected_store {
   }
 
   /// Takes the oldest match out of the queue. It must then be delivered or discarded.
-  UCXX_FAST_PATH unexpected_message* take(const match_pattern& pattern) noexcept {
+  unexpected_message* take(const match_pattern& pattern) noexcept {
     unexpected_message* found = queue_.find(pattern);
     if (found != nullptr) queue_.remove(*found);
     return found;

@@ -26,7 +26,11 @@ class engine final : transport_events {
 
   engine(worker_id own_id, protocol_set protocol_list, const protocol_settings& settings,
          duration patience) noexcept
-      : id(own_id), linger(patience), protocols(protocol_list, settings) {}
+      : id(own_id), linger(patience), protocols(protocol_list, settings) {
+    handlers_.fill([](engine&, const link&, wire::reader) {
+      wire::reject("a frame has an id that this worker's protocols do not know");
+    });
+  }
   engine(const engine&) = delete;
   engine& operator=(const engine&) = delete;
   ~engine() {
@@ -302,8 +306,6 @@ class engine final : transport_events {
     if (from == nullptr || from->remote->failure != success) [[unlikely]]
       return true;
     try {
-      wire::require(handlers_[frame_id] != nullptr,
-                    "a frame has an id that this worker's protocols do not know");
       handlers_[frame_id](*this, *from, wire::reader(body));
     } catch (const std::exception&) {
       peers.fail_for_exception(*from->remote);

@@ -20,17 +20,28 @@ class operations {
   operations(engine& owner, worker_id own_id) noexcept : owner_(owner), own_id_(own_id) {}
 
   pool memory;
-list<task> ready;              ///< Callbacks and handlers that are due.
+  list<task> ready;              ///< Callbacks and handlers that are due.
   list<endpoint_state> flagged;  ///< Endpoints that a flush, a fence or their last user's exit concerns.
   timer_heap deadlines;
 
   template <operation_type T = operation>
-  UCXX_FAST_PATH T& create(op_kind kind, operation_storage* storage = nullptr) {
+  T& create(op_kind kind, operation_storage* storage = nullptr) {
     static_assert(sizeof(T) <= sizeof storage->bytes_);
     const bool provided = storage != nullptr && !std::exchange(storage->in_use_, true);
     T& op = *new (provided ? storage->bytes_.data() : memory.allocate(sizeof(T))) T;
     op.kind = kind;
     op.footprint = provided ? 0 : sizeof(T);
+    return op;
+  }
+
+  /// `create` that makes no call: null if the pool has no block at hand.
+  template <operation_type T>
+  UCXX_FAST_PATH T* reuse(op_kind kind) noexcept {
+    void* block = memory.reuse(sizeof(T));
+    if (block == nullptr) return nullptr;
+    T* op = new (block) T;
+    op->kind = kind;
+    op->footprint = sizeof(T);
     return op;
   }
 
@@ -90,11 +101,9 @@ list<task> ready;              ///< Callbacks and handlers that are due.
 
   /// Frees an operation that has ended.
   UCXX_FAST_PATH void release(operation& op) noexcept {
-    if (op.extra != nullptr) [[unlikely]]
-      memory.destroy(*op.extra);
-    if (op.footprint != 0) [[likely]]
-      return memory.release(&op, op.footprint);
-    reinterpret_cast<operation_storage&>(op).in_use_ = false;
+    if (op.extra != nullptr || op.footprint == 0) [[unlikely]]
+      return release_in_general(op);
+    memory.release(&op, op.footprint);
   }
 
   [[nodiscard]] static std::error_code error_of(const operation& op) noexcept {
@@ -129,6 +138,12 @@ list<task> ready;              ///< Callbacks and handlers that are due.
   [[nodiscard]] bool any_outgoing() const noexcept { return outgoing_ != 0; }
 
  private:
+  [[gnu::noinline]] void release_in_general(operation& op) noexcept {
+    if (op.extra != nullptr) memory.destroy(*op.extra);
+    if (op.footprint != 0) return memory.release(&op, op.footprint);
+    reinterpret_cast<operation_storage&>(op).in_use_ = false;
+  }
+
   [[gnu::noinline]] void tidy(operation& op) noexcept {
     if (op.id != 0) ids_.erase(op);
     if (op.packed) op.note(op.extra->object->finish());
@@ -170,7 +185,7 @@ list<task> ready;              ///< Callbacks and handlers that are due.
   }
 
   engine& owner_;
-  
+
   worker_id own_id_;
   id_table<operation> ids_;
   std::uint64_t outgoing_ = 0;

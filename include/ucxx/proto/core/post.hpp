@@ -20,7 +20,8 @@ struct payload {
   }
 };
 
-[[gnu::noinline]] inline void add_extras(engine& worker, operation& op, payload content, time_point deadline) noexcept {
+[[gnu::noinline]] inline void add_extras(engine& worker, operation& op, payload content,
+                                         time_point deadline) noexcept {
   try {
     extras& extra = worker.ops.extras_of(op);
     if (content.attach != nullptr) content.attach(worker, op, content.object);
@@ -33,8 +34,7 @@ struct payload {
 
 /// Null if there is no memory for it. It may have ended already.
 template <operation_type T = operation>
-UCXX_FAST_PATH inline T* make_operation(engine& worker, op_kind kind, const payload& content,
-                                        const options& chosen) noexcept {
+T* make_operation(engine& worker, op_kind kind, const payload& content, const options& chosen) noexcept {
   T* op = nullptr;
   try {
     op = &worker.ops.create<T>(kind, chosen.storage);

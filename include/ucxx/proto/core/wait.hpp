@@ -93,10 +93,10 @@ template <callbacks Mode, std::predicate Done>
 }
 
 /// The start of a wait, as a tight loop: every instruction in it delays the sight of a message. False if it
-/// has found nothing to do a few dozen times.
+/// has found nothing to do a few hundred times.
 template <std::predicate Done>
 [[gnu::flatten]] bool spin(engine& worker, Done& done) {
-  for (unsigned idle = std::min(idler::spin_limit(worker), 64U); idle != 0;) {
+  for (unsigned idle = std::min(idler::spin_limit(worker), 256U); idle != 0;) {
     if (worker.poll_and_call() == 0) {
       relax();
       --idle;

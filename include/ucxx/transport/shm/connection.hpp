@@ -91,8 +91,10 @@ class connection : public connection_base, public list_node {
   unsigned deliver(transport_events& events) noexcept {
     consumer::item next{};
     consumer::state state = in_.pop(next);
-    if (state == consumer::state::empty) [[likely]]
+    if (state == consumer::state::empty) {
+      in_.watch();
       return 0;
+    }
     // The answer to a longer frame comes so much later that the peer would have taken the line back.
     if (next.body.size() <= slot::capacity) replies_->out_.expect_push();
     unsigned count = 0;

@@ -32,27 +32,23 @@ class consumer {
     const slot& source = next_slot();
     // Acquire: the frame's bytes were written before its turn.
     const std::uint64_t word = source.word.load(std::memory_order_acquire);
-    if (static_cast<std::uint32_t>(word) != slots_ + 1) {
-      // The next frame is likely to be like the last. Watching its lines too has them arrive with its slot.
-      fetch_bulk(bytes_, watched_);
-      return state::empty;
-    }
-    watched_ = 0;
+    if (static_cast<std::uint32_t>(word) != slots_ + 1) return state::empty;
     const auto size = static_cast<std::uint32_t>(word >> 40);
     out = {static_cast<std::uint8_t>(word >> 32), {source.bytes.data(), size}};
-    if (size > slot::capacity) {
-      std::uint32_t position = 0;
-      std::memcpy(&position, source.bytes.data(), sizeof position);
-      if (size > max_frame || position % bulk_size + size > bulk_size) [[unlikely]]
-        return state::corrupt;
-      out.body = {&ring_->bulk[position % bulk_size], size};
-      bytes_ = whole_lines(position + size);
-      const std::uint32_t start = position & ~std::uint32_t{cache_line - 1};
-      fetch_bulk(start, std::min(bytes_ - start, head_start));
-      if (bytes_ - start <= max_small_frame) watched_ = bytes_ - start;
+    if (size > slot::capacity) [[unlikely]] {
+      const std::byte* body = locate(source, size);
+      if (body == nullptr) return state::corrupt;
+      out.body = {body, size};
     }
     ++slots_;
     return state::ready;
+  }
+
+  /// For an idle poll. The next frame is likely to be like the last, and watching its lines too has them
+  /// arrive together with its slot.
+  void watch() const noexcept {
+    if (slots_ == watched_turn_) [[unlikely]]
+      fetch_bulk(bytes_, watched_size_);
   }
 
   /// Gives back the frames popped so far, if they make a step. Says whether to ring the producer's doorbell.
@@ -79,6 +75,21 @@ class consumer {
   [[nodiscard]] ring& shared() const noexcept { return *ring_; }
 
  private:
+  /// Null if the slot points outside the bulk area.
+  [[gnu::noinline]] const std::byte* locate(const slot& source, std::uint32_t size) noexcept {
+    std::uint32_t position = 0;
+    std::memcpy(&position, source.bytes.data(), sizeof position);
+    if (size > max_frame || position % bulk_size + size > bulk_size) return nullptr;
+    bytes_ = whole_lines(position + size);
+    const std::uint32_t start = position & ~std::uint32_t{cache_line - 1};
+    fetch_bulk(start, std::min(bytes_ - start, head_start));
+    if (bytes_ - start <= max_small_frame) {
+      watched_turn_ = slots_ + 1;
+      watched_size_ = bytes_ - start;
+    }
+    return &ring_->bulk[position % bulk_size];
+  }
+
   void fetch_bulk(std::uint32_t start, std::uint32_t length) const noexcept {
     for (std::uint32_t at = 0; at < length; at += cache_line)
       __builtin_prefetch(&ring_->bulk[(start + at) % bulk_size]);
@@ -89,7 +100,8 @@ class consumer {
   ring* ring_;
   std::uint32_t slots_ = 0;
   std::uint32_t bytes_ = 0;
-  std::uint32_t watched_ = 0;
+  std::uint32_t watched_turn_ = 0;
+  std::uint32_t watched_size_ = 0;
   std::uint32_t released_slots_ = 0;
   std::uint32_t released_bytes_ = 0;
 };

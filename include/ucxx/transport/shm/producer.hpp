@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #include <ucxx/transport/shm/distance.hpp>
 #include <ucxx/transport/shm/ring.hpp>
@@ -24,8 +25,8 @@ class producer {
     slot& target = next_slot();
     out.copy_to(target.bytes.data());
     publish(target, out);
-    // In a burst, this has the next lines arrive side by side and not one after the other.
-    claim_slot(slots_ + prefetch_distance);
+    // In a burst, this has the next lines arrive side by side. In an exchange it would only get in the way.
+    if (std::exchange(in_burst_, true)) claim_slot(slots_ + prefetch_distance);
     return true;
   }
 
@@ -35,7 +36,10 @@ class producer {
 
   /// For a send that is likely soon: the line then comes back from the consumer while the frame is being
   /// made.
-  void expect_push() const noexcept { claim_slot(slots_); }
+  void expect_push() noexcept {
+    claim_slot(slots_);
+    in_burst_ = false;
+  }
 
   [[nodiscard]] bool request_wake() const noexcept { return raise_wake_request(ring_->producer_waiting); }
 
@@ -128,6 +132,7 @@ class producer {
   std::uint32_t slots_ = 0;
   std::uint32_t bytes_ = 0;
   std::uint64_t released_ = 0;
+  bool in_burst_ = false;  ///< Nothing short has come from the peer since the last push.
   distance_gauge distance_;
 };
 
