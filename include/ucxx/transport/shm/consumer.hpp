@@ -1,7 +1,6 @@
 // The reading end of a ring. It trusts nothing that it finds there.
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <cstring>
@@ -82,7 +81,7 @@ class consumer {
     if (size > max_frame || position % bulk_size + size > bulk_size) return nullptr;
     bytes_ = whole_lines(position + size);
     const std::uint32_t start = position & ~std::uint32_t{cache_line - 1};
-    fetch_bulk(start, std::min(bytes_ - start, head_start));
+    if (size < least_long_frame) fetch_bulk(start, bytes_ - start);
     if (bytes_ - start <= max_small_frame) {
       watched_turn_ = slots_ + 1;
       watched_size_ = bytes_ - start;

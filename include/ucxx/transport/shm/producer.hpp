@@ -1,7 +1,6 @@
 // The writing end of a ring.
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <cstring>
@@ -92,20 +91,22 @@ class producer {
 
     const std::uint32_t position = start + padding;
     std::byte* const target = &ring_->bulk[position % bulk_size];
-    if (out.payload.size() >= least_uncached && distance_.far()) {
+    const bool uncached = out.payload.size() >= least_uncached && distance_.far();
+    const bool medium = !uncached && length > max_small_frame && length < least_long_frame;
+    if (uncached) {
       copy_bytes(target, out.header.data(), out.header.size());
       copy_around_cache(target + out.header.size(), out.payload.data(), out.payload.size());
       copy_bytes(target + out.size() - out.trailer.size(), out.trailer.data(), out.trailer.size());
     } else {
-      claim_bulk(start, std::min(length, head_start));
-      if (length <= max_small_frame) claim_slot(slots_);
+      if (medium) claim_bulk(start, length);
       out.copy_to(target);
     }
     std::memcpy(next_slot().bytes.data(), &position, sizeof position);
     publish(next_slot(), out);
     bytes_ = start + length;
-    // For a burst. The frame after next, because the consumer is watching the lines of the next.
-    if (length <= max_small_frame && has_room(bytes_ + 2 * length)) claim_bulk(bytes_ + length, length);
+    // The next frame is likely to be like this one.
+    if (medium && has_room(bytes_ + length)) claim_bulk(bytes_, length);
+    if (length >= least_long_frame) claim_slot(slots_);
     return true;
   }
 

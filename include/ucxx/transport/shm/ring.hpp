@@ -25,10 +25,11 @@ inline constexpr std::uint32_t release_fraction = 8;
 /// it.
 inline constexpr std::chrono::nanoseconds store_delay = std::chrono::microseconds(250);
 
-/// A frame up to this long costs cache misses rather than copying, so both sides fetch its lines in advance.
+/// A frame up to this long costs cache misses rather than copying, so an idle consumer watches all its lines.
 inline constexpr std::uint32_t max_small_frame = 512;
-/// How much of a longer one they ask for at once, before the processor's own prefetcher has got going.
-inline constexpr std::uint32_t head_start = 4096;
+/// A frame shorter than this is over before the processor's prefetcher has got going, so both sides ask for
+/// all its lines at once.
+inline constexpr std::uint32_t least_long_frame = 8192;
 
 // A frame can waste its own length at the wrap. Even so it fits once the consumer has caught up.
 static_assert(2 * (max_frame + 2 * cache_line) <= bulk_size - bulk_size / release_fraction);
