@@ -179,7 +179,7 @@ class basic_endpoint {
 
   /// The short path: the lane's transport is called by its own type, so its `send` is inlined here. It never
   /// overtakes a queued send.
-  UCXX_FAST_PATH bool send_short(const frame& out) const noexcept {
+  [[nodiscard]] UCXX_FAST_PATH bool send_short(const frame& out) const noexcept {
     impl::peer& to = state().remote;
     if (!state().open || !to.queue.empty() || worker().out.must_poll()) [[unlikely]]
       return false;
@@ -192,7 +192,7 @@ class basic_endpoint {
     return true;
   }
 
-  UCXX_FAST_PATH bool send_short_tagged(tag label, const_bytes bytes) const noexcept {
+  [[nodiscard]] UCXX_FAST_PATH bool send_short_tagged(tag label, const_bytes bytes) const noexcept {
     if (bytes.size() >= state().remote.short_tagged ||
         !send_short({impl::wire::eager_only, impl::wire::bytes_of(label.value), bytes})) {
       return false;
@@ -203,7 +203,7 @@ class basic_endpoint {
 
   /// Does what packing by hand would, so that a short column costs no more than that.
   template <impl::is_layout Layout>
-  bool send_short_layout(tag label, const Layout& data) const noexcept {
+  [[nodiscard]] bool send_short_layout(tag label, const Layout& data) const noexcept {
     std::array<std::byte, std::min<std::size_t>(max_short, 8192)>
         packed;  // NOLINT(*-member-init): filled below
     const std::size_t size = data.size();

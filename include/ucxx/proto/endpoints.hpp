@@ -12,7 +12,7 @@ class endpoint_service final : public service {
   explicit endpoint_service(engine& owner) noexcept : engine_(owner) {}
 
   /// The next endpoint to that peer. If the peer has already written to it, it holds what came.
-  endpoint_state& adopt(peer& to, const connect_options& chosen) {
+  endpoint_state& adopt(peer& to, const connect_options& chosen) const {
     std::uint64_t* count = &to.paired_count;
     std::uint64_t id = endpoint_id::make(endpoint_id::paired, *count);
     if (!chosen.paired) {
@@ -157,7 +157,7 @@ class endpoint_service final : public service {
   }
 
   /// Frees a state that nothing here uses, unless a later `connect` would need what it knows.
-  void collect(endpoint_state& endpoint) noexcept {
+  static void collect(endpoint_state& endpoint) noexcept {
     peer& with = endpoint.remote;
     const stream_state& stream = endpoint.stream;
     if (!stream.unread.empty() || (!endpoint.adopted && !stream.peer_closed)) return;

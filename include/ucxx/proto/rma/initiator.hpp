@@ -148,7 +148,8 @@ class rma_initiator final : public service {
   void emulate(operation& op) noexcept {
     op.emulated = true;
     ++op.endpoint->emulating;
-    op.advance = op.kind == op_kind::get ? send_get : op.kind == op_kind::put ? send_put : send_atomic;
+    op.advance = op.kind == op_kind::put ? send_put : send_atomic;
+    if (op.kind == op_kind::get) op.advance = send_get;
     engine_.out.submit(op);
   }
 

@@ -42,8 +42,8 @@ constexpr vector<piece> lower_envelope(vector<contender> pool, std::uint64_t fir
   vector<piece> pieces;
   for (;;) {
     const double sample = static_cast<double>(first) + (first == last ? 0 : 0.5);
-    auto lowest = pool.begin();
-    for (auto each = pool.begin(); each != pool.end(); ++each) {
+    auto* lowest = pool.begin();
+    for (auto* each = pool.begin(); each != pool.end(); ++each) {
       if (each->time.at(sample) < lowest->time.at(sample)) lowest = each;
     }
     // A line that is overtaken never leads again. Dropping it ends the loop even where doubles are too
