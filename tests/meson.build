@@ -9,6 +9,7 @@ unit_tests = [
   'behaviour/selection',
   'behaviour/streams_and_active',
   'behaviour/tagged',
+  'behaviour/teardown',
   'behaviour/wireup',
   'bootstrap/spawn',
   'config',

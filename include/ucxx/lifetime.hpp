@@ -87,11 +87,13 @@ inline protocol_settings protocol_settings_of(const config& chosen) noexcept {
 
 /// Whether anything that a peer is counting on has yet to leave, or a matched receive has yet to end.
 inline bool has_unfinished_business(const engine& worker) noexcept {
-  bool found = worker.ops.any_outgoing() || worker.out.has_backlog();
-  for (const peer& each : worker.peers.known) {
-    found = found || !each.waiting.empty() || each.lane_holds;
+  for (peer& each : worker.peers.known) {
+    if (!each.waiting.empty() || each.lane_holds) return true;
+    for (const operation& filling : each.assembling) {
+      if (filling.kind == op_kind::receive) return true;
+    }
   }
-  return found;
+  return worker.ops.any_outgoing() || worker.out.has_backlog();
 }
 
 [[gnu::noinline]] inline void stop_engine(engine& worker) noexcept {

@@ -40,8 +40,7 @@ class remote_region {
     memory_.endpoint = &endpoint.state();
     memory_.base = key.base;
     memory_.size = key.size;
-    endpoint.worker().peers.connect(owner);
-    endpoint.worker().out.enlist(owner);
+    endpoint.worker().connect(owner);
     if (key.nonce == 0 || !owner.connected()) return;
     shared_block block = owner.lane.transport->map(*owner.lane.connection, {key.nonce, key.file});
     if (block.bytes().size() == key.size) memory_.block = std::move(block);

@@ -44,12 +44,14 @@ class [[nodiscard]] request {
   request() = default;
   UCXX_FAST_PATH request(request&& other) noexcept
       : engine_(std::move(other.engine_)),
-        tag_(other.tag_), op_(std::exchange(other.op_, nullptr)), size_(other.size_) {}
+        tag_(other.tag_),
+        op_(std::exchange(other.op_, nullptr)),
+        size_(other.size_) {}
   request& operator=(request other) noexcept {
     std::swap(engine_, other.engine_);
     std::swap(op_, other.op_);
     std::swap(tag_, other.tag_);
-std::swap(size_, other.size_);
+    std::swap(size_, other.size_);
     return *this;
   }
   UCXX_FAST_PATH ~request() {
@@ -80,7 +82,7 @@ std::swap(size_, other.size_);
 
   /// Makes progress once, and returns whether it has ended.
   bool test() {
-    if (!ended()) impl::progress(*engine_);
+    if (!ended()) impl::progress(*impl::engine_ref(*engine_));
     return ended();
   }
 
@@ -121,7 +123,7 @@ std::swap(size_, other.size_);
   static constexpr std::uint64_t no_memory = UINT64_MAX;
 
   request(impl::engine& worker, impl::operation* op, std::uint64_t label, std::uint64_t size) noexcept
-: engine_(worker), tag_(label), op_(op), size_(size) {}
+      : engine_(worker), tag_(label), op_(op), size_(size) {}
 
   [[nodiscard]] errc status() const noexcept {
     if (op_ != nullptr) return op_->status;
@@ -141,7 +143,8 @@ std::swap(size_, other.size_);
     // A callback may move from this request, or destroy the worker.
     const impl::engine_ref worker = engine_;
     const auto done = [this] { return ended(); };
-return (limit == impl::never && impl::spin(*worker, done)) || impl::drive<impl::callbacks::run>(*worker, done, limit);
+    return (limit == impl::never && impl::spin(*worker, done)) ||
+           impl::drive<impl::callbacks::run>(*worker, done, limit);
   }
 
   [[gnu::noinline]] void abandon() noexcept {

@@ -71,8 +71,8 @@ class basic_worker {
   template <receivable Buffer = mutable_bytes>
   UCXX_FAST_PATH request recv(tag_match wanted, Buffer&& buffer, const options& chosen = {}) noexcept {
     const impl::payload target = impl::to_payload<impl::direction::in>(std::forward<Buffer>(buffer));
-    return impl::request_access::of(*engine_,
-                                    use<impl::tag_service>().receive(*engine_, wanted, nullptr, target, chosen));
+    return impl::request_access::of(
+        *engine_, use<impl::tag_service>().receive(*engine_, wanted, nullptr, target, chosen));
   }
 
   /// Receives a probed message.
@@ -132,7 +132,8 @@ class basic_worker {
   bool progress_until(Done done, std::chrono::steady_clock::time_point deadline = impl::never) {
     if (engine_->in_callback) impl::raise(errc::wait_in_callback, "progress_until");
     const impl::engine_ref driven = engine_;  // A callback may destroy the worker.
-return done() || (deadline == impl::never && impl::spin(*driven, done)) || impl::drive<impl::callbacks::run>(*driven, done, deadline);
+    return done() || (deadline == impl::never && impl::spin(*driven, done)) ||
+           impl::drive<impl::callbacks::run>(*driven, done, deadline);
   }
 
   [[nodiscard]] ucxx::counters counters() const noexcept { return engine_->counters; }

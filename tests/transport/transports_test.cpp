@@ -161,7 +161,7 @@ TEST_CASE("a full ring refuses a frame, and wakes its producer once when there i
   CHECK(tested.model.size() * size <= bulk_size);
   CHECK_FALSE(tested.out.has_news());
 
-  tested.out.request_wake();
+  CHECK(tested.out.request_wake());
   int wakes = 0;
   while (!tested.model.empty()) wakes += tested.pop();
   CHECK(wakes == 1);
@@ -172,9 +172,60 @@ TEST_CASE("a full ring refuses a frame, and wakes its producer once when there i
 TEST_CASE("a parked consumer is woken once") {
   const modelled_ring tested;
   CHECK_FALSE(tested.out.must_wake());
-  tested.in.set_parked(true);
+  CHECK(tested.in.request_wake());
+  CHECK_FALSE(tested.in.request_wake());
   CHECK(tested.out.must_wake());
   CHECK_FALSE(tested.out.must_wake());
+}
+
+TEST_CASE("a sleeper looks again before it relies on the doorbell") {
+  ucxx::shm transport({.id = ucxx::impl::random_value<ucxx::worker_id>()});
+  CHECK(transport.prepare_sleep() == ucxx::impl::forever);
+  const ucxx::transport_context other{.id = ucxx::impl::random_value<ucxx::worker_id>()};
+  const ucxx::shm listening(other);
+  ucxx::shm::connection& link = transport.connect({listening.interfaces()[0], other.id, other.token});
+  CHECK(transport.prepare_sleep() == store_delay);
+  std::this_thread::sleep_for(store_delay);
+  CHECK(transport.prepare_sleep() == ucxx::impl::forever);
+  // A doorbell lowers the flag, so the next request has to stand its time again.
+  link.unpark();
+  CHECK(transport.prepare_sleep() == store_delay);
+}
+
+TEST_CASE("a copy around the cache moves exactly its bytes, from any alignment") {
+  std::vector<std::byte> source(9000);
+  for (std::size_t at = 0; at < source.size(); ++at) source[at] = static_cast<std::byte>(at % 251 + 1);
+  for (const std::size_t size : {0U, 1U, 63U, 64U, 65U, 4096U, 8191U}) {
+    for (const std::size_t shift : {0U, 1U, 8U, 33U}) {
+      alignas(64) std::array<std::byte, 8256> target{};
+      copy_around_cache(target.data(), source.data() + shift, size);
+      CHECK(std::memcmp(target.data(), source.data() + shift, size) == 0);
+      CHECK(target[size] == std::byte{});
+    }
+  }
+}
+
+TEST_CASE("the distance gauge follows most of its readings, not the last") {
+  distance_gauge gauge;
+  gauge.record(std::chrono::milliseconds(1));
+  CHECK_FALSE(gauge.far());
+  for (int count = 0; count < 100; ++count) gauge.record(std::chrono::nanoseconds(150));
+  gauge.record(std::chrono::nanoseconds(20));
+  CHECK(gauge.far());
+  for (int count = 0; count < 4; ++count) gauge.record(std::chrono::nanoseconds(20));
+  CHECK_FALSE(gauge.far());
+}
+
+TEST_CASE("a piece that is given back can be taken by either side, but not from a later copy") {
+  std::atomic<std::uint64_t> word{};
+  const claim first = claim::open(word, 1);
+  CHECK(first.take(claim::side::back) == 0);
+  CHECK(first.give_back());
+  CHECK(first.take(claim::side::front) == 0);
+  const claim second = claim::open(word, 1);
+  CHECK(second.take(claim::side::back) == 0);
+  CHECK_FALSE(first.give_back());
+  CHECK(second.take(claim::side::front) == claim::none);
 }
 
 TEST_CASE("a slot that points outside the ring is corrupt, and one out of turn is not read") {

@@ -141,8 +141,10 @@ class am_service final : public service, offer_listener {
       answer(engine_, arrival.origin->remote, wire::ats, arrival.pending.request, verdict,
              arrival.pending.size);
     }
-    if (arrival.storage.data() != arrival.within.data())
+    if (arrival.storage.data() != arrival.within.data()) {
       budget_.release(arrival.storage.data(), arrival.storage.size());
+      budget_.refund(sizeof arrival);
+    }
     if (!arrival.fetched.empty()) budget_.release(arrival.fetched.data(), arrival.fetched.size());
     engine_.ops.drop_user(*arrival.origin);
     engine_.memory.destroy(arrival);
@@ -226,6 +228,7 @@ class am_service final : public service, offer_listener {
       discard(arrival);
       throw;
     }
+    budget_.charge(sizeof arrival);
     copy_bytes(arrival.storage.data() + stored, user_header.data(), user_header.size());
     return arrival;
   }

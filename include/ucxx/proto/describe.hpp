@@ -68,8 +68,7 @@ inline std::string describe(const engine& worker) {
 /// Connects to the peer if need be, since only the connection shows what is permitted.
 inline std::string describe(engine& worker, peer& remote) {
   std::string out = text("endpoint to worker %016lx\n", static_cast<std::uint64_t>(remote.id));
-  worker.peers.connect(remote);
-  worker.out.enlist(remote);
+  worker.connect(remote);
   if (remote.failure != success) return out + "  " + explain(remote.failure) + ": " + remote.reason + "\n";
 
   const interface_attributes& lane = remote.path->link.frames;

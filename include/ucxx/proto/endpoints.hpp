@@ -53,6 +53,8 @@ class endpoint_service final : public service {
     if (all == nullptr || all->ended()) return all;
     try {
       for (peer& each : engine_.peers.known) {
+        // All that can wait for a peer that was never used is the news that an endpoint has closed.
+        if (!each.connected() && each.failure == success) continue;
         for (endpoint_state& endpoint : each.endpoints) {
           if (!is_flushed(endpoint)) add_part(*all, endpoint);
         }
@@ -160,7 +162,8 @@ class endpoint_service final : public service {
   static void collect(endpoint_state& endpoint) noexcept {
     peer& with = endpoint.remote;
     const stream_state& stream = endpoint.stream;
-    if (!stream.unread.empty() || (!endpoint.adopted && !stream.peer_closed)) return;
+    if (!stream.unread.empty() || (!endpoint.adopted && !stream.peer_closed && !endpoint.is_beyond_reach()))
+      return;
     // A worker's flush must still hear of what went wrong, and of stores that are on their way.
     if (with.implicit.fault == success) with.implicit.fault = endpoint.fault;
     if (endpoint.stores_confirmed != endpoint.stores_sent) return;

@@ -21,7 +21,7 @@ class stream_service final : public service {
   }
 
   [[nodiscard]] static bool can_write_now(const stream_state& stream, std::size_t size) noexcept {
-    return stream.writing == nullptr && stream.writes.empty() && size <= stream.credit && !stream.reader_gone;
+    return stream.writing == nullptr && stream.writes.empty() && size <= stream.credit && !stream.unwritable;
   }
 
   [[gnu::noinline]] operation* write(endpoint_state& endpoint, const payload& content,
@@ -72,7 +72,7 @@ class stream_service final : public service {
   }
 
   void review(endpoint_state& endpoint) noexcept override {
-    if (endpoint.users == 0 && endpoint.adopted && !endpoint.stream.unread.empty()) stop_reading(endpoint);
+    if (endpoint.is_beyond_reach() && !endpoint.stream.unread.empty()) stop_reading(endpoint);
   }
 
   void bury(peer& lost) noexcept override {
@@ -140,7 +140,7 @@ class stream_service final : public service {
   static step advance_write(engine& worker, operation& op) {
     endpoint_state& endpoint = *op.endpoint;
     stream_state& stream = endpoint.stream;
-    if (stream.reader_gone) op.status = errc::closed;
+    if (stream.unwritable) op.status = errc::closed;
     while (op.offset < op.size && op.status == success) {
       if (stream.credit == 0) {
         stream.writing = nullptr;
@@ -158,6 +158,7 @@ class stream_service final : public service {
       op.offset += data.size();
       stream.credit -= data.size();
     }
+    if (op.status != success && op.offset != 0) stream.unwritable = true;
     return conclude(worker, op);
   }
 
@@ -207,7 +208,7 @@ class stream_service final : public service {
   void on_data(peer& from, wire::reader body) {
     const auto id = body.take<std::uint64_t>();
     endpoint_state* endpoint = endpoint_service::named(from, id);
-    if (endpoint == nullptr || engine_.closed || (endpoint->adopted && endpoint->users == 0)) {
+    if (endpoint == nullptr || engine_.closed || endpoint->is_beyond_reach()) {
       return send_credit(from, endpoint_id::counterpart(id), 0);
     }
     stream_state& stream = endpoint->stream;
@@ -230,7 +231,7 @@ class stream_service final : public service {
     if (endpoint == nullptr) return;
     endpoint->stream.credit +=
         std::min(std::uint64_t{header.bytes}, stream_state::window - endpoint->stream.credit);
-    if (header.bytes == 0) endpoint->stream.reader_gone = true;
+    if (header.bytes == 0) endpoint->stream.unwritable = true;
     start_next(*endpoint);
   }
 

@@ -30,7 +30,7 @@ class shm {
   static constexpr copy_attributes copy{.overhead = 2e-6, .bandwidth = 5.5e9};
   static constexpr std::size_t max_device_address = 16;
   static constexpr std::size_t max_interface_address = 0;
-  static constexpr std::size_t max_short = 1024;
+  static constexpr std::size_t max_short = attributes.segment_size;
   static constexpr std::size_t max_frame = impl::shm::max_frame;
 
   explicit shm(const transport_context& context)

@@ -36,10 +36,16 @@ class directory {
     return found;
   }
 
-  /// Throws if this process lacks the resources, and may then be called again.
-  void connect(peer& to) {
-    if (!to.connected() && to.failure == success) [[unlikely]]
-      dial(to);
+  [[gnu::noinline]] void dial(peer& to) {
+    const transport_set::offer best = transports_.best_towards(transports_.unpack(to.address));
+    port& transport = *transports_.members()[best.position].open;
+    connection_base& connection = transport.connect(best.remote);
+    try {
+      add_link(to, best.position, connection, best.attributes);
+    } catch (...) {
+      transport.close(connection);
+      throw;
+    }
   }
 
   void accept(std::size_t position, connection_base& connection, worker_id from) {
@@ -90,18 +96,6 @@ class directory {
   peer& find_or_add(worker_id id) {
     peer* found = find(id);
     return found != nullptr ? *found : known.emplace(static_cast<std::uint64_t>(id), id);
-  }
-
-  [[gnu::noinline]] void dial(peer& to) {
-    const transport_set::offer best = transports_.best_towards(transports_.unpack(to.address));
-    port& transport = *transports_.members()[best.position].open;
-    connection_base& connection = transport.connect(best.remote);
-    try {
-      add_link(to, best.position, connection, best.attributes);
-    } catch (...) {
-      transport.close(connection);
-      throw;
-    }
   }
 
   [[gnu::noinline]] void add_link(peer& to, std::size_t position, connection_base& connection,

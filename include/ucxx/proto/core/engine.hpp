@@ -95,6 +95,14 @@ class engine final : transport_events {
     (self.use<Service>().*Handler)(*from.remote, body);
   }
 
+  /// Dials the peer if need be. Throws if this process lacks the resources, and may then be called again.
+  void connect(peer& to) {
+    if (to.connected() || to.failure != success) [[likely]]
+      return;
+    peers.dial(to);
+    out.enlist(to);  // For what has been waiting for a connection.
+  }
+
   /// Moves everything on, but runs no callback. Returns how much happened.
   unsigned poll() noexcept {
     out.note_poll();
@@ -151,6 +159,8 @@ class engine final : transport_events {
     for (service* each : services_) {
       if (each != nullptr) each->close();
     }
+    // A message that its handler will now never see must be refused, or its sender would wait for it.
+    while (!ops.ready.empty()) ops.ready.pop_front().drop(*this);
   }
 
   [[gnu::noinline]] void close_transports() noexcept {

@@ -47,7 +47,7 @@ struct stream_state {
   std::uint64_t peer_credit = window;
   operation* writing = nullptr;  ///< The one in the peer's queue.
   bool peer_closed = false;
-  bool reader_gone = false;
+  bool unwritable = false;  ///< Nobody is left to read, or a write broke off and left a gap.
 };
 
 /// Its list node is its place among the endpoints that await a review.
@@ -75,6 +75,9 @@ struct endpoint_state : list_node {
   list<operation> fenced;       ///< A fence, and the accesses that wait behind it.
 
   stream_state stream;
+
+  /// Whether nothing here uses it, and neither `connect` nor `reply()` can hand it out again.
+  [[nodiscard]] bool is_beyond_reach() const noexcept;
 };
 
 /// The threshold tables for one kind of link.
@@ -141,5 +144,11 @@ struct peer : list_node {
     short_active = usable ? path->short_active : 0;
   }
 };
+
+inline bool endpoint_state::is_beyond_reach() const noexcept {
+  if (users != 0) return false;
+  const bool for_replies_only = endpoint_id::kind_of(id) == endpoint_id::unpaired + 1;
+  return adopted || (for_replies_only && (stream.peer_closed || remote.failure != success));
+}
 
 }  // namespace ucxx::impl

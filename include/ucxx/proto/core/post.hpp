@@ -56,8 +56,7 @@ inline bool reach(engine& worker, operation& op) noexcept {
   peer& to = op.endpoint->remote;
   errc trouble = to.failure;
   try {
-    worker.peers.connect(to);
-    if (!to.control.empty()) worker.out.enlist(to);
+    worker.connect(to);
   } catch (const std::system_error& error) {
     trouble = error.code() == errc::out_of_resources ? errc::out_of_resources : errc::unreachable;
   } catch (const std::exception&) {
@@ -69,12 +68,14 @@ inline bool reach(engine& worker, operation& op) noexcept {
 
 /// Ties a new outgoing operation to its endpoint. False if it has ended instead, or was never made.
 inline bool admit(engine& worker, operation* op, endpoint_state& endpoint) noexcept {
+  if (op == nullptr || op->ended()) return false;
+  // Before the poll, in which its deadline may pass.
+  worker.ops.bind(*op, endpoint);
   if (worker.out.must_poll()) [[unlikely]] {
     worker.service_if_due();
     worker.poll();
+    if (op->ended()) return false;
   }
-  if (op == nullptr || op->ended()) return false;
-  worker.ops.bind(*op, endpoint);
   if (endpoint.open) [[likely]]
     return reach(worker, *op);
   worker.ops.end(*op, errc::closed);

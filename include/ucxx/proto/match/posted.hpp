@@ -49,8 +49,11 @@ class posted_queue {
     tail_ = &entry;
   }
 
-  /// The oldest entry if `pop_front` can take it, which in a program that receives in order is always. Else null.
-  [[nodiscard]] posted_entry* unindexed_front() const noexcept { return last_indexed_ == nullptr ? head_ : nullptr; }
+  /// The oldest entry if `pop_front` can take it, which in a program that receives in order is always. Else
+  /// null.
+  [[nodiscard]] posted_entry* unindexed_front() const noexcept {
+    return last_indexed_ == nullptr ? head_ : nullptr;
+  }
 
   void pop_front() noexcept {
     head_->slot_ = no_slot;

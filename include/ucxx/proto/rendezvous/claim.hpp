@@ -24,10 +24,11 @@ class claim {
   /// Starts a new copy, unless the word's previous one has pieces left. The generation keeps a late sender
   /// of that one from taking pieces of this one.
   static claim open(std::atomic<std::uint64_t>& word, std::uint64_t pieces) noexcept {
-    const state old = unpack(word.load(std::memory_order_relaxed));
+    std::uint64_t seen = word.load(std::memory_order_relaxed);
+    const state old = unpack(seen);
     if (old.front < old.back) return {};
     const state fresh{0, pieces, (old.generation + 1) & generation_mask};
-    word.store(pack(fresh), std::memory_order_relaxed);
+    if (!word.compare_exchange_strong(seen, pack(fresh), std::memory_order_relaxed)) return {};
     return {word, fresh.generation};
   }
 
@@ -42,6 +43,17 @@ class claim {
       if (next.generation != generation_ || next.front >= next.back) return none;
       const std::uint64_t piece = from == side::front ? next.front++ : --next.back;
       if (word_->compare_exchange_weak(seen, pack(next), std::memory_order_relaxed)) return piece;
+    }
+  }
+
+  /// Returns the piece last taken from the back. False if the word has moved on to another copy meanwhile.
+  [[nodiscard]] bool give_back() const noexcept {
+    std::uint64_t seen = word_->load(std::memory_order_relaxed);
+    for (;;) {
+      state next = unpack(seen);
+      if (next.generation != generation_) return false;
+      ++next.back;
+      if (word_->compare_exchange_weak(seen, pack(next), std::memory_order_relaxed)) return true;
     }
   }
 

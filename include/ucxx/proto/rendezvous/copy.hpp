@@ -18,6 +18,7 @@ struct copy_task : operation {
   std::uint64_t transfer = 0;
   remote_buffer far_end;
   std::uint64_t piece_size = max_piece;
+  unsigned pieces_per_read = 1;
   claim shared;  ///< Empty if this side copies it all.
 
   struct piece {
@@ -25,7 +26,7 @@ struct copy_task : operation {
     std::uint64_t size = 0;  ///< 0: none is left.
   };
 
-  piece unsent;  ///< At a sender that answers in frames, what is left of the piece that it has taken.
+  piece unsent;               ///< At a sender that answers in frames, the piece that it has taken.
   std::uint64_t arrived = 0;  ///< At its receiver, how much had come by `heard`.
   time_point heard;
 
@@ -99,8 +100,11 @@ inline step pull(engine& worker, operation& task) {
   auto& copy = static_cast<copy_task&>(task);
   auto* op = static_cast<receive_operation*>(worker.ops.find(copy.transfer));
   if (op == nullptr || op->phase != phase::fetching) return step::finished;
-  const copy_task::piece part = copy.next_piece(claim::side::front);
+  copy_task::piece part = copy.next_piece(claim::side::front);
   if (part.size == 0) return step::finished;
+  // Pieces taken from the front lie side by side.
+  for (unsigned more = copy.pieces_per_read - 1; more != 0; --more)
+    part.size += copy.next_piece(claim::side::front).size;
   account_copied(worker, *op, part.size, !op->copy_failed && read_piece(worker, *op, copy.far_end, part));
   return copy.offset == copy.size ? step::finished : step::blocked;
 }
@@ -111,11 +115,14 @@ inline step pull_if_stalled(engine& worker, operation& task) {
   constexpr duration patience = std::chrono::microseconds(50);
   auto& copy = static_cast<copy_task&>(task);
   const operation* op = worker.ops.find(copy.transfer);
-  if (op == nullptr) return step::finished;
+  if (op == nullptr || op->phase != phase::fetching) return step::finished;
   const std::uint64_t sent = op->offset - copy.offset;
   const time_point now = clock::now();
   if (std::exchange(copy.arrived, sent) != sent || copy.heard == time_point()) copy.heard = now;
-  return now - copy.heard < patience ? step::blocked : pull(worker, copy);
+  if (now - copy.heard < patience) return step::blocked;
+  // Finding no piece is not yet the end: a sender that has no room gives its piece back.
+  return pull(worker, copy) == step::finished && now - copy.heard > 200 * patience ? step::finished
+                                                                                   : step::blocked;
 }
 
 /// The sender's step when it answers a split in frames. It waits in the peer's queue, like any other send.
@@ -125,14 +132,14 @@ inline step push_frames(engine& worker, operation& task) {
   while (op != nullptr) {
     if (copy.unsent.size == 0) copy.unsent = copy.next_piece(claim::side::back);
     if (copy.unsent.size == 0) break;
-    const const_bytes data(op->data + copy.unsent.offset,
-                           std::min<std::uint64_t>(copy.unsent.size, op->endpoint->remote.segment_size()));
+    const wire::fragment_header header{copy.remote, copy.unsent.offset};
     if (!worker.out.send(
-            copy,
-            {wire::data, wire::bytes_of(wire::fragment_header{copy.remote, copy.unsent.offset}), data})) {
+            copy, {wire::data, wire::bytes_of(header), {op->data + header.offset, copy.unsent.size}})) {
+      // The application may now leave for a long time, and the receiver must be able to finish without it.
+      if (copy.shared.give_back()) copy.unsent = {};
       return step::blocked;
     }
-    copy.unsent = {copy.unsent.offset + data.size(), copy.unsent.size - data.size()};
+    copy.unsent = {};
   }
   return step::finished;
 }
@@ -177,6 +184,8 @@ inline void on_split(engine& worker, const link& from, wire::reader body) {
   copy.remote = header.receiver_request;
   copy.piece_size = header.piece_size;
   copy.shared = claim(words[header.claim], header.generation);
+  wire::require(!in_frames || header.piece_size <= receiver.path->link.max_frame - max_protocol_header,
+                "a piece does not fit a frame");
   copy.phase = phase::moving;
   if (in_frames) resume(worker, copy, push_frames);
 }

@@ -110,20 +110,21 @@ struct messages_or_get_scheme {
   static constexpr void bid(selection& request) {
     if (!scheme::both_contiguous(request.key) || !suits(request.link)) return;
     if (!scheme::is_forced(request, rendezvous_scheme::automatic)) return;
-    scheme::bid(request, "messages or get", true, 1, scheme::in_frames(request));
+    const cost claimable(0, (claim::max_pieces - 1) * request.link.frames.segment_size,
+                         {});  // A piece is a frame.
+    scheme::bid(request, "messages or get", true, 1, aggregate(scheme::in_frames(request), claimable));
   }
 
   static step advance(engine& worker, operation& op) {
     ++worker.counters.rendezvous_rtr;
     copy_task& copy = scheme::fetch(worker, op, false);
-    scheme::share(worker, op, copy, piece_size, {});
-    if (copy.shared) copy.advance = pull_if_stalled;
+    scheme::share(worker, op, copy, op.endpoint->remote.segment_size(), {});
+    if (copy.shared) {
+      copy.advance = pull_if_stalled;
+      copy.pieces_per_read = 32;  // One frame's worth would not repay a system call.
+    }
     return step::awaiting;
   }
-
- private:
-  /// Small enough for a transport to take whole, so that a sender seldom leaves with one half sent.
-  static constexpr std::uint64_t piece_size = std::uint64_t{64} << 10;
 };
 
 struct get_scheme {

@@ -1,7 +1,6 @@
 // The sending side of a rendezvous: the offer, and the data in frames if the receiver asks for that.
 #pragma once
 
-
 #include <ucxx/proto/core/staging.hpp>
 #include <ucxx/proto/estimates.hpp>
 #include <ucxx/proto/rendezvous/transfer.hpp>
@@ -70,13 +69,12 @@ struct rendezvous_protocol {
     cost_factors handshake = estimate::control(request.link);
     handshake.local_cpu.constant += estimate::operation_overhead;
     for (const candidate& scheme : schemes) {
-      request.add(
-          {.name = "rendezvous",
-           .variant = scheme.name,
-           .cost = aggregate(cost(first, max_message_size, handshake), scheme.cost.peer_view())
-                       .biased(request.settings.rendezvous_bias),
-           .threshold = is_enabled(scheme) || !any_enabled ? from : threshold::infinite,
-           .priority = 60});
+      request.add({.name = "rendezvous",
+                   .variant = scheme.name,
+                   .cost = aggregate(cost(first, max_message_size, handshake), scheme.cost.peer_view())
+                               .biased(request.settings.rendezvous_bias),
+                   .threshold = is_enabled(scheme) || !any_enabled ? from : threshold::infinite,
+                   .priority = 60});
     }
   }
 

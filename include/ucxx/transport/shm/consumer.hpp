@@ -52,15 +52,9 @@ class consumer {
 
   /// Gives back the frames popped so far, if they make a step. Says whether to ring the producer's doorbell.
   [[nodiscard]] bool release() noexcept {
-    if (slots_ - released_slots_ < slot_count / release_fraction &&
-        bytes_ - released_bytes_ < bulk_size / release_fraction) {
-      return false;
-    }
-    released_slots_ = slots_;
-    released_bytes_ = bytes_;
-    // Release: our reads of those frames end before the producer overwrites them.
-    ring_->released.store(slots_ | std::uint64_t{bytes_} << 32, std::memory_order_release);
-    return take_wake_request(ring_->producer_waiting);
+    const bool due = slots_ - released_slots_ >= slot_count / release_fraction ||
+                     bytes_ - released_bytes_ >= bulk_size / release_fraction;
+    return due && release_now();
   }
 
   [[nodiscard]] bool request_wake() const noexcept { return raise_wake_request(ring_->consumer_parked); }
@@ -74,6 +68,14 @@ class consumer {
   [[nodiscard]] ring& shared() const noexcept { return *ring_; }
 
  private:
+  [[gnu::noinline]] bool release_now() noexcept {
+    released_slots_ = slots_;
+    released_bytes_ = bytes_;
+    // Release: our reads of those frames end before the producer overwrites them.
+    ring_->released.store(slots_ | std::uint64_t{bytes_} << 32, std::memory_order_release);
+    return take_wake_request(ring_->producer_waiting);
+  }
+
   /// Null if the slot points outside the bulk area.
   [[gnu::noinline]] const std::byte* locate(const slot& source, std::uint32_t size) noexcept {
     std::uint32_t position = 0;
