@@ -81,7 +81,7 @@ class vector {
   constexpr void insert(std::size_t index, T item) {
     push_back(item);
     for (std::size_t at = size_ - 1; at > index; --at) data_[at] = data_[at - 1];
-    data_[index] = std::move(item);
+    data_[index] = static_cast<T&&>(item);
   }
 
   constexpr void erase(std::size_t index) noexcept {
