@@ -57,7 +57,8 @@ class engine final : transport_events {
   operations ops{*this, id};
   pool& memory = ops.memory;
   outbox out{*this, ops, peers};
-  /// Copies, which a poll advances by one piece. `blocked` from such a step means that there is more.
+  /// Copies, which a poll advances by one piece. `blocked` from such a step means that there is more, and
+  /// `handled` that it had nothing left to do, which does not use up the poll.
   list<operation> copies;
 
   /// Does nothing if it is there already. A service that no call installs is not compiled into the program.
@@ -208,14 +209,17 @@ class engine final : transport_events {
 
   unsigned advance_copy() noexcept {
     if (copies.empty()) return 0;
-    // To the back of the line, so that a huge transfer does not hold up a small one.
-    operation& copy = copies.pop_front();
-    copies.push_back(copy);
-    try {
-      if (copy.advance(*this, copy) == step::finished) ops.end(copy);
-    } catch (const std::exception&) {
-      peers.fail_for_exception(copy.endpoint->remote);
-      ops.end(copy);
+    for (step outcome = step::handled; outcome == step::handled && !copies.empty();) {
+      // To the back of the line, so that a huge transfer does not hold up a small one.
+      operation& copy = copies.pop_front();
+      copies.push_back(copy);
+      try {
+        outcome = copy.advance(*this, copy);
+      } catch (const std::exception&) {
+        peers.fail_for_exception(copy.endpoint->remote);
+        outcome = step::finished;
+      }
+      if (outcome != step::blocked) ops.end(copy);
     }
     return 1;
   }

@@ -99,9 +99,9 @@ inline bool write_piece(engine& worker, const operation& op, const remote_buffer
 inline step pull(engine& worker, operation& task) {
   auto& copy = static_cast<copy_task&>(task);
   auto* op = static_cast<receive_operation*>(worker.ops.find(copy.transfer));
-  if (op == nullptr || op->phase != phase::fetching) return step::finished;
+  if (op == nullptr || op->phase != phase::fetching) return step::handled;
   copy_task::piece part = copy.next_piece(claim::side::front);
-  if (part.size == 0) return step::finished;
+  if (part.size == 0) return step::handled;
   // Pieces taken from the front lie side by side.
   for (unsigned more = copy.pieces_per_read - 1; more != 0; --more)
     part.size += copy.next_piece(claim::side::front).size;
@@ -115,14 +115,14 @@ inline step pull_if_stalled(engine& worker, operation& task) {
   constexpr duration patience = std::chrono::microseconds(50);
   auto& copy = static_cast<copy_task&>(task);
   const operation* op = worker.ops.find(copy.transfer);
-  if (op == nullptr || op->phase != phase::fetching) return step::finished;
+  if (op == nullptr || op->phase != phase::fetching) return step::handled;
   const std::uint64_t sent = op->offset - copy.offset;
   const time_point now = clock::now();
   if (std::exchange(copy.arrived, sent) != sent || copy.heard == time_point()) copy.heard = now;
   if (now - copy.heard < patience) return step::blocked;
   // Finding no piece is not yet the end: a sender that has no room gives its piece back.
-  return pull(worker, copy) == step::finished && now - copy.heard > 200 * patience ? step::finished
-                                                                                   : step::blocked;
+  return pull(worker, copy) == step::handled && now - copy.heard > 200 * patience ? step::handled
+                                                                                  : step::blocked;
 }
 
 /// The sender's step when it answers a split in frames. It waits in the peer's queue, like any other send.
@@ -149,7 +149,7 @@ inline step push_share(engine& worker, operation& task) {
   auto& copy = static_cast<copy_task&>(task);
   const operation* op = worker.ops.find(copy.transfer);
   const copy_task::piece part = op != nullptr ? copy.next_piece(claim::side::back) : copy_task::piece{};
-  if (part.size == 0) return step::finished;
+  if (part.size == 0) return step::handled;
   const bool written = write_piece(worker, *op, copy.far_end, part);
   answer(worker, op->endpoint->remote, wire::atp, copy.remote,
          written ? wire::status::ok : wire::status::io_error, part.size);
@@ -160,7 +160,7 @@ inline step push_share(engine& worker, operation& task) {
 inline step push_all(engine& worker, operation& task) {
   auto& copy = static_cast<copy_task&>(task);
   operation* op = worker.ops.find(copy.transfer);
-  if (op == nullptr) return step::finished;
+  if (op == nullptr) return step::handled;
   const bool written = write_piece(worker, *op, copy.far_end, copy.next_piece(claim::side::back));
   if (written && copy.offset < copy.size) return step::blocked;
   resume(worker, *op, written ? send_written : send_data);
