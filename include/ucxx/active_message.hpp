@@ -21,7 +21,7 @@ class basic_active_message {
     std::swap(arrival_, other.arrival_);
     return *this;
   }
-  ~basic_active_message() {
+  UCXX_FAST_PATH ~basic_active_message() {
     if (arrival_ != nullptr) service().discard(*arrival_);
   }
 

@@ -204,7 +204,7 @@ class basic_endpoint {
   /// Does what packing by hand would, so that a short column costs no more than that.
   template <impl::is_layout Layout>
   [[nodiscard]] bool send_short_layout(tag label, const Layout& data) const noexcept {
-    std::array<std::byte, std::min<std::size_t>(max_short, 8192)>
+    alignas(impl::cache_line) std::array<std::byte, std::min<std::size_t>(max_short, 8192)>
         packed;  // NOLINT(*-member-init): filled below
     const std::size_t size = data.size();
     if (size > packed.size() || size >= state().remote.short_tagged || !state().remote.queue.empty())

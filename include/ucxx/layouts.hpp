@@ -134,6 +134,15 @@ class strided : impl::layout {
     byte* const first = first_;
     const std::size_t stride = stride_;
     const std::size_t block = block_;
+    if (block == sizeof(T) && offset % sizeof(T) == 0 && flat.size() % sizeof(T) == 0) {
+      // A constant size makes each copy one load and one store, and spares the divisions.
+      byte* const start = first + offset / sizeof(T) * stride;
+      Flat* const packed = flat.data();
+      const std::size_t count = flat.size() / sizeof(T);
+#pragma GCC unroll 8
+      for (std::size_t i = 0; i < count; ++i) copy(start + i * stride, packed + i * sizeof(T), sizeof(T));
+      return;
+    }
     std::size_t at = offset / block * stride;
     if (const std::size_t within = offset % block; within != 0) {
       const std::size_t rest = std::min(block - within, flat.size());
@@ -142,13 +151,7 @@ class strided : impl::layout {
       at += stride;
     }
     const std::size_t whole = flat.size() / block;
-    if (block == sizeof(T)) {
-      // A constant size makes each copy one load and one store.
-      for (std::size_t i = 0; i < whole; ++i)
-        copy(first + at + i * stride, flat.data() + i * sizeof(T), sizeof(T));
-    } else {
-      for (std::size_t i = 0; i < whole; ++i) copy(first + at + i * stride, flat.data() + i * block, block);
-    }
+    for (std::size_t i = 0; i < whole; ++i) copy(first + at + i * stride, flat.data() + i * block, block);
     const std::span<Flat> tail = flat.subspan(whole * block);
     if (!tail.empty()) copy(first + at + whole * stride, tail.data(), tail.size());
   }

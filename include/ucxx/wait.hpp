@@ -67,6 +67,7 @@ namespace ucxx::inline v1 {
 /// Waits until every request has ended, and then throws the error of the first that failed.
 template <impl::request_range Requests>
 void wait_all(Requests&& requests) {
+  if (std::ranges::empty(requests)) return;
   if (request* failed = impl::settle_all(requests)) failed->wait();
 }
 

@@ -129,7 +129,8 @@ class basic_worker {
   /// Makes progress until `done()`, sleeping while there is nothing to do: the way to wait for a handler.
   /// Returns false if the deadline comes first.
   template <std::predicate Done>
-  bool progress_until(Done done, std::chrono::steady_clock::time_point deadline = impl::never) {
+  [[gnu::flatten]] bool progress_until(Done done,
+                                       std::chrono::steady_clock::time_point deadline = impl::never) {
     if (engine_->in_callback) impl::raise(errc::wait_in_callback, "progress_until");
     const impl::engine_ref driven = engine_;  // A callback may destroy the worker.
     return done() || (deadline == impl::never && impl::spin(*driven, done)) ||

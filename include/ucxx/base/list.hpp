@@ -49,20 +49,12 @@ class list {
 
   [[nodiscard]] bool empty() const noexcept { return head_.next == &head_; }
   [[nodiscard]] Node& front() const noexcept { return static_cast<Node&>(*head_.next); }
+  [[nodiscard]] Node& back() const noexcept { return static_cast<Node&>(*head_.prev); }
   [[nodiscard]] iterator begin() noexcept { return iterator(head_.next); }
   [[nodiscard]] iterator end() noexcept { return iterator(&head_); }
 
   void push_back(Node& node) noexcept { node.link_before(head_); }
   void push_front(Node& node) noexcept { node.link_before(*head_.next); }
-  /// Moves all of `other` ahead of this list's nodes.
-  void prepend(list& other) noexcept {
-    if (other.empty()) return;
-    other.head_.prev->next = head_.next;
-    head_.next->prev = other.head_.prev;
-    head_.next = other.head_.next;
-    head_.next->prev = &head_;
-    other.head_ = {&other.head_, &other.head_};
-  }
   Node& pop_front() noexcept {
     Node& node = front();
     node.unlink();

@@ -88,7 +88,7 @@ class am_service final : public service, offer_listener {
     while (!box.backlog.empty()) engine_.ops.ready.push_back(box.backlog.pop_front());
   }
 
-  [[gnu::flatten]] void dispatch(am_arrival& arrival) {
+  void dispatch(am_arrival& arrival) {
     struct turn {
       am_handler*& running;
       am_handler* own;
@@ -135,21 +135,12 @@ class am_service final : public service, offer_listener {
   }
 
   /// A message whose data was not wanted counts as delivered, unless `verdict` says otherwise.
-  [[gnu::flatten]] void discard(am_arrival& arrival, wire::status verdict = wire::status::ok) noexcept {
-    if (arrival.at_sender) {
-      engine_.disown_if_forked();
-      answer(engine_, arrival.origin->remote, wire::ats, arrival.pending.request, verdict,
-             arrival.pending.size);
-    }
-    if (arrival.storage.data() != arrival.within.data()) {
-      budget_.release(arrival.storage.data(), arrival.storage.size());
-      budget_.refund(sizeof arrival);
-    }
-    if (!arrival.fetched.empty()) budget_.release(arrival.fetched.data(), arrival.fetched.size());
+  void discard(am_arrival& arrival, wire::status verdict = wire::status::ok) noexcept {
+    if (arrival.storage.data() != arrival.within.data()) [[unlikely]]
+      settle(arrival, verdict);
     engine_.ops.drop_user(*arrival.origin);
     engine_.memory.destroy(arrival);
   }
-
   void close() noexcept override {
     for (mailbox* box : mailboxes_) {
       if (box == nullptr) continue;
@@ -163,6 +154,20 @@ class am_service final : public service, offer_listener {
     am_handler* handler = nullptr;
     list<task> backlog;  ///< What came before there was a handler.
   };
+
+  /// Answers the sender and frees the buffers of an arrival that is not a short one.
+  [[gnu::noinline]] void settle(am_arrival& arrival, wire::status verdict) noexcept {
+    if (arrival.at_sender) {
+      engine_.disown_if_forked();
+      answer(engine_, arrival.origin->remote, wire::ats, arrival.pending.request, verdict,
+             arrival.pending.size);
+    }
+
+    budget_.release(arrival.storage.data(), arrival.storage.size());
+    budget_.refund(sizeof arrival);
+
+    if (!arrival.fetched.empty()) budget_.release(arrival.fetched.data(), arrival.fetched.size());
+  }
 
   errc keep_header(operation& op, const_bytes header) noexcept {
     const std::size_t room = op.endpoint->remote.path->link.max_frame - max_protocol_header;
@@ -330,7 +335,7 @@ class am_service final : public service, offer_listener {
   am_handler* running_ = nullptr;
 };
 
-inline void am_arrival::run(engine& owner) { owner.use<am_service>().dispatch(*this); }
+[[gnu::flatten]] inline void am_arrival::run(engine& owner) { owner.use<am_service>().dispatch(*this); }
 
 inline void am_arrival::drop(engine& owner) noexcept {
   owner.use<am_service>().discard(*this, wire::status::rejected);

@@ -48,7 +48,8 @@ class tag_service final : public service, offer_listener {
   }
 
   /// An eager message that is complete in one frame. `request` is non-zero for a synchronous one.
-  [[gnu::noinline]] void arrive(peer& from, std::uint64_t tag, const_bytes data, std::uint64_t request = 0) {
+  [[gnu::noinline, gnu::flatten]] void arrive(peer& from, std::uint64_t tag, const_bytes data,
+                                              std::uint64_t request = 0) {
     receive_operation* op = match(from, tag, data.size());
     count_eager(op != nullptr, request);
     if (op == nullptr) return unexpected_.keep(from, tag, request, data);

@@ -62,7 +62,9 @@ class unexpected_store {
   /// Takes the oldest match out of the queue. It must then be delivered or discarded.
   unexpected_message* take(const match_pattern& pattern) noexcept {
     unexpected_message* found = queue_.find(pattern);
-    if (found != nullptr) queue_.remove(*found);
+    if (found == nullptr) return nullptr;
+    __builtin_prefetch(found->storage);  // In a long queue, this miss then overlaps those of the removal.
+    queue_.remove(*found);
     return found;
   }
 

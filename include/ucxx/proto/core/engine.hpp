@@ -179,6 +179,14 @@ class engine final : transport_events {
   }
 
  private:
+  struct flag_scope {
+    explicit flag_scope(bool& flag) noexcept : raised(flag) { raised = true; }
+    flag_scope(const flag_scope&) = delete;
+    flag_scope& operator=(const flag_scope&) = delete;
+    ~flag_scope() { raised = false; }
+    bool& raised;
+  };
+
   /// System calls that find new and parked connections are made this often.
   static constexpr unsigned polls_per_service = 2048;
   static constexpr duration service_interval = std::chrono::microseconds(20);
@@ -286,21 +294,16 @@ class engine final : transport_events {
     }
   }
 
-  [[gnu::noinline]] unsigned run_ready() {
-    struct batch {
-      engine& owner;
-      list<task> tasks;
-      ~batch() {
-        owner.ops.ready.prepend(tasks);
-        owner.in_callback = false;
-      }
-    } due{*this, {}};
-    due.tasks.prepend(ops.ready);
-    in_callback = true;
+  unsigned run_ready() {
+    const flag_scope calling(in_callback);
     unsigned count = 0;
-    for (; !due.tasks.empty(); ++count) {
-      task& next = due.tasks.pop_front();
-      closed ? next.drop(*this) : next.run(*this);
+    // If one destroys the worker, that drops the rest.
+    for (const task* last = &ops.ready.back(); !ops.ready.empty();) {
+      task& next = ops.ready.pop_front();
+      const bool was_last = &next == last;
+      next.run(*this);
+      ++count;
+      if (was_last) break;
     }
     return count;
   }

@@ -20,8 +20,8 @@ struct payload {
   }
 };
 
-[[gnu::noinline]] inline void add_extras(engine& worker, operation& op, payload content,
-                                         time_point deadline) noexcept {
+[[gnu::noinline, gnu::flatten]] inline void add_extras(engine& worker, operation& op, payload content,
+                                                       time_point deadline) noexcept {
   try {
     extras& extra = worker.ops.extras_of(op);
     if (content.attach != nullptr) content.attach(worker, op, content.object);
