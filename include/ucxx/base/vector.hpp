@@ -73,7 +73,8 @@ class vector {
     while (size_ != 0) pop_back();
   }
 
-  constexpr void resize(std::size_t count, const T& value = {}) {
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): it may be one of the elements, which growing frees
+  constexpr void resize(std::size_t count, T value = {}) {
     while (size_ > count) pop_back();
     while (size_ < count) push_back(value);
   }
