@@ -70,8 +70,8 @@ inline bool raise_wake_request(std::atomic<std::uint32_t>& flag) noexcept {
 /// Lowers a flag that the other side raised before it slept, and says whether to ring its doorbell.
 ///
 /// No fence comes between the caller's store and this load: it would make each send wait for its cache line,
-/// which halves the message rate. So both sides can miss each other while that store is still on its way out
-/// of the processor. The sleeper covers that moment by looking again after `store_delay`.
+/// which costs up to half the message rate. So both sides can miss each other while that store is still on
+/// its way out of the processor. The sleeper covers that moment by looking again after `store_delay`.
 UCXX_FAST_PATH inline bool take_wake_request(std::atomic<std::uint32_t>& flag) noexcept {
   // Keeps the compiler from loading the flag first, which would leave a gap as long as any preemption.
   std::atomic_signal_fence(std::memory_order_seq_cst);
