@@ -119,7 +119,8 @@ inline step pull_if_stalled(engine& worker, operation& task) {
   const std::uint64_t sent = op->offset - copy.offset;
   const time_point now = clock::now();
   if (std::exchange(copy.arrived, sent) != sent || copy.heard == time_point()) copy.heard = now;
-  if (now - copy.heard < patience) return step::blocked;
+  // A receiver whose answers are not being read would otherwise run ahead, and queue them without limit.
+  if (now - copy.heard < patience || !op->endpoint->remote.control.empty()) return step::blocked;
   // Finding no piece is not yet the end: a sender that has no room gives its piece back.
   return pull(worker, copy) == step::handled && now - copy.heard > 200 * patience ? step::handled
                                                                                   : step::blocked;
