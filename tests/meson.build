@@ -67,3 +67,10 @@ test(
 foreach name : ['project/layers', 'project/listing', 'project/readme']
   test(name, python, args: files(name + '_test.py'), suite: 'project', timeout: 120)
 endforeach
+
+# Suites that need a package, a compiler or a build of their own.
+foreach suite : ['asio', 'faults', 'fuzz', 'model', 'tcp', 'threads', 'ucx']
+  if fs.exists(suite / 'meson.build')
+    subdir(suite)
+  endif
+endforeach
