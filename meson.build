@@ -29,6 +29,10 @@ add_test_setup('clean', exe_wrapper: find_program('tests/support/clean-env'), is
 
 fs = import('fs')
 
+# Header-only. Without it, whatever uses TCP is left out.
+boost_dep = dependency('boost', version: '>=1.81', required: get_option('asio'), include_type: 'system')
+asio_dep = boost_dep.found() ? declare_dependency(dependencies: [boost_dep, dependency('threads')]) : boost_dep
+
 # Given a folder, prints the names of its .cpp files. A new file is found at the next configuration.
 list_cpp = ['sh', '-c', 'ls "$0" | sed -n "/[.]cpp$/p"']
 

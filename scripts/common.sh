@@ -10,6 +10,10 @@ need() {
   "${@:2}" >/dev/null 2>&1 || missing+=("$1")
 }
 
+has_asio() {
+  g++ -E -x c++ - <<<$'#include <boost/version.hpp>\n#if BOOST_VERSION < 108100\n#error\n#endif'
+}
+
 need_test_tools() {
   need g++ command -v g++
   need 'meson (>= 1.0)' command -v meson
@@ -18,6 +22,9 @@ need_test_tools() {
   need pkg-config command -v pkg-config
   need 'libcatch2-dev | catch2' pkg-config --exists catch2
   need libcli11-dev pkg-config --exists CLI11
+  need 'libboost-dev (>= 1.81) | libboost1.81-dev' has_asio
+  need iproute2 command -v ip
+  need libucx-dev pkg-config --exists ucx
 }
 
 install_missing() {

@@ -26,6 +26,10 @@ unit_tests = [
 # These move millions of messages and gigabytes of data.
 optimised_tests = ['processes/resource']
 
+if not asio_dep.found()
+  error('The tests need Boost 1.81 or later. Install it, or configure with -Dtests=false.')
+endif
+
 catch2_dep = dependency(
   'catch2',
   version: '>=2.13',
@@ -35,7 +39,7 @@ catch2_dep = dependency(
 test_dep = declare_dependency(
   include_directories: '.',
   compile_args: '-DUCXX_SOURCE_DIR="@0@"'.format(meson.project_source_root()),
-  dependencies: [ucxx_dep, catch2_dep, dependency('threads')],
+  dependencies: [ucxx_dep, asio_dep, catch2_dep, dependency('threads')],
 )
 test_main = static_library('test-main', 'support/main.cpp', dependencies: test_dep)
 

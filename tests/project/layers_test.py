@@ -49,8 +49,13 @@ def avoids_the_os(header: str, included: str) -> bool:
     return layer(header) != "address" or not (included.endswith(".h") or included == "ucxx/base/descriptor.hpp")
 
 
-def avoids_boost(_header: str, included: str) -> bool:
-    return not included.startswith("boost/")
+def is_for_asio(header: str) -> bool:
+    return header == "ucxx/asio.hpp" or transport(header) == "tcp"
+
+
+def confines_boost(header: str, included: str) -> bool:
+    """Nor may it arrive through another header: it takes seconds to compile, and users need not have it."""
+    return is_for_asio(header) or not (included.startswith("boost/") or is_for_asio(included))
 
 
 def uses_the_full_path(_header: str, included: str) -> bool:
@@ -64,7 +69,7 @@ RULES: dict[str, tuple[Rule, str, str]] = {
     "no transport includes another": (keeps_transports_apart, "ucxx/transport/shm/a.hpp", "ucxx/transport/self.hpp"),
     "protocols and the top level name no transport": (names_no_transport, "ucxx/a.hpp", "ucxx/transport/shm.hpp"),
     "the address codec includes nothing of the OS": (avoids_the_os, "ucxx/address/a.hpp", "unistd.h"),
-    "no header includes Boost": (avoids_boost, "ucxx/a.hpp", "boost/asio.hpp"),
+    "only the TCP transport and asio.hpp include Boost": (confines_boost, "ucxx/a.hpp", "boost/asio.hpp"),
     "includes give the full path in angle brackets": (uses_the_full_path, "ucxx/a.hpp", '"b.hpp'),
 }
 

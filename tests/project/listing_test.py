@@ -2,23 +2,35 @@
 
 import sys
 from functools import partial
+from pathlib import Path
 
 from checks import ROOT, run_checks
 
+TESTS = ROOT / "tests"
+
+
+def is_named(path: Path, suffix: str) -> bool:
+    """Whether the nearest build file above it has the name, with or without the suffix."""
+    folder = next(folder for folder in path.parents if (folder / "meson.build").exists())
+    listing, name = (folder / "meson.build").read_text("utf-8"), path.relative_to(folder).as_posix()
+    return f"'{name}'" in listing or f"'{name.removesuffix(suffix)}'" in listing
+
 
 def unlisted(suffix: str) -> str:
-    listing = (ROOT / "tests/meson.build").read_text("utf-8")
-    names = (path.relative_to(ROOT / "tests").as_posix() for path in (ROOT / "tests").rglob(f"*{suffix}"))
-    return "\n".join(
-        f"add {name} to tests/meson.build"
-        for name in names
-        if f"'{name}'" not in listing and f"'{name.removesuffix(suffix)}'" not in listing
-    )
+    missing = (path for path in TESTS.rglob(f"*{suffix}") if not is_named(path, suffix))
+    return "\n".join(f"add {path.relative_to(ROOT)} to the nearest meson.build" for path in missing)
+
+
+def unentered() -> str:
+    listing = (TESTS / "meson.build").read_text("utf-8")
+    suites = (path.parent.name for path in TESTS.glob("*/meson.build"))
+    return "\n".join(f"add {suite} to tests/meson.build" for suite in suites if f"'{suite}'" not in listing)
 
 
 if __name__ == "__main__":
     checks = {
         "every C++ test is built": partial(unlisted, "_test.cpp"),
         "every Python test is run": partial(unlisted, "_test.py"),
+        "every suite's build file is read": unentered,
     }
     sys.exit(run_checks(checks))
