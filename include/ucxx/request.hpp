@@ -149,21 +149,20 @@ class [[nodiscard]] request {
 
   [[gnu::noinline]] void abandon() noexcept {
     engine_->disown_if_forked();
-    const bool incoming = op_->kind == impl::op_kind::receive || op_->kind == impl::op_kind::read;
-    if (incoming && op_->phase == impl::phase::unstarted) cancel();
+    if (op_->is_unmatched_receive()) cancel();
     impl::await_end(*engine_, *op_);
   }
 
   void hand_over(impl::callback& waiter) noexcept {
     if (!ended()) {
-      op_->extra->on_end = &waiter;
+      engine_->ops.call_at_end(*op_, waiter);
       std::exchange(op_, nullptr)->held_by = impl::operation::holder::nobody;
     } else if (engine_->closed) {
       waiter.drop(*engine_);
     } else {
       waiter.error = error();
       waiter.result = result();
-      engine_->ops.ready.push_back(waiter);
+      engine_->ops.make_due(waiter);
     }
     *this = {};
   }
@@ -205,6 +204,8 @@ struct request_access {
   }
 
   static engine& engine_of(const request& pending) noexcept { return *pending.engine_; }
+  static bool has_engine(const request& any) noexcept { return static_cast<bool>(any.engine_); }
+  static operation& operation_of(const request& pending) noexcept { return *pending.op_; }
   static bool succeeded(const request& each) noexcept { return each.ended() && each.status() == success; }
 };
 

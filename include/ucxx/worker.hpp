@@ -11,9 +11,14 @@
 #include <ucxx/endpoint.hpp>
 #include <ucxx/lifetime.hpp>
 #include <ucxx/message.hpp>
+#include <ucxx/proto/core/watch.hpp>
 #include <ucxx/proto/protocol_list.hpp>
 #include <ucxx/region.hpp>
 #include <ucxx/request.hpp>
+
+namespace ucxx::impl {
+struct worker_access;
+}  // namespace ucxx::impl
 
 namespace ucxx::inline v1 {
 
@@ -137,12 +142,33 @@ class basic_worker {
            impl::drive<impl::callbacks::run>(*driven, done, deadline);
   }
 
+  /// For any thread. The function runs as a callback, after those that the same thread posted before. If the
+  /// worker is destroyed first, it is dropped without being run.
+  template <std::invocable Function>
+  void post(Function function) const {
+    engine_->ops.bell.post(new impl::posted_task<Function>(std::move(function)));
+  }
+
+  /// For any thread. Ends the present or the next sleep, so that `progress_until` looks at its condition.
+  void wake() const noexcept { engine_->ops.bell.post(nullptr); }
+
+  /// For an event loop to watch for reading, after `prepare_sleep`. It stays the worker's: do not read or
+  /// close it. The first call makes it, and may throw errc::out_of_resources.
+  [[nodiscard]] int descriptor() { return engine_->install<impl::watch_service>().fd(); }
+
+  /// Returns how long an event loop may sleep before it calls `progress` and this again: zero, some time, or
+  /// nanoseconds::max() for no limit. Until then `descriptor` becomes readable for whatever needs progress,
+  /// which includes calls made on this worker meanwhile.
+  [[nodiscard]] std::chrono::nanoseconds prepare_sleep() noexcept { return impl::prepare_sleep(*engine_); }
+
   [[nodiscard]] ucxx::counters counters() const noexcept { return engine_->counters; }
 
   /// Each transport of the stack, and why it is absent if it is.
   [[nodiscard]] std::string describe() const { return impl::describe(*engine_); }
 
  private:
+  friend impl::worker_access;
+
   using protocols = impl::stack_protocols<Traits, Transports...>;
   static constexpr std::array<impl::transport_entry, sizeof...(Transports)> stack{
       impl::entry_for<Transports>...};
@@ -165,3 +191,15 @@ template <impl::checked_transport... Transports>
 using worker = basic_worker<default_traits, Transports...>;
 
 }  // namespace ucxx::inline v1
+
+namespace ucxx::impl {
+
+/// How the library's drivers of a worker look inside it.
+struct worker_access {
+  template <class Traits, class... Transports>
+  static engine& engine_of(basic_worker<Traits, Transports...>& worker) noexcept {
+    return *worker.engine_;
+  }
+};
+
+}  // namespace ucxx::impl

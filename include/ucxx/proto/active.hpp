@@ -84,8 +84,10 @@ class am_service final : public service, offer_listener {
   template <std::derived_from<am_handler> Handler, class Function>
   void set_handler(am_id id, Function&& function) {
     mailbox& box = mailbox_for(static_cast<std::uint16_t>(id));
-    retire(std::exchange(box.handler, new Handler(std::forward<Function>(function))));
-    while (!box.backlog.empty()) engine_.ops.ready.push_back(box.backlog.pop_front());
+    am_handler* old = std::exchange(box.handler, new Handler(std::forward<Function>(function)));
+    if (old == nullptr) engine_.ops.add_caller();
+    retire(old);
+    while (!box.backlog.empty()) engine_.ops.make_due(box.backlog.pop_front());
   }
 
   void dispatch(am_arrival& arrival) {

@@ -24,8 +24,7 @@ class engine final : transport_events {
  public:
   using frame_handler = void (*)(engine&, const link& from, wire::reader body);
 
-  engine(worker_id own_id, protocol_set protocol_list, const protocol_settings& settings,
-         duration patience) noexcept
+  engine(worker_id own_id, protocol_set protocol_list, const protocol_settings& settings, duration patience)
       : id(own_id), linger(patience), protocols(protocol_list, settings) {
     handlers_.fill([](engine&, const link&, wire::reader) {
       wire::reject("a frame has an id that this worker's protocols do not know");
@@ -130,7 +129,7 @@ class engine final : transport_events {
   /// down.
   void service_if_due() noexcept {
     const time_point now = clock::now();
-    if (now < next_service_) return;
+    if (now < next_service_ && !ops.bell.has_post()) return;
     next_service_ = now + service_interval;
     service_soon();
   }
@@ -169,6 +168,7 @@ class engine final : transport_events {
       peers.fail(each, "this worker was destroyed", {}, errc::closed);
     }
     bury_failed();
+    ops.bell.collect(ops.ready);
     while (!ops.ready.empty()) ops.ready.pop_front().drop(*this);
     transports.close();
   }
@@ -202,7 +202,8 @@ class engine final : transport_events {
 
   [[gnu::noinline]] unsigned service_transports() noexcept {
     polls_until_service_ = polls_per_service;
-    unsigned count = 0;
+    ops.bell.stir();
+    unsigned count = ops.bell.collect(ops.ready);
     for (port* each : transports.open()) count += (polling_ = each)->service(*this);
     // What it found is delivered in this same poll.
     return count == 0 ? 0 : count + poll_transports();

@@ -131,6 +131,9 @@ struct operation : list_node {
 
   [[nodiscard]] bool ended() const noexcept { return phase == phase::ended; }
   [[nodiscard]] bool is_outgoing() const noexcept { return kind <= op_kind::atomic; }
+  [[nodiscard]] bool is_unmatched_receive() const noexcept {
+    return (kind == op_kind::receive || kind == op_kind::read) && phase == phase::unstarted;
+  }
   /// Whether a request holds it and nothing is attached, so that ending it takes no tidying of those.
   [[nodiscard]] bool is_plain() const noexcept { return extra == nullptr && held_by == holder::request; }
   /// Whether it keeps its endpoint's state alive.

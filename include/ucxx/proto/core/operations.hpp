@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include <ucxx/base/id_table.hpp>
+#include <ucxx/proto/core/doorbell.hpp>
 #include <ucxx/proto/core/operation.hpp>
 #include <ucxx/proto/core/peer.hpp>
 #include <ucxx/proto/wire.hpp>
@@ -17,12 +18,32 @@ concept operation_type =
 
 class operations {
  public:
-  operations(engine& owner, worker_id own_id) noexcept : owner_(owner), own_id_(own_id) {}
+  operations(engine& owner, worker_id own_id) : owner_(owner), own_id_(own_id) {}
 
   pool memory;
   list<task> ready;              ///< Callbacks and handlers that are due.
   list<endpoint_state> flagged;  ///< Endpoints that a flush, a fence or their last user's exit concerns.
   timer_heap deadlines;
+  std::size_t callers = 0;  ///< Callbacks and handlers that may yet become due.
+  doorbell bell;
+
+  /// `ready.push_back` for code that can run outside a poll.
+  void make_due(task& job) noexcept {
+    ready.push_back(job);
+    bell.stir();
+  }
+
+  /// An event loop may end when there is none, so it must hear of each.
+  void add_caller() noexcept {
+    ++callers;
+    bell.stir();
+  }
+
+  /// Makes `waiter` due when the operation ends, which must have its extras.
+  void call_at_end(operation& op, callback& waiter) noexcept {
+    op.extra->on_end = &waiter;
+    add_caller();
+  }
 
   template <operation_type T = operation>
   T& create(op_kind kind, operation_storage* storage = nullptr) {
@@ -120,6 +141,7 @@ class operations {
 
   void flag(endpoint_state& endpoint) noexcept {
     if (!endpoint.linked()) flagged.push_back(endpoint);
+    bell.stir();
   }
 
   void drop_user(endpoint_state& endpoint) noexcept {
@@ -180,7 +202,8 @@ class operations {
     if (extra.on_end != nullptr) {
       extra.on_end->error = error_of(op);
       extra.on_end->result = result_of(op);
-      ready.push_back(*extra.on_end);
+      --callers;
+      make_due(*extra.on_end);
     }
   }
 

@@ -24,6 +24,7 @@ class outbox {
 
   [[nodiscard]] bool must_poll() const noexcept { return since_poll_ > poll_interval; }
   void note_poll() noexcept { since_poll_ = 0; }
+  void demand_poll() noexcept { since_poll_ = poll_interval + 1; }
   void note_frame(std::size_t size) noexcept { since_poll_ += size + cache_line; }
   [[nodiscard]] bool has_backlog() const noexcept { return !backlog_.empty(); }
 
@@ -31,6 +32,7 @@ class outbox {
   void submit(operation& op) noexcept {
     peer& to = op.endpoint->remote;
     const bool first = to.queue.empty();
+    ops_.bell.stir();
     op.unlink();
     to.queue.push_back(op);
     if (!first || !run(to, op)) enlist(to);
@@ -47,6 +49,7 @@ class outbox {
   [[gnu::noinline]] void notify(peer& to, std::uint8_t id, const_bytes header,
                                 const_bytes rest = {}) noexcept {
     const frame out{id, header, rest};
+    ops_.bell.stir();
     if (!to.control.empty() || !transmit(to, out)) [[unlikely]]
       defer(to, out);
   }
@@ -75,6 +78,7 @@ class outbox {
 
   void enlist(peer& to) noexcept {
     if (!to.linked() && to.connected()) backlog_.push_back(to);
+    ops_.bell.stir();
   }
 
   /// Gives each peer with a backlog its turn. Returns how much moved.

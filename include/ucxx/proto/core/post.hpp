@@ -26,6 +26,7 @@ struct payload {
     extras& extra = worker.ops.extras_of(op);
     if (content.attach != nullptr) content.attach(worker, op, content.object);
     worker.ops.deadlines.set(extra, deadline);
+    worker.ops.bell.stir();
   } catch (const std::exception&) {
     op.status = errc::out_of_resources;
   }

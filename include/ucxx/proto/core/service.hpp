@@ -18,6 +18,7 @@ enum class service_slot : std::uint8_t {
   stream,
   rma_target,
   rma_initiator,
+  watch,
   endpoints,
   count
 };

@@ -1,4 +1,4 @@
-// Waiting: spin briefly, then yield, then sleep on the transports' descriptors.
+// Waiting: spin briefly, then yield, then sleep on the doorbell and the transports' descriptors.
 #pragma once
 
 #include <poll.h>
@@ -58,8 +58,10 @@ class idler {
   }
 
   void sleep(duration longest) noexcept {
-    std::array<pollfd, max_transports> descriptors{};
-    nfds_t count = 0;
+    doorbell& bell = engine_.ops.bell;
+    const bool was_rung = bell.hush();
+    std::array<pollfd, max_transports + 1> descriptors{{{bell.fd(), POLLIN, 0}}};
+    nfds_t count = 1;
     for (port* each : engine_.transports.open()) {
       longest = std::min(longest, each->prepare_sleep());
       descriptors[count++] = {each->descriptor(), POLLIN, 0};
@@ -68,6 +70,8 @@ class idler {
       const timespec timeout{longest.count() / std::nano::den, longest.count() % std::nano::den};
       ::ppoll(descriptors.data(), count, &timeout, nullptr);
     }
+    // An event loop that this wait is holding up has yet to hear it.
+    if (was_rung && bell.ever_armed()) bell.ring();
     engine_.service_soon();
   }
 

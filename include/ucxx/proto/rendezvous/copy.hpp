@@ -52,6 +52,7 @@ inline copy_task& start_copy(engine& worker, operation& op, const remote_buffer&
   copy.size = op.size;
   copy.far_end = far_end;
   worker.copies.push_back(copy);
+  worker.ops.bell.stir();
   return copy;
 }
 
