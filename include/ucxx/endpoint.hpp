@@ -125,7 +125,7 @@ class basic_endpoint {
   /// Without a deadline of its own, the request times out after config::linger.
   request close(options chosen = {}) const noexcept {
     // That one is shared by everyone who replies to the peer.
-    if (&state() != &state().remote.implicit) use<impl::stream_service>().shut(state(), true);
+    if (&state() != state().remote.implicit) use<impl::stream_service>().shut(state(), true);
     if (chosen.deadline == impl::never) chosen.deadline = impl::after(worker().linger);
     return flush(chosen);
   }

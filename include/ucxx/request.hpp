@@ -172,10 +172,11 @@ class [[nodiscard]] request {
     if (op_ != nullptr && op_->status == errc::truncated) {
       throw std::system_error(error(), impl::text("%lu bytes with tag 0x%lx", op_->size, op_->word));
     }
-    const impl::peer* remote = op_ != nullptr && op_->endpoint != nullptr ? &op_->endpoint->remote : nullptr;
-    if (remote == nullptr) throw std::system_error(error());
-    throw std::system_error(error(), impl::text("worker %016lx%s%s", static_cast<std::uint64_t>(remote->id),
-                                                remote->reason.empty() ? "" : ": ", remote->reason.c_str()));
+    if (op_ == nullptr || op_->endpoint == nullptr) throw std::system_error(error());
+    const impl::peer* remote = engine_->peers.find(worker_id{op_->remote});
+    const char* reason = remote != nullptr ? remote->reason.c_str() : "";
+    throw std::system_error(error(),
+                            impl::text("worker %016lx%s%s", op_->remote, *reason != 0 ? ": " : "", reason));
   }
 
   impl::engine_ref engine_;

@@ -65,11 +65,12 @@ class basic_worker {
         {*engine_, use<impl::endpoint_service>().adopt(engine_->peers.learn(peer_address), chosen)});
   }
 
-  /// An endpoint to the `source` of a message, without its address. Throws errc::unreachable for a stranger.
+  /// An endpoint to the `source` of a message, without its address. Throws errc::unreachable for a stranger,
+  /// and for a peer that was lost long ago.
   [[nodiscard]] endpoint reply_to(worker_id source) {
     impl::peer* known = engine_->peers.find(source);
     if (known == nullptr) impl::raise(errc::unreachable, "no message has come from that worker");
-    return endpoint({*engine_, known->implicit});
+    return endpoint({*engine_, known->need_implicit()});
   }
 
   /// Receives the oldest message from anyone that matches. The loss of a peer leaves it posted.

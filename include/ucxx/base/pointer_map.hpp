@@ -7,10 +7,10 @@
 #include <utility>
 
 #include <ucxx/base/list.hpp>
-#include <ucxx/base/vector.hpp>
 
 namespace ucxx::impl {
 
+/// Each peer has several, most of them empty or nearly so. Those have a single bucket, which lies within.
 class key_index {
  public:
   /// Its list node is its place in the order of insertion.
@@ -19,18 +19,26 @@ class key_index {
     entry* chained = nullptr;
   };
 
+  key_index() = default;
+  key_index(const key_index&) = delete;
+  key_index& operator=(const key_index&) = delete;
+  ~key_index() { free_buckets(); }
+
   list<entry> entries;
 
-  [[nodiscard]] entry* find(std::uint64_t key) const noexcept {
-    entry* at = size_ != 0 ? static_cast<entry*>(buckets_[bucket_of(key)]) : nullptr;
+  [[nodiscard]] entry* find(std::uint64_t key) noexcept {
+    entry* at = bucket_of(key);
     while (at != nullptr && at->key != key) at = at->chained;
     return at;
   }
 
   /// After this, one `insert` cannot throw.
   void make_room() {
-    if (size_ < buckets_.size()) return;
-    buckets_ = vector<void*>(size_ == 0 ? 8 : 2 * size_);
+    if (size_ <= mask_ || size_ < unhashed) return;
+    auto* larger = new entry*[std::size_t{2} * size_]();
+    free_buckets();
+    buckets_ = larger;
+    mask_ = 2 * size_ - 1;
     for (entry& each : entries) chain(each);
   }
 
@@ -41,31 +49,32 @@ class key_index {
   }
 
   void erase(entry& gone) noexcept {
-    void*& head = buckets_[bucket_of(gone.key)];
-    auto* before = static_cast<entry*>(head);
-    if (before == &gone) {
-      head = gone.chained;
-    } else {
-      while (before->chained != &gone) before = before->chained;
-      before->chained = gone.chained;
-    }
+    entry** place = &bucket_of(gone.key);
+    while (*place != &gone) place = &(*place)->chained;
+    *place = gone.chained;
     gone.unlink();
     --size_;
   }
 
  private:
-  [[nodiscard]] std::size_t bucket_of(std::uint64_t key) const noexcept {
-    return (key * 0x9e3779b97f4a7c15 >> 32) & (buckets_.size() - 1);
+  static constexpr std::uint32_t unhashed = 4;
+
+  entry*& bucket_of(std::uint64_t key) noexcept {
+    return mask_ == 0 ? only_ : buckets_[(key * 0x9e3779b97f4a7c15 >> 32) & mask_];
   }
 
-  void chain(entry& each) noexcept {
-    void*& head = buckets_[bucket_of(each.key)];
-    each.chained = static_cast<entry*>(head);
-    head = &each;
+  void chain(entry& each) noexcept { each.chained = std::exchange(bucket_of(each.key), &each); }
+
+  void free_buckets() noexcept {
+    if (mask_ != 0) delete[] buckets_;
   }
 
-  vector<void*> buckets_;
-  std::size_t size_ = 0;
+  union {
+    entry* only_ = nullptr;  ///< While `mask_` is 0.
+    entry** buckets_;
+  };
+  std::uint32_t mask_ = 0;
+  std::uint32_t size_ = 0;
 };
 
 /// Owns its objects, whose addresses never change. A loop over it may erase the one it stands on.

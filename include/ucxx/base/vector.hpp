@@ -51,12 +51,7 @@ class vector {
 
   /// After this, one more element fits without throwing.
   constexpr void make_room() {
-    if (size_ < capacity_) return;
-    T* larger = new T[2 * size_ + 4];
-    for (std::size_t index = 0; index < size_; ++index) larger[index] = static_cast<T&&>(data_[index]);
-    delete[] data_;
-    data_ = larger;
-    capacity_ = 2 * size_ + 4;
+    if (size_ == capacity_) reallocate(2 * size_ + 4);
   }
 
   constexpr T& push_back(T item) {
@@ -75,6 +70,7 @@ class vector {
 
   // NOLINTNEXTLINE(performance-unnecessary-value-param): it may be one of the elements, which growing frees
   constexpr void resize(std::size_t count, T value = {}) {
+    if (count > capacity_) reallocate(count > 2 * size_ ? count : 2 * size_);
     while (size_ > count) pop_back();
     while (size_ < count) push_back(value);
   }
@@ -91,6 +87,14 @@ class vector {
   }
 
  private:
+  constexpr void reallocate(std::size_t capacity) {
+    T* larger = new T[capacity];
+    for (std::size_t index = 0; index < size_; ++index) larger[index] = static_cast<T&&>(data_[index]);
+    delete[] data_;
+    data_ = larger;
+    capacity_ = capacity;
+  }
+
   T* data_ = nullptr;
   std::size_t size_ = 0;
   std::size_t capacity_ = 0;

@@ -227,7 +227,7 @@ class am_service final : public service, offer_listener {
     mailbox_for(head.id);
     const bool paired = (head.flags & wire::am_head::reply_flag) != 0 && endpoint != 0;
     endpoint_state* origin = paired ? endpoint_service::named(from, endpoint) : nullptr;
-    am_arrival& arrival = new_arrival(origin != nullptr && origin->open ? *origin : from.implicit, head.id,
+    am_arrival& arrival = new_arrival(origin != nullptr && origin->open ? *origin : *from.implicit, head.id,
                                       stored, user_header.size());
     try {
       arrival.storage = {budget_.acquire(from, stored + user_header.size()), stored + user_header.size()};
@@ -269,7 +269,7 @@ class am_service final : public service, offer_listener {
       return self.arrive(*from.remote, body, 0);
     }
     am_arrival& arrival =
-        self.new_arrival(from.remote->implicit, head.id, bytes.size() - head.header_size, head.header_size);
+        self.new_arrival(*from.remote->implicit, head.id, bytes.size() - head.header_size, head.header_size);
     arrival.storage = {arrival.within.data(), bytes.size()};
     worker.ops.ready.push_back(arrival);
     // A message that was waited for is probably alone, and looking for another would cost a cache miss.

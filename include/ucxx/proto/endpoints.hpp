@@ -51,6 +51,7 @@ class endpoint_service final : public service {
   [[gnu::noinline]] operation* flush_all(const options& chosen) noexcept {
     operation* all = make_operation<flush_operation>(engine_, op_kind::flush, {}, chosen);
     if (all == nullptr || all->ended()) return all;
+    all->status = std::exchange(engine_.peers.forgotten_fault, success);
     try {
       for (peer& each : engine_.peers.known) {
         // All that can wait for a peer that was never used is the news that an endpoint has closed.
@@ -165,7 +166,10 @@ class endpoint_service final : public service {
     if (!stream.unread.empty() || (!endpoint.adopted && !stream.peer_closed && !endpoint.is_beyond_reach()))
       return;
     // A worker's flush must still hear of what went wrong, and of stores that are on their way.
-    if (with.implicit.fault == success) with.implicit.fault = endpoint.fault;
+    if (endpoint.fault != success) {
+      if (with.implicit == nullptr) return;
+      if (with.implicit->fault == success) with.implicit->fault = endpoint.fault;
+    }
     if (endpoint.stores_confirmed != endpoint.stores_sent) return;
 
     const unsigned kind = endpoint_id::kind_of(endpoint.id);

@@ -39,7 +39,7 @@ class tag_service final : public service, offer_listener {
                                 : nullptr;
     if (op == nullptr) [[unlikely]]
       return receive_in_general(wanted, source, buffer, chosen);
-    op->endpoint = source != nullptr ? &source->implicit : nullptr;
+    op->endpoint = source != nullptr ? source->implicit : nullptr;
     op->data = buffer.data;
     op->size = buffer.size;
     op->pattern = {wanted.value, wanted.mask, source};
@@ -95,7 +95,12 @@ class tag_service final : public service, offer_listener {
 
   /// A receive from one peer needs a connection, or it would never learn of that peer's death.
   [[gnu::noinline]] bool watch(receive_operation& op, peer& source) noexcept {
-    op.endpoint = &source.implicit;
+    try {
+      op.endpoint = &source.need_implicit();
+    } catch (const std::bad_alloc&) {
+      end_unmatched(op, errc::out_of_resources);
+      return false;
+    }
     if (reach(engine_, op)) return true;
     op.size = 0;
     return false;
@@ -161,6 +166,7 @@ class tag_service final : public service, offer_listener {
     self.posted_.pop_front();
     op->match(*from.remote, tag, data.size());
     op->phase = phase::ended;
+    op->remote = static_cast<std::uint64_t>(from.remote->id);
     ++worker.counters.expected_eager;
     worker.sated = self.posted_.empty();
     copy_bytes(op->data, data.data(), data.size());

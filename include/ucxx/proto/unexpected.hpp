@@ -46,7 +46,7 @@ class unexpected_store {
   }
 
   void keep_offer(peer& from, std::uint64_t tag, const offer& made) {
-    unexpected_message& message = queue_.push(tag, &from);
+    unexpected_message& message = push(from, tag);
     message.kind = offered;
     message.size = made.size;
     message.request = made.request;
@@ -157,10 +157,16 @@ class unexpected_store {
     engine_.ops.end(filling);
   }
 
+  unexpected_message& push(peer& from, std::uint64_t tag) {
+    unexpected_message& message = queue_.push(tag, &from);
+    ++from.messages_kept;
+    return message;
+  }
+
   unexpected_message& keep_buffer(peer& from, std::uint64_t tag, std::uint64_t request, std::size_t size) {
     std::byte* buffer = budget_.acquire(from, size);
     try {
-      unexpected_message& message = queue_.push(tag, &from);
+      unexpected_message& message = push(from, tag);
       message.size = size;
       message.request = request;
       message.storage = buffer;
@@ -177,6 +183,7 @@ class unexpected_store {
     } else if (message.storage != nullptr) {
       engine_.memory.release(message.storage, sizeof(wire::block_place));
     }
+    --source_of(message).messages_kept;
     queue_.release(message);
   }
 

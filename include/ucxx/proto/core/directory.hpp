@@ -19,7 +19,9 @@ class directory {
       : transports_(transports), protocols_(protocols) {}
 
   pointer_map<peer> known;
-  bool any_failing = false;  ///< Some peer is doomed or has failed, and is not yet buried.
+  list<fate> failing;  ///< The peers that have failed and are not yet buried, and then the doomed.
+  errc forgotten_fault =
+      success;  ///< What a worker's flush would have heard from the peers that are forgotten.
 
   [[nodiscard]] peer* find(worker_id id) const noexcept { return known.find(static_cast<std::uint64_t>(id)); }
 
@@ -58,7 +60,8 @@ class directory {
   /// What it had sent is still delivered. Then it fails.
   [[gnu::cold, gnu::noinline]] void doom(peer& lost, std::string_view reason) noexcept {
     if (lost.doomed || lost.failure != success) return;
-    lost.doomed = any_failing = true;
+    lost.doomed = true;
+    failing.push_back(lost.fate);
     explain(lost, reason, {});
   }
 
@@ -69,7 +72,8 @@ class directory {
     if (!lost.doomed) explain(lost, reason, detail);
     lost.failure = status;
     lost.refresh_short_limits();
-    any_failing = true;
+    lost.fate.unlink();
+    failing.push_front(lost.fate);
   }
 
   /// For the exception being handled, which arose from this peer's traffic.
@@ -83,6 +87,34 @@ class directory {
     }
   }
 
+  /// The next peer that has failed, now counted as buried; or null.
+  peer* take_failed() noexcept {
+    if (failing.empty() || failing.front().owner.failure == success) return nullptr;
+    fate& next = failing.pop_front();
+    graveyard_.push_back(next);
+    ++graves_;
+    visits_due_ += 2;
+    next.owner.buried = true;
+    return &next.owner;
+  }
+
+  /// Frees the oldest of the buried that nothing uses, so that a server outlasts any number of clients. It
+  /// looks at two for each burial since the previous call.
+  void forget_buried() noexcept {
+    for (std::size_t visits = std::exchange(visits_due_, 0); visits != 0 && graves_ > remembered; --visits) {
+      peer& oldest = graveyard_.pop_front().owner;
+      if (oldest.is_in_use()) {
+        graveyard_.push_back(oldest.fate);
+        continue;
+      }
+      for (const endpoint_state& each : oldest.endpoints) {
+        if (forgotten_fault == success) forgotten_fault = each.fault;
+      }
+      --graves_;
+      known.erase(static_cast<std::uint64_t>(oldest.id));
+    }
+  }
+
   static void disconnect(peer& from) noexcept {
     for (const link& each : from.links) each.transport->close(*each.connection);
     from.links.clear();
@@ -93,6 +125,9 @@ class directory {
   }
 
  private:
+  /// This many lost peers are kept for `reply_to` and for the texts of errors.
+  static constexpr std::size_t remembered = 256;
+
   peer& find_or_add(worker_id id) {
     peer* found = find(id);
     return found != nullptr ? *found : known.emplace(static_cast<std::uint64_t>(id), id);
@@ -100,14 +135,16 @@ class directory {
 
   [[gnu::noinline]] void add_link(peer& to, std::size_t position, connection_base& connection,
                                   const interface_attributes& attributes) {
+    to.need_implicit();
     const link added{&to, transports_.members()[position].open, &connection,
                      static_cast<std::uint8_t>(position)};
     route& path = route_over(added, attributes);
     connection.owner = &to.links.emplace(reinterpret_cast<std::uintptr_t>(&connection), added);
     if (to.failure != success) {
       // Burying it again closes this link too, which is how the peer learns that it is not welcome back.
-      to.buried = false;
-      any_failing = true;
+      if (std::exchange(to.buried, false)) --graves_;
+      to.fate.unlink();
+      failing.push_front(to.fate);
     } else if (!to.connected()) {
       to.lane = added;
       set_route(to, path);
@@ -137,6 +174,9 @@ class directory {
 
   transport_set& transports_;
   selector& protocols_;
+  list<fate> graveyard_;
+  std::size_t graves_ = 0;
+  std::size_t visits_due_ = 0;
 };
 
 }  // namespace ucxx::impl

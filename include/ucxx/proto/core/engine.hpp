@@ -175,7 +175,7 @@ class engine final : transport_events {
 
   [[nodiscard]] bool has_chores() const noexcept {
     return out.has_backlog() || !copies.empty() || !ops.flagged.empty() || !ops.deadlines.empty() ||
-           peers.any_failing;
+           !peers.failing.empty();
   }
 
  private:
@@ -212,7 +212,7 @@ class engine final : transport_events {
   [[gnu::noinline]] unsigned do_chores() noexcept {
     unsigned count = out.drain() + advance_copy();
     if (!ops.deadlines.empty()) count += expire_deadlines();
-    if (peers.any_failing) count += fail_doomed();
+    if (!peers.failing.empty()) count += fail_doomed();
     return count + review_endpoints();
   }
 
@@ -263,19 +263,14 @@ class engine final : transport_events {
     for (unsigned round = 0; round < max_draining_polls; ++round) {
       if (service_transports() + poll_transports() == 0) break;
     }
-    for (peer& each : peers.known) {
-      if (each.doomed) peers.fail(each, {});
-    }
+    for (fate& each : peers.failing) peers.fail(each.owner, {});
     bury_failed();
     return 1;
   }
 
   [[gnu::noinline]] void bury_failed() noexcept {
-    peers.any_failing = false;
-    for (peer& each : peers.known) {
-      if (each.failure != success && !std::exchange(each.buried, true)) bury(each);
-      if (each.doomed && !each.buried) peers.any_failing = true;
-    }
+    peers.forget_buried();
+    while (peer* lost = peers.take_failed()) bury(*lost);
     review_endpoints();
   }
 

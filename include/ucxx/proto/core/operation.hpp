@@ -108,12 +108,13 @@ struct operation : list_node {
 
   /// The next step of a send. For an operation held by a hook, what to call when it ends.
   advance_function advance = nullptr;
-  endpoint_state* endpoint = nullptr;  ///< Null for a receive from anyone, until it matches.
+  /// Null for a receive from anyone, until it matches. After the end it may dangle.
+  endpoint_state* endpoint = nullptr;
   std::byte* data = nullptr;
   std::uint64_t size = 0;
   std::uint64_t offset = 0;  ///< Bytes moved so far.
   std::uint64_t word = 0;    ///< The tag, the head of an active message, or a remote address.
-  std::uint64_t remote = 0;  ///< The id by which the peer knows the transfer.
+  std::uint64_t remote = 0;  ///< The id by which the peer knows the transfer; after the end, the peer's id.
   std::uint64_t id = 0;      ///< The id by which frames name it here; 0 until one needs to.
   extras* extra = nullptr;
   std::uint32_t epoch = 0;  ///< How many flushes its endpoint had begun before it.

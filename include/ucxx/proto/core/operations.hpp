@@ -71,7 +71,7 @@ class operations {
   T& create_internal(peer& with, advance_function advance) {
     T& op = create<T>(op_kind::internal);
     op.held_by = operation::holder::nobody;
-    op.endpoint = &with.implicit;
+    op.endpoint = &with.need_implicit();
     op.advance = advance;
     return op;
   }
@@ -114,6 +114,8 @@ class operations {
   void end(operation& op, errc outcome = success) noexcept {
     if (op.status == success) op.status = outcome;
     op.phase = phase::ended;
+    // The request may outlast the record of its peer.
+    if (op.endpoint != nullptr) op.remote = static_cast<std::uint64_t>(op.endpoint->remote.id);
     op.unlink();
     if (op.uses_endpoint() || op.id != 0 || !op.is_plain()) {
       tidy(op);
@@ -136,7 +138,7 @@ class operations {
     const bool incoming = op.kind == op_kind::receive || op.kind == op_kind::read;
     if (incoming && op.endpoint == nullptr) return {};
     const bool tagged = op.kind == op_kind::receive || op.kind <= op_kind::tag_send_sync;
-    return {tag{tagged ? op.word : 0}, op.size, incoming ? op.endpoint->remote.id : own_id_};
+    return {tag{tagged ? op.word : 0}, op.size, incoming ? worker_id{op.remote} : own_id_};
   }
 
   void flag(endpoint_state& endpoint) noexcept {
@@ -176,7 +178,7 @@ class operations {
   }
 
   void unbind(operation& op) noexcept {
-    endpoint_state& endpoint = *std::exchange(op.endpoint, &op.endpoint->remote.implicit);
+    endpoint_state& endpoint = *op.endpoint;
     if (op.is_outgoing()) {
       --outgoing_;
       --count_for_epoch(endpoint, op.epoch);

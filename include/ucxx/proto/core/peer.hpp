@@ -98,9 +98,14 @@ struct link {
   std::uint8_t position;  ///< Of the transport, in the stack's type list.
 };
 
-/// It lives as long as its worker. Its list node is its place among the peers with frames to send.
+/// A peer's place among those that are failing, or among the buried.
+struct fate : list_node {
+  peer& owner;
+};
+
+/// It lives until long after its burial. Its list node is its place among the peers with frames to send.
 struct peer : list_node {
-  explicit peer(worker_id its_id) : id(its_id) { implicit.users = 1; }
+  explicit peer(worker_id its_id) noexcept : id(its_id) {}
 
   // The route's limits, or 0 while short messages cannot go straight out.
   std::size_t short_tagged = 0;
@@ -129,14 +134,34 @@ struct peer : list_node {
   pointer_map<shared_block> mapped;  ///< Its blocks, by nonce.
 
   pointer_map<endpoint_state> endpoints;
-  endpoint_state& implicit = endpoints.emplace(endpoint_id::implicit, *this, endpoint_id::implicit);
+  endpoint_state* implicit = nullptr;  ///< A peer that has never had a connection may lack it.
   std::uint64_t paired_count = 0;
   std::uint64_t crossed_count = 0;
   std::uint64_t unpaired_count = 0;
   range_set closed_early;  ///< Numbers of paired endpoints that it closed before we made ours.
 
+  std::uint64_t messages_kept = 0;  ///< Unexpected ones, which name it as their source.
+  impl::fate fate{{}, *this};
+
   [[nodiscard]] bool connected() const noexcept { return path != nullptr; }
   [[nodiscard]] std::size_t segment_size() const noexcept { return path->link.frames.segment_size; }
+
+  endpoint_state& need_implicit() {
+    if (implicit == nullptr) {
+      implicit = &endpoints.emplace(endpoint_id::implicit, *this, endpoint_id::implicit);
+      implicit->users = 1;
+    }
+    return *implicit;
+  }
+
+  /// Whether a handle, a message or unread bytes still lead to it.
+  [[nodiscard]] bool is_in_use() const noexcept {
+    for (const endpoint_state& each : endpoints) {
+      if (each.users > (&each == implicit ? 1 : 0) || each.linked() || !each.stream.unread.empty())
+        return true;
+    }
+    return messages_kept != 0;
+  }
 
   void refresh_short_limits() noexcept {
     const bool usable = connected() && failure == success && !throttles_us;

@@ -23,7 +23,7 @@ struct offer {
 struct receive_operation : operation, posted_entry {
   /// Ties it to a message.
   void match(peer& source, std::uint64_t tag, std::uint64_t message_size) noexcept {
-    endpoint = &source.implicit;
+    endpoint = source.implicit;
     word = tag;
     if (message_size > size && status == success) [[unlikely]]
       status = errc::truncated;
