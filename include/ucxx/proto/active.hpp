@@ -340,6 +340,7 @@ class am_service final : public service, offer_listener {
 [[gnu::flatten]] inline void am_arrival::run(engine& owner) { owner.use<am_service>().dispatch(*this); }
 
 inline void am_arrival::drop(engine& owner) noexcept {
+  owner.unreceived.note("an active message with id", id, pending.size, origin->remote.id);
   owner.use<am_service>().discard(*this, wire::status::rejected);
 }
 

@@ -87,7 +87,11 @@ class stream_service final : public service {
     for (peer& each : engine_.peers.known) {
       for (endpoint_state& endpoint : each.endpoints) {
         end_all(endpoint.stream.reads, errc::canceled);
-        if (!endpoint.stream.unread.empty()) stop_reading(endpoint);
+        if (!endpoint.stream.unread.empty()) {
+          engine_.unreceived.note("the rest of the stream of endpoint", endpoint_id::number_of(endpoint.id),
+                                  endpoint.stream.unread.size(), each.id);
+          stop_reading(endpoint);
+        }
         if (endpoint.adopted) shut(endpoint, false);
       }
     }

@@ -75,7 +75,10 @@ class tag_service final : public service, offer_listener {
 
   void close() noexcept override {
     end_posted(nullptr, errc::canceled);
-    while (unexpected_message* waiting = unexpected_.take({})) unexpected_.discard(*waiting, errc::closed);
+    while (unexpected_message* waiting = unexpected_.take({})) {
+      note_unreceived(unexpected_store::source_of(*waiting), waiting->tag, waiting->size);
+      unexpected_.discard(*waiting, errc::closed);
+    }
   }
 
  private:
@@ -118,10 +121,16 @@ class tag_service final : public service, offer_listener {
         [&](posted_entry& entry) { end_unmatched(static_cast<receive_operation&>(entry), reason); });
   }
 
+  void note_unreceived(const peer& from, std::uint64_t tag, std::uint64_t size) const noexcept {
+    engine_.unreceived.note("a message with tag", tag, size, from.id);
+  }
+
   receive_operation* match(peer& from, std::uint64_t tag, std::uint64_t size) {
     auto* op = static_cast<receive_operation*>(posted_.take(tag, &from));
-    if (op == nullptr && engine_.closed) [[unlikely]]
+    if (op == nullptr && engine_.closed) [[unlikely]] {
+      note_unreceived(from, tag, size);
       op = &make_sink(engine_, from, errc::closed);
+    }
     if (op != nullptr) op->match(from, tag, size);
     return op;
   }

@@ -15,6 +15,7 @@
 #include <ucxx/proto/core/selector.hpp>
 #include <ucxx/proto/core/service.hpp>
 #include <ucxx/proto/core/transport_set.hpp>
+#include <ucxx/proto/core/unreceived.hpp>
 #include <ucxx/proto/wire.hpp>
 
 namespace ucxx::impl {
@@ -59,6 +60,7 @@ class engine final : transport_events {
   /// Copies, which a poll advances by one piece. `blocked` from such a step means that there is more, and
   /// `handled` that it had nothing left to do, which does not use up the poll.
   list<operation> copies;
+  unreceived_log unreceived;
 
   /// Does nothing if it is there already. A service that no call installs is not compiled into the program.
   template <std::derived_from<service> Service, class... Arguments>
@@ -171,6 +173,7 @@ class engine final : transport_events {
     ops.bell.collect(ops.ready);
     while (!ops.ready.empty()) ops.ready.pop_front().drop(*this);
     transports.close();
+    unreceived.conclude();
   }
 
   [[nodiscard]] bool has_chores() const noexcept {
