@@ -52,13 +52,19 @@ class shm {
     return theirs.network == location_.network ? "" : "the peer is in another network namespace";
   }
 
+  /// Throws errc::unreachable for a peer of another user, which its address does not show.
   connection& connect(const remote_interface& remote) {
     impl::descriptor file = impl::create_sealed_file("ucxx-rings", sizeof(impl::shm::ring_pair));
     dialers_.make_room();
     connection& link = add(impl::shm::open_socket(), file, connection::role::dialer, remote.id);
     greeting_.token = remote.token;
     impl::shm::dialer attempt(link, std::move(file), remote.id, greeting_);
-    if (!try_dial(attempt)) dialers_.push_back(std::move(attempt));
+    if (try_dial(attempt)) return link;
+    if (attempt.refusal() == impl::shm::dialer::another_user) {
+      close(link);
+      impl::raise(errc::unreachable, "the peer runs as another user");
+    }
+    dialers_.push_back(std::move(attempt));
     return link;
   }
 
@@ -71,11 +77,14 @@ class shm {
     for (std::size_t index = dialers_.size(); index-- > 0;) {
       if (&dialers_[index].link() == &link) dialers_.erase(index);
     }
-    const worker_id remote = link.remote();
-    connections_.erase(static_cast<std::uint64_t>(link.socket().get()));
-    for (connection& other : connections_) {
-      if (other.remote() == remote) other.expect_replies_on(other);
+    const auto remote = static_cast<std::uint64_t>(link.remote());
+    impl::vector<connection*>& siblings = *by_peer_.find(remote);
+    for (std::size_t index = siblings.size(); index-- > 0;) {
+      siblings[index]->expect_replies_on(*siblings[index]);
+      if (siblings[index] == &link) siblings.erase(index);
     }
+    if (siblings.empty()) by_peer_.erase(remote);
+    connections_.erase(static_cast<std::uint64_t>(link.socket().get()));
   }
 
   unsigned progress(transport_events& events) noexcept {
@@ -133,16 +142,19 @@ class shm {
 
   connection& add(impl::descriptor&& socket, const impl::descriptor& file, connection::role side,
                   worker_id remote) {
-    const auto key = static_cast<std::uint64_t>(socket.get());
-    connection& added = connections_.emplace(key, polled_, std::move(socket), file, side, remote);
-    added.expect_replies_on(first_to(remote));
-    return added;
-  }
-
-  connection& first_to(worker_id remote) const noexcept {
-    auto at = connections_.begin();
-    while ((*at).remote() != remote) ++at;
-    return *at;
+    const auto peer = static_cast<std::uint64_t>(remote);
+    impl::vector<connection*>* siblings = by_peer_.find(peer);
+    if (siblings == nullptr) siblings = &by_peer_.emplace(peer);
+    try {
+      siblings->make_room();
+      const auto key = static_cast<std::uint64_t>(socket.get());
+      siblings->push_back(&connections_.emplace(key, polled_, std::move(socket), file, side, remote));
+    } catch (...) {
+      if (siblings->empty()) by_peer_.erase(peer);
+      throw;
+    }
+    siblings->back()->expect_replies_on(*siblings->front());
+    return *siblings->back();
   }
 
   /// Returns false if the connection cannot be watched, and so cannot be trusted to report a loss.
@@ -226,7 +238,8 @@ class shm {
   interface_address interface_{.attributes = attributes, .device = std::as_bytes(std::span(&location_, 1))};
   impl::poller poller_;
   impl::shm::listener listener_;
-  impl::pointer_map<connection> connections_;  ///< By socket.
+  impl::pointer_map<connection> connections_;             ///< By socket.
+  impl::pointer_map<impl::vector<connection*>> by_peer_;  ///< Oldest first.
   impl::vector<impl::shm::dialer> dialers_;
 };
 

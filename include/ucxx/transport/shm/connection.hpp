@@ -1,9 +1,8 @@
 // One shared-memory connection: a ring in each direction, the socket beside them and the process beyond.
 #pragma once
 
-#include <poll.h>
-
 #include <ucxx/base/clock.hpp>
+#include <ucxx/base/fork_guard.hpp>
 #include <ucxx/base/list.hpp>
 #include <ucxx/base/mapping.hpp>
 #include <ucxx/base/shared_block.hpp>
@@ -157,7 +156,7 @@ class connection : public connection_base, public list_node {
 
   [[nodiscard]] bool peer_is_there() const noexcept {
     std::array<pollfd, 2> notices{{{socket_.get(), POLLRDHUP, 0}, {peer_.exit_notice().get(), POLLIN, 0}}};
-    return ::poll(notices.data(), notices.size(), 0) == 0 && !closed_by_peer();
+    return !any_ready(notices) && !closed_by_peer();
   }
 
   mapping memory_;
@@ -172,6 +171,7 @@ class connection : public connection_base, public list_node {
   time_point reliable_from_;
   list<connection>& polled_;
   descriptor socket_;
+  fork_guard guard_{socket_.get()};
   process peer_;
 };
 

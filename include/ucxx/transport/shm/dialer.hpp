@@ -12,6 +12,8 @@ class dialer {
  public:
   enum class state : std::uint8_t { trying, established, refused };
 
+  static constexpr std::string_view another_user = "it runs as another user";
+
   dialer() = default;
   dialer(connection& link, descriptor file, worker_id to, const hello& greeting) noexcept
       : link_(&link), file_(std::move(file)), to_(to), greeting_(greeting) {}
@@ -26,7 +28,7 @@ class dialer {
     }
     // Anyone can take over the name of a worker that has gone, and must not be given its token.
     peer_ = credentials_of(link_->socket());
-    if (peer_.uid != ::geteuid()) return refuse("it runs as another user");
+    if (peer_.uid != ::geteuid()) return refuse(another_user);
     return hello_packet(greeting_).send(link_->socket(), file_) ? state::established : setback();
   }
 

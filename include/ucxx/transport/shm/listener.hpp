@@ -51,6 +51,8 @@ class listener {
   static constexpr std::chrono::seconds hello_timeout{30};
 
   bool accept_one() {
+    // Asking first keeps a shortage from counting while nobody calls.
+    if (pollfd calls{socket_.get(), POLLIN, 0}; !any_ready({&calls, 1})) return false;
     callers_.make_room();
     const int accepted = ::accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (accepted < 0 && errno == EAGAIN) return false;
@@ -78,6 +80,7 @@ class listener {
   }
 
   descriptor socket_;
+  fork_guard guard_{socket_.get()};
   admission_token token_;
   vector<caller> callers_;
   bool starved_ = false;

@@ -1,6 +1,7 @@
 // The abstract Unix socket beside each pair of rings: it carries the hello, the doorbell and the hang-up.
 #pragma once
 
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -8,6 +9,7 @@
 #include <array>
 #include <cstdio>
 #include <cstring>
+#include <span>
 
 #include <ucxx/address/attributes.hpp>
 #include <ucxx/base/descriptor.hpp>
@@ -109,6 +111,14 @@ class hello_packet {
   alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(int))> control_{};
   msghdr message_{};
 };
+
+inline bool any_ready(std::span<pollfd> watched) noexcept {
+  int count = 0;
+  // A signal interrupts even a poll that does not wait.
+  while ((count = ::poll(watched.data(), watched.size(), 0)) < 0 && errno == EINTR) {
+  }
+  return count != 0;
+}
 
 /// A failure needs no handling: either earlier rings are still unread, or the peer is gone.
 [[gnu::noinline]] inline void ring_doorbell(const descriptor& socket) noexcept {

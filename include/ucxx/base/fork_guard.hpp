@@ -1,0 +1,65 @@
+// Keeps a forked child from holding a socket open, which would hide its parent's death from the far end.
+#pragma once
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+namespace ucxx::impl {
+
+/// While it lives, a child of `fork` finds an inert descriptor at that number. Destroy it before closing the
+/// socket. Linux has close-on-exec but no close-on-fork.
+class fork_guard {
+ public:
+  fork_guard() = default;
+  explicit fork_guard(int fd) noexcept : fd_(static_cast<std::size_t>(fd)) {
+    [[maybe_unused]] static const int installed = ::pthread_atfork(nullptr, nullptr, disarm_in_child);
+    if (fd_ >= capacity) return;
+    // Relaxed, here and below: the only reader is a child, which has a copy of this memory and one thread.
+    marks[fd_ / word_bits].fetch_or(bit_of(fd_), std::memory_order_relaxed);
+    extent.fetch_or(fd_, std::memory_order_relaxed);
+  }
+  fork_guard(fork_guard&& other) noexcept : fd_(std::exchange(other.fd_, capacity)) {}
+  fork_guard& operator=(fork_guard other) noexcept {
+    std::swap(fd_, other.fd_);
+    return *this;
+  }
+  ~fork_guard() {
+    if (fd_ < capacity) marks[fd_ / word_bits].fetch_and(~bit_of(fd_), std::memory_order_relaxed);
+  }
+
+ private:
+  /// The kernel's default ceiling, fs.nr_open. Only the pages of the table that are used take memory.
+  static constexpr std::size_t capacity = std::size_t{1} << 20;
+  static constexpr std::size_t word_bits = 64;
+
+  static constexpr std::uint64_t bit_of(std::size_t fd) noexcept {
+    return std::uint64_t{1} << fd % word_bits;
+  }
+
+  /// The numbers stay taken, because the child's copies of their owners may yet close them.
+  static void disarm_in_child() noexcept {
+    const int inert = ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    for (std::size_t fd = 0; fd <= extent.load(std::memory_order_relaxed); ++fd) {
+      if ((marks[fd / word_bits].load(std::memory_order_relaxed) & bit_of(fd)) != 0)
+        ::dup3(inert, static_cast<int>(fd), O_CLOEXEC);
+    }
+    for (std::size_t word = 0; word <= extent.load(std::memory_order_relaxed) / word_bits; ++word)
+      marks[word].store(0, std::memory_order_relaxed);
+    ::close(inert);
+  }
+
+  static inline std::array<std::atomic<std::uint64_t>, capacity / word_bits> marks{};
+  static inline std::atomic<std::size_t> extent{0};  ///< No marked descriptor is above it.
+
+  std::size_t fd_ = capacity;
+};
+
+}  // namespace ucxx::impl
