@@ -23,6 +23,7 @@ need_test_tools() {
   need 'libcatch2-dev | catch2' pkg-config --exists catch2
   need libcli11-dev pkg-config --exists CLI11
   need 'libboost-dev (>= 1.81) | libboost1.81-dev' has_asio
+  need spin command -v spin
   need iproute2 command -v ip
   need libucx-dev pkg-config --exists ucx
 }
@@ -48,19 +49,37 @@ configure() {
   local output
   if [[ ! -f $1/build.ninja ]]; then
     CXXFLAGS="-g1 ${CXXFLAGS:-}" meson setup "$@" --buildtype=plain
-  elif ! output=$(meson setup --reconfigure "$1"); then # Finds new files, and rebuilds nothing.
+  elif ! output=$(meson setup --reconfigure "$@"); then # Finds new files, and rebuilds nothing.
     echo "$output"
     return 1
   fi
 }
 
-# Clang with sanitizers. The lint uses the same compile commands.
-configure_sanitized() {
+# combining ARGUMENT...: prints the Meson option that suits a run of all the tests, or of those named.
+combining() {
+  if [[ $* =~ ^(--build-only)?$ ]]; then echo -Dcombine_tests=true; else echo -Dcombine_tests=false; fi
+}
+
+need_sanitizers() {
   need_test_tools
   need clang-19 command -v clang++-19
   need libclang-rt-19-dev compgen -G '/usr/lib/llvm-19/lib/clang/19/lib/*/libclang_rt.asan*'
   need llvm-19 command -v llvm-symbolizer-19
+}
+
+need_linters() {
+  local tool
+  for tool in g++-12 clang-format-19 clang-tidy-19 mypy shellcheck; do
+    need "$tool" command -v "$tool"
+  done
+  # The benchmarks have a side for Open MPI.
+  need libopenmpi-dev pkg-config --exists ompi-c
+}
+
+# configure_sanitized DIRECTORY MESON_OPTION...
+configure_sanitized() {
+  need_sanitizers
   install_missing
   CXX=clang++-19 CXXFLAGS=-fno-sanitize-recover=all \
-    configure build-sanitized --werror -Db_sanitize=address,undefined -Db_lundef=false
+    configure "$@" --werror -Db_sanitize=address,undefined -Db_lundef=false
 }

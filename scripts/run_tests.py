@@ -7,6 +7,7 @@ with status 77.
 
 import argparse
 import json
+import os
 import re
 import subprocess
 import sys
@@ -43,14 +44,18 @@ def select(build: Path, wanted: list[str], without_suite: str) -> list[str]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--without-suite", default="", help="a Meson suite to leave out")
+    parser.add_argument("--build-only", action="store_true", help="build everything, and run nothing")
     parser.add_argument("build", type=Path, help="a configured build directory")
     parser.add_argument("names", nargs="*", help="run only the tests whose name contains one of these")
-    args = parser.parse_args()
+    args = parser.parse_intermixed_args()
 
     # For a subset, Meson builds just what the chosen tests need.
-    if not args.names and subprocess.call(["ninja", "-C", args.build, "-k0"]) != 0:
+    everything = ["ninja", "-C", args.build, "-k0", f"-j{len(os.sched_getaffinity(0))}", "all", "meson-test-prereq"]
+    if not args.names and subprocess.call(everything) != 0:
         print("failed: the build\n0 passed, 1 failed, 0 skipped")
         return 1
+    if args.build_only:
+        return 0
     log = args.build / "meson-logs/testlog-clean.json"
     log.unlink(missing_ok=True)
     names = select(args.build, args.names, args.without_suite)

@@ -1,4 +1,4 @@
-# Each NAME is NAME_test.cpp. One program per file, so that a change rebuilds and links as little as it can.
+# Each NAME is NAME_test.cpp. The suites' own build files add to these three lists.
 unit_tests = [
   'address/codec',
   'address/records',
@@ -26,6 +26,9 @@ unit_tests = [
 # These move millions of messages and gigabytes of data.
 optimised_tests = ['processes/resource']
 
+# These need the cores to themselves.
+serial_tests = []
+
 if not asio_dep.found()
   error('The tests need Boost 1.81 or later. Install it, or configure with -Dtests=false.')
 endif
@@ -42,17 +45,6 @@ test_dep = declare_dependency(
   dependencies: [ucxx_dep, asio_dep, catch2_dep, dependency('threads')],
 )
 test_main = static_library('test-main', 'support/main.cpp', dependencies: test_dep)
-
-foreach name : unit_tests
-  program = executable(
-    name.underscorify() + '_test',
-    name + '_test.cpp',
-    dependencies: test_dep,
-    link_with: test_main,
-    override_options: name in optimised_tests ? ['optimization=2'] : [],
-  )
-  test(name, program, timeout: 300)
-endforeach
 
 python = find_program('python3')
 
@@ -77,4 +69,37 @@ foreach suite : ['asio', 'faults', 'fuzz', 'model', 'tcp', 'threads', 'ucx']
   if fs.exists(suite / 'meson.build')
     subdir(suite)
   endif
+endforeach
+
+# A program for each file rebuilds the least after a change, and one for all compiles the library only once.
+# Either way, each file's cases run in a process of their own.
+sources = []
+foreach name : unit_tests
+  if name not in optimised_tests
+    sources += name + '_test.cpp'
+  endif
+endforeach
+combined_source = custom_target(
+  input: sources,
+  output: 'combined.cpp',
+  depfile: 'combined.d',
+  command: [python, files('project/combine.py'), '@OUTPUT@', '@DEPFILE@', '@INPUT@'],
+)
+combined = executable('combined', combined_source, dependencies: test_dep, link_with: test_main, build_by_default: false)
+
+foreach name : unit_tests
+  program = executable(
+    name.underscorify() + '_test',
+    name + '_test.cpp',
+    dependencies: test_dep,
+    link_with: test_main,
+    override_options: name in optimised_tests ? ['optimization=2'] : [],
+    build_by_default: false,
+  )
+  arguments = []
+  if get_option('combine_tests') and name not in optimised_tests
+    program = combined
+    arguments = [name + ': *']
+  endif
+  test(name, program, args: arguments, is_parallel: name not in serial_tests, timeout: 300)
 endforeach

@@ -1,16 +1,15 @@
 """Includes point one way: base < address < transport < proto < the top level < device and bootstrap."""
 
-import re
 import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import PurePosixPath
 
 from checks import ROOT, run_checks
+from includes import included_by
 
 HEIGHTS = {"base": 0, "address": 1, "transport": 2, "proto": 3, "top": 4, "device": 5, "bootstrap": 5}
 UMBRELLA = "ucxx/ucxx.hpp"
-INCLUDE = re.compile(r'^\s*#\s*include\s*([<"][^>"]+)', re.MULTILINE)
 
 # Says whether a header (the first argument) may include another.
 Rule = Callable[[str, str], bool]
@@ -80,8 +79,7 @@ def violations(rule: Rule, *refused: str) -> str:
     found = []
     for path in sorted((ROOT / "include/ucxx").rglob("*.hpp")):
         header = path.relative_to(ROOT / "include").as_posix()
-        includes = (name.removeprefix("<") for name in INCLUDE.findall(path.read_text("utf-8")))
-        found += [f"{header} includes {name}" for name in includes if not rule(header, name)]
+        found += [f"{header} includes {name}" for name in included_by(header) if not rule(header, name)]
     return "\n".join(found)
 
 

@@ -4,7 +4,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from checks import ROOT, run_checks
+from checks import ROOT, Check, run_checks
 
 TESTS = ROOT / "tests"
 
@@ -12,8 +12,9 @@ TESTS = ROOT / "tests"
 def is_named(path: Path, suffix: str) -> bool:
     """Whether the nearest build file above it has the name, with or without the suffix."""
     folder = next(folder for folder in path.parents if (folder / "meson.build").exists())
-    listing, name = (folder / "meson.build").read_text("utf-8"), path.relative_to(folder).as_posix()
-    return f"'{name}'" in listing or f"'{name.removesuffix(suffix)}'" in listing
+    listing = (folder / "meson.build").read_text("utf-8")
+    names = (path.relative_to(start).as_posix() for start in (folder, TESTS))
+    return any(f"'{name}'" in listing or f"'{name.removesuffix(suffix)}'" in listing for name in names)
 
 
 def unlisted(suffix: str) -> str:
@@ -28,7 +29,7 @@ def unentered() -> str:
 
 
 if __name__ == "__main__":
-    checks = {
+    checks: dict[str, Check] = {
         "every C++ test is built": partial(unlisted, "_test.cpp"),
         "every Python test is run": partial(unlisted, "_test.py"),
         "every suite's build file is read": unentered,

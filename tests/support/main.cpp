@@ -19,11 +19,14 @@ using listener_base = Catch::TestEventListenerBase;
 
 namespace {
 
+unsigned cases_run = 0;
+
 class case_printer : public listener_base {
  public:
   using listener_base::listener_base;
 
   void testCaseStarting(const Catch::TestCaseInfo& info) override {
+    ++cases_run;
     name_ = info.name;
     support::skip_reason.clear();
   }
@@ -46,4 +49,8 @@ class case_printer : public listener_base {
 
 CATCH_REGISTER_LISTENER(case_printer)
 
-int main(int argc, char** argv) { return Catch::Session().run(argc, argv); }
+int main(int argc, char** argv) {
+  const int status = Catch::Session().run(argc, argv);
+  // To Catch2 2.13, a filter that matches nothing is a success.
+  return status == 0 && cases_run == 0 ? 1 : status;
+}
