@@ -114,13 +114,13 @@ class shm {
       ++count;
     }
     // Also after a loss: the peer may have dialed us, and written its last messages there.
-    if (count != 0 || listener_.unfinished()) count += admit(events);
+    if (count != 0 || has_callers_waiting()) count += admit(events);
     return static_cast<unsigned>(count);
   }
 
   std::chrono::nanoseconds prepare_sleep() noexcept {
     slept_ = true;
-    impl::duration longest = dialers_.empty() && !listener_.unfinished() ? impl::forever : retry_interval;
+    impl::duration longest = dialers_.empty() && !has_callers_waiting() ? impl::forever : retry_interval;
     for (connection& link : polled_) {
       if (!link.request_wake()) longest = impl::shm::store_delay;
       if (link.has_work()) return {};
@@ -158,8 +158,7 @@ class shm {
   }
 
   /// Returns false if the connection cannot be watched, and so cannot be trusted to report a loss.
-  bool establish(connection& link, pid_t peer) noexcept {
-    link.establish(impl::shm::process(peer, may_copy_));
+  bool watch(connection& link) const noexcept {
     const impl::descriptor& exit_notice = link.peer().exit_notice();
     // The exit notice shows as EPOLLRDNORM, which tells it from the doorbell's EPOLLIN.
     return poller_.watch(link.socket().get(), EPOLLIN | EPOLLRDHUP, &link) &&
@@ -173,7 +172,8 @@ class shm {
 
   bool try_dial(impl::shm::dialer& attempt) noexcept {
     if (attempt.advance() != impl::shm::dialer::state::established) return false;
-    if (establish(attempt.link(), attempt.peer_pid())) return true;
+    attempt.link().establish(impl::shm::process(attempt.peer_pid(), may_copy_));
+    if (watch(attempt.link())) return true;
     attempt.link().hang_up();
     attempt.refuse(unwatchable);
     return false;
@@ -186,16 +186,26 @@ class shm {
     return true;
   }
 
+  [[nodiscard]] bool has_callers_waiting() const noexcept {
+    return listener_.unfinished() || !unserved_.empty();
+  }
+
   unsigned admit(transport_events& events) noexcept {
-    unsigned count = 0;
     listener_.admit([&](impl::shm::listener::caller& caller, const impl::descriptor& file, worker_id from) {
       connection& link = add(std::move(caller.socket), file, connection::role::acceptor, from);
       impl::shm::discard_packet(link.socket());
-      const bool watched = establish(link, caller.pid);
-      events.accepted(link, from);
-      if (!watched) events.lost(link, unwatchable);
-      ++count;
+      unserved_.push_back(link);
+      link.establish(impl::shm::process(caller.pid, may_copy_));
     });
+    unsigned count = 0;
+    for (connection& link : unserved_) {
+      events.accepted(link, link.remote());
+      if (link.unserved) break;
+      link.unlink();
+      link.unpark();
+      if (!watch(link)) events.lost(link, unwatchable);
+      ++count;
+    }
     return count;
   }
 
@@ -230,6 +240,7 @@ class shm {
   static constexpr std::string_view unwatchable = "epoll has no room to watch it (fs.epoll.max_user_watches)";
 
   impl::list<connection> polled_;
+  impl::list<connection> unserved_;  ///< Admitted, and waiting for the worker to have memory for them.
   unsigned sweeps_ = 0;
   bool slept_ = false;
   impl::shm::hello greeting_;

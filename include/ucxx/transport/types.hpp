@@ -41,6 +41,9 @@ enum class send_result : std::uint8_t {
 /// The base of every transport's connection type.
 struct connection_base {
   void* owner = nullptr;  ///< The worker's own bookkeeping. A transport leaves it alone.
+  /// Set by `accepted` if the worker has no memory for it. The transport then drops it, or offers it again
+  /// later.
+  bool unserved = false;
 };
 
 /// How a transport reports to its worker. Only `progress` and `service` may call these.

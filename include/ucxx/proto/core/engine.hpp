@@ -310,9 +310,11 @@ class engine final : transport_events {
   void accepted(connection_base& connection, worker_id from) noexcept override {
     try {
       peers.accept(transports.position_of(*polling_), connection, from);
+      connection.unserved = false;
       out.enlist(*peers.find(from));
     } catch (const std::exception& error) {
-      warn("a peer's connection cannot be served", error.what());
+      if (!std::exchange(connection.unserved, true))
+        warn("a peer's connection cannot be served", error.what());
     }
   }
 
