@@ -13,6 +13,11 @@
 
 namespace ucxx::impl {
 
+inline void sleep_on(pollfd* descriptors, nfds_t count, duration longest) noexcept {
+  const timespec timeout{longest.count() / std::nano::den, longest.count() % std::nano::den};
+  ::ppoll(descriptors, count, &timeout, nullptr);
+}
+
 /// Decides what to do each time a poll finds nothing.
 class idler {
  public:
@@ -66,10 +71,7 @@ class idler {
       longest = std::min(longest, each->prepare_sleep());
       descriptors[count++] = {each->descriptor(), POLLIN, 0};
     }
-    if (longest > duration::zero()) {
-      const timespec timeout{longest.count() / std::nano::den, longest.count() % std::nano::den};
-      ::ppoll(descriptors.data(), count, &timeout, nullptr);
-    }
+    if (longest > duration::zero()) sleep_on(descriptors.data(), count, longest);
     // An event loop that this wait is holding up has yet to hear it.
     if (was_rung && bell.ever_armed()) bell.ring();
     engine_.service_soon();
