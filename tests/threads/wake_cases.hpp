@@ -2,6 +2,8 @@
 #pragma once
 
 #include <poll.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <functional>
@@ -119,6 +121,19 @@ TEST_CASE("an event loop may sleep without limit, until a deadline, or not at al
   own.wake();
   own.progress();
   CHECK(own.prepare_sleep() == 0ns);
+}
+
+TEST_CASE("a forked child that drops its handles leaves the parent's event loop asleep") {
+  worker own(only("self"));
+  std::optional<endpoint> loop = own.connect(own.address());
+  put_to_sleep(own);
+  const pid_t child = ::fork();
+  if (child == 0) {
+    loop.reset();
+    ::_exit(0);
+  }
+  REQUIRE(::waitpid(child, nullptr, 0) == child);
+  CHECK_FALSE(readable(own));
 }
 
 TEST_CASE("posted functions run on the worker's thread, in each poster's order") {

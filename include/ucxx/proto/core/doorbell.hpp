@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 #include <sys/eventfd.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <concepts>
@@ -57,12 +58,14 @@ class doorbell {
   }
 
   [[gnu::noinline]] void ring() noexcept {
+    if (is_inherited()) return;
     const hold locked(mutex_);
     ring_locked();
   }
 
   /// Before a sleep. Returns whether it had been rung. It goes on ringing while there is post to collect.
   [[gnu::noinline]] bool hush() noexcept {
+    if (is_inherited()) return false;
     const hold locked(mutex_);
     if (!rung_) return false;
     eventfd_t count = 0;
@@ -91,6 +94,9 @@ class doorbell {
     pthread_mutex_t& held;
   };
 
+  /// A forked child that drops its handles must not ring or silence its parent's bell.
+  [[nodiscard]] bool is_inherited() const noexcept { return ::getpid() != process_; }
+
   void ring_locked() noexcept {
     if (!std::exchange(rung_, true)) ::eventfd_write(fd(), 1);
   }
@@ -104,6 +110,7 @@ class doorbell {
   bool ever_armed_ = false;
   std::atomic<bool> has_post_ = false;
   bool rung_ = false;
+  pid_t process_ = ::getpid();
   descriptor event_{::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"};
   list<task> posted_;
   pthread_mutex_t mutex_ = PTHREAD_MUTEX_INITIALIZER;

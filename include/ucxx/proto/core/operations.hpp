@@ -33,9 +33,13 @@ class operations {
     bell.stir();
   }
 
-  /// An event loop may end when there is none, so it must hear of each.
+  /// An event loop may end when there is none, so it must hear of each that comes or goes.
   void add_caller() noexcept {
     ++callers;
+    bell.stir();
+  }
+  void drop_caller() noexcept {
+    --callers;
     bell.stir();
   }
 
@@ -204,7 +208,7 @@ class operations {
     if (extra.on_end != nullptr) {
       extra.on_end->error = error_of(op);
       extra.on_end->result = result_of(op);
-      --callers;
+      drop_caller();
       make_due(*extra.on_end);
     }
   }
