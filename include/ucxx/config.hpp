@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -11,6 +12,9 @@
 #include <ucxx/proto/settings.hpp>
 
 namespace ucxx::inline v1 {
+
+/// UCX's error-handling modes. The two endpoints of a pair must have the same.
+enum class ucx_error_mode : std::uint8_t { none, peer };
 
 struct config {
   /// Which transports of the stack to use: "all", "self,shm", or "^shm" for all but those. UCXX_TLS
@@ -56,6 +60,14 @@ struct config {
 
   /// False makes the worker ignore every UCXX_* variable.
   bool read_environment = true;
+  /// Bytes in one TCP fragment, 1K to 256K; 0 is automatic. UCXX_TCP_TX_SEG_SIZE
+  std::size_t tcp_segment_size = 0;
+  /// How long a peer's host may stay silent before the peer is lost; at least 2 s. UCXX_KEEPALIVE_TIMEOUT
+  std::chrono::nanoseconds keepalive_timeout = std::chrono::seconds{30};
+  /// Admits stock UCX, which has no token, and so anyone who can reach the TCP port. UCXX_UCX_PEERS
+  bool ucx_peers = false;
+  /// The mode of the stock endpoints that this worker is the first to address. UCXX_UCX_ERROR_MODE
+  ucxx::ucx_error_mode ucx_error_mode = ucxx::ucx_error_mode::none;
 };
 
 }  // namespace ucxx::inline v1

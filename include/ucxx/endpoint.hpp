@@ -67,7 +67,7 @@ class basic_endpoint {
       const const_bytes bytes = impl::view_bytes(data);
       const std::uint64_t word = impl::am_service::head(handler, head.size(), false);
       if (!chosen.reply && head.size() + bytes.size() < state().remote.short_active &&
-          send_short({impl::wire::am_single, impl::wire::bytes_of(word), bytes, head})) {
+          send_short({impl::wire::am_single, impl::wire::bytes_of(word), bytes, head, true})) {
         return sent_short(impl::op_kind::am_send, {}, bytes.size(), chosen);
       }
     }
@@ -81,8 +81,8 @@ class basic_endpoint {
     if constexpr (!impl::is_packed<Data, impl::direction::out>) {
       const const_bytes bytes = impl::view_bytes(data);
       if (bytes.size() < state().remote.short_tagged &&
-          impl::stream_service::can_write_now(state().stream, bytes.size()) &&
-          send_short({impl::wire::stream, impl::wire::bytes_of(state().remote_id), bytes})) {
+          impl::stream_service::can_write_now(state(), bytes.size()) &&
+          send_short({impl::wire::stream, impl::wire::bytes_of(state().remote_id), bytes, {}, true})) {
         state().stream.credit -= bytes.size();
         return sent_short(impl::op_kind::write, {}, bytes.size(), chosen);
       }
@@ -194,7 +194,7 @@ class basic_endpoint {
 
   [[nodiscard]] UCXX_FAST_PATH bool send_short_tagged(tag label, const_bytes bytes) const noexcept {
     if (bytes.size() >= state().remote.short_tagged ||
-        !send_short({impl::wire::eager_only, impl::wire::bytes_of(label.value), bytes})) {
+        !send_short({impl::wire::eager_only, impl::wire::bytes_of(label.value), bytes, {}, true})) {
       return false;
     }
     ++worker().counters.sent_eager;

@@ -11,6 +11,7 @@
 #include <ucxx/proto/active.hpp>
 #include <ucxx/proto/core/engine_ref.hpp>
 #include <ucxx/proto/core/wait.hpp>
+#include <ucxx/proto/long_frames.hpp>
 #include <ucxx/proto/stream.hpp>
 #include <ucxx/proto/tagged.hpp>
 #include <ucxx/settings.hpp>
@@ -20,11 +21,19 @@ namespace ucxx::impl {
 struct transport_entry {
   std::string_view name;
   port* (*open)(const transport_context&);
+  /// Installs the services that only some transports need.
+  void (*equip)(engine&, port&, const config&);
 };
 
 template <transport T>
+void equip([[maybe_unused]] engine& worker, [[maybe_unused]] port& opened,
+           [[maybe_unused]] const config& chosen) {
+  if constexpr (buffering_transport<T>) worker.install<long_frame_service>();
+}
+
+template <transport T>
 inline constexpr transport_entry entry_for{
-    T::name, [](const transport_context& context) -> port* { return new port_of<T>(context); }};
+    T::name, [](const transport_context& context) -> port* { return new port_of<T>(context); }, equip<T>};
 
 inline protocol_settings protocol_settings_of(const config& chosen) noexcept {
   return {.bcopy_threshold = chosen.bcopy_threshold,
@@ -49,10 +58,14 @@ inline protocol_settings protocol_settings_of(const config& chosen) noexcept {
                                   .token = random_value<admission_token>(),
                                   .segment_size = static_cast<std::uint32_t>(chosen.segment_size),
                                   .cross_process_copy = chosen.cross_process_copy,
-                                  .net_devices = chosen.net_devices};
+                                  .net_devices = chosen.net_devices,
+                                  .network_segment_size = static_cast<std::uint32_t>(chosen.tcp_segment_size),
+                                  .keepalive_timeout = chosen.keepalive_timeout,
+                                  .ucx_peers = chosen.ucx_peers};
   for (const transport_entry& each : stack) {
     worker.transports.add(each.name, transport_enabled(chosen.transports, short_name(each.name)), each.open,
                           context);
+    if (port* opened = worker.transports.members().back().open) each.equip(worker, *opened, chosen);
   }
 
   std::string name;
@@ -93,7 +106,11 @@ inline bool has_unfinished_business(const engine& worker) noexcept {
       if (filling.kind == op_kind::receive) return true;
     }
   }
-  return worker.ops.any_outgoing() || worker.out.has_backlog();
+  if (worker.ops.any_outgoing() || worker.out.has_backlog()) return true;
+  bool confirmed = true;
+  for (const peer& each : worker.peers.known)
+    confirmed = each.confirm() && confirmed;  // All are asked at once.
+  return !confirmed;
 }
 
 [[gnu::noinline]] inline void stop_engine(engine& worker) noexcept {

@@ -68,6 +68,14 @@ constexpr bool valid_segment(std::size_t size) noexcept {
   return size == 0 || (size >= 1024 && size <= 32768);
 }
 
+constexpr bool valid_tcp_segment(std::size_t size) noexcept {
+  return size == 0 || (size >= 1024 && size <= 262144);
+}
+/// The kernel counts the time between its probes in seconds.
+constexpr bool valid_keepalive(std::chrono::nanoseconds span) noexcept {
+  return span >= std::chrono::seconds(2);
+}
+
 struct setting {
   const char* variable;
   const char* default_value;
@@ -81,7 +89,7 @@ inline constexpr const char* any_threshold = "a size such as 8K or 1.5M, auto or
 inline constexpr const char* any_switch = "y or n";
 inline constexpr const char* switch_words = "yes, no, on, off, true, false";
 
-inline constexpr std::array<setting, 17> setting_table{{
+inline constexpr std::array<setting, 21> setting_table{{
     {"UCXX_TLS", "all", "The transports to use; after ^, those to leave out", "a list of transports", "",
      [](std::string_view text, config& c) {
        c.transports = text;
@@ -144,6 +152,25 @@ inline constexpr std::array<setting, 17> setting_table{{
      [](std::string_view text, config& c) {
        return parse_word(text, "auto", 1U, c.processes_per_node) ||
               (parse_count(text, c.processes_per_node) && c.processes_per_node > 0);
+     }},
+    {"UCXX_TCP_TX_SEG_SIZE", "auto", "The size of one TCP fragment", "a size from 1K to 256K, or auto",
+     "auto",
+     [](std::string_view text, config& c) {
+       return parse_word<std::size_t>(text, "auto", 0, c.tcp_segment_size) ||
+              (parse_size(text, c.tcp_segment_size) && valid_tcp_segment(c.tcp_segment_size));
+     }},
+    {"UCXX_KEEPALIVE_TIMEOUT", "30s", "How long a peer's host may stay silent", "a time from 2s, or inf",
+     "inf",
+     [](std::string_view text, config& c) {
+       return parse_time(text, c.keepalive_timeout) && valid_keepalive(c.keepalive_timeout);
+     }},
+    {"UCXX_UCX_PEERS", "n", "Whether stock UCX is admitted and connected to", any_switch, switch_words,
+     [](std::string_view text, config& c) { return parse_switch(text, c.ucx_peers); }},
+    {"UCXX_UCX_ERROR_MODE", "none", "The error mode of the stock endpoints that this worker addresses first",
+     "none or peer", "none, peer",
+     [](std::string_view text, config& c) {
+       return parse_word(text, "none", ucx_error_mode::none, c.ucx_error_mode) ||
+              parse_word(text, "peer", ucx_error_mode::peer, c.ucx_error_mode);
      }},
 }};
 
@@ -209,6 +236,12 @@ inline constexpr std::array<setting, 17> setting_table{{
                 "0 seconds or more");
   require_field(c.processes_per_node > 0, "processes_per_node (UCXX_NUM_PPN)", c.processes_per_node,
                 "1 or more");
+  require_field(valid_tcp_segment(c.tcp_segment_size), "tcp_segment_size (UCXX_TCP_TX_SEG_SIZE)",
+                static_cast<double>(c.tcp_segment_size), "1024 to 262144, or 0 for automatic");
+  require_field(valid_keepalive(c.keepalive_timeout), "keepalive_timeout (UCXX_KEEPALIVE_TIMEOUT)",
+                static_cast<double>(c.keepalive_timeout.count()) / 1e9, "2 seconds or more");
+  require_field(!c.ucx_peers || !c.unified_mode, "unified_mode (UCXX_UNIFIED_MODE)", 1,
+                "0 with ucx_peers, as stock UCX cannot read such an address");
   return c;
 }
 

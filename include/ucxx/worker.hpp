@@ -10,6 +10,7 @@
 #include <ucxx/config.hpp>
 #include <ucxx/endpoint.hpp>
 #include <ucxx/lifetime.hpp>
+#include <ucxx/listener.hpp>
 #include <ucxx/message.hpp>
 #include <ucxx/proto/core/watch.hpp>
 #include <ucxx/proto/protocol_list.hpp>
@@ -34,6 +35,8 @@ class basic_worker {
  public:
   using endpoint = basic_endpoint<Transports...>;
   using active_message = basic_active_message<Transports...>;
+  using listener = basic_listener<Transports...>;
+  using connection_request = basic_connection_request<Transports...>;
 
   basic_worker() : basic_worker(config{}) {}
 
@@ -63,6 +66,23 @@ class basic_worker {
   [[nodiscard]] endpoint connect(const_bytes peer_address, const connect_options& chosen = {}) {
     return endpoint(
         {*engine_, use<impl::endpoint_service>().adopt(engine_->peers.learn(peer_address), chosen)});
+  }
+
+  /// Opens a port for clients. `host` is a name or an IP address of this host, or empty for all of them.
+  [[nodiscard]] listener listen(std::string_view host, std::uint16_t port) {
+    static_assert(can_listen, "worker.listen needs ucxx::tcp in the stack");
+    return {*engine_, host, port};
+  }
+
+  /// Makes progress until the listener there has answered. Traffic then takes the best path to its worker.
+  /// Throws errc::rejected, errc::unreachable or errc::timed_out.
+  [[nodiscard]] endpoint connect(std::string_view host, std::uint16_t port,
+                                 const client_options& chosen = {}) {
+    static_assert(can_listen, "worker.connect(host, port) needs ucxx::tcp in the stack");
+    if (engine_->in_callback) impl::raise(errc::wait_in_callback, "connecting to a server");
+    const impl::engine_ref driven = engine_;  // A callback may destroy the worker.
+    impl::exchange<typename impl::first_listening<Transports...>::type> caller(*driven);
+    return endpoint({*driven, caller.connect(host, port, chosen.client_id, chosen.deadline)});
   }
 
   /// An endpoint to the `source` of a message, without its address. Throws errc::unreachable for a stranger,
@@ -169,6 +189,8 @@ class basic_worker {
 
  private:
   friend impl::worker_access;
+
+  static constexpr bool can_listen = (listening_transport<Transports> || ...);
 
   using protocols = impl::stack_protocols<Traits, Transports...>;
   static constexpr std::array<impl::transport_entry, sizeof...(Transports)> stack{

@@ -130,8 +130,11 @@ TEST_CASE("W1: an address is small, and unpacks to the worker's id, name and int
       CHECK((found.id == t.a.id() && found.version == v.version));
       CHECK(found.name.ends_with(":" + std::to_string(::getpid())));
       REQUIRE_FALSE(found.interfaces.empty());
-      for (const ucxx::interface_record& each : found.interfaces)
-        CHECK((each.attributes.priority == 0 && each.system_device == ucxx::unknown_system_device));
+      for (const ucxx::interface_record& each : found.interfaces) {
+        const bool is_tcp = each.checksum == ucxx::address_codec<ucxx::address_v2, ucxx::tcp>::checksums[0];
+        CHECK(each.attributes.priority == (is_tcp ? ucxx::tcp::attributes.priority : 0));
+        CHECK(each.system_device == ucxx::unknown_system_device);
+      }
     });
   }
 }

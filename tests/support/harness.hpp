@@ -12,6 +12,7 @@
 
 #include <ucxx/transport/self.hpp>
 #include <ucxx/transport/shm.hpp>
+#include <ucxx/transport/tcp.hpp>
 #include <ucxx/wait.hpp>
 #include <ucxx/worker.hpp>
 
@@ -20,7 +21,7 @@
 
 namespace support {
 
-using worker = ucxx::worker<ucxx::self, ucxx::shm, scripted>;
+using worker = ucxx::worker<ucxx::self, ucxx::shm, scripted, ucxx::tcp>;
 using endpoint = worker::endpoint;
 
 struct setup {
@@ -30,6 +31,7 @@ struct setup {
   bool copies = false;  ///< It reads and writes the peer's memory.
   bool maps = false;    ///< It maps what the peer has allocated.
   bool splits = false;  ///< Both sides can share one copy.
+  std::size_t tcp_segment = 0;
 };
 
 inline constexpr setup scripted_setup{.name = "scripted", .transports = "scripted"};
@@ -39,6 +41,7 @@ inline constexpr std::array setups{
     setup{.name = "shm", .transports = "shm", .copies = true, .maps = true, .splits = true},
     setup{.name = "shm without cross-process copy", .transports = "shm", .maps = true},
     scripted_setup,
+    setup{.name = "tcp", .transports = "tcp", .tcp_segment = 8192},
     setup{.name = "mixed", .transports = "all", .copies = true, .maps = true, .splits = true},
 };
 
@@ -48,7 +51,9 @@ inline constexpr std::chrono::seconds patience{30};
 inline std::chrono::steady_clock::time_point now() { return std::chrono::steady_clock::now(); }
 
 /// A destructor waits for the linger on a peer that the same thread would have to drive, so that is short.
-inline ucxx::config quick() { return {.linger = std::chrono::milliseconds(100), .read_environment = false}; }
+inline ucxx::config quick() {
+  return {.net_devices = "lo", .linger = std::chrono::milliseconds(100), .read_environment = false};
+}
 
 /// For tests in which the linger must not run out: it also bounds `close`, deadlines and `data`.
 inline ucxx::config patient(ucxx::config chosen = quick()) {
@@ -66,6 +71,7 @@ inline ucxx::config always_eager() { return rendezvous_from(ucxx::threshold::inf
 inline ucxx::config over(const setup& how, ucxx::config chosen = quick()) {
   chosen.transports = how.transports;
   chosen.cross_process_copy = how.copies;
+  chosen.tcp_segment_size = chosen.segment_size != 0 ? chosen.segment_size : how.tcp_segment;
   return chosen;
 }
 

@@ -27,6 +27,7 @@ enum class errc : std::uint8_t {
   out_of_resources,
   wait_in_callback,
   pack_failed,
+  rejected,
 };
 
 }  // namespace ucxx::inline v1
@@ -58,6 +59,7 @@ constexpr const char* explain(errc code) noexcept {
     case errc::out_of_resources: return "out of memory or file descriptors";
     case errc::wait_in_callback: return "a callback may post operations but not wait for them";
     case errc::pack_failed: return "a packer or an unpacker failed";
+    case errc::rejected: return "the server rejected the connection";
   }
   return code == success ? "success" : "unknown error";
 }

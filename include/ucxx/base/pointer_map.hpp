@@ -98,6 +98,7 @@ class pointer_map {
   pointer_map& operator=(const pointer_map&) = delete;
   ~pointer_map() { clear(); }
 
+  [[nodiscard]] bool empty() const noexcept { return index_.entries.empty(); }
   [[nodiscard]] iterator begin() const noexcept { return {index_.entries.begin()}; }
   [[nodiscard]] iterator end() const noexcept { return {index_.entries.end()}; }
 

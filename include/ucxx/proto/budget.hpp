@@ -22,9 +22,13 @@ class budget final : public service {
     if (size > max_buffer) throw std::bad_alloc();
     auto* buffer = static_cast<std::byte*>(engine_.memory.allocate(aligned(size)));
     charge(cost(size));
+    hold_back_if_full(source);
+    return buffer;
+  }
+
+  void hold_back_if_full(peer& source) noexcept {
     if (full() && !source.throttled) [[unlikely]]
       throttle(source, true);
-    return buffer;
   }
 
   void release(void* buffer, std::size_t size) noexcept {

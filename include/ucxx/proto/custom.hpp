@@ -79,6 +79,7 @@ namespace ucxx::impl {
 template <protocol P>
 struct custom_protocol {
   static constexpr void bid(selection& request) {
+    if (request.link.stock) return;
     if (request.key.operation == op::tag_send && request.key.local != buffer_kind::packed) P::bid(request);
   }
 

@@ -48,7 +48,8 @@ inline std::string describe_losers(const engine& worker, const peer& remote) {
     if (!each.why_not.empty()) {
       out.append(each.why_not).append("\n");
     } else if (each.score.beats(chosen)) {
-      out += "the peer connected first, over the other\n";
+      out.append(remote.reason.empty() ? "the peer connected first, over the other" : remote.reason)
+          .append("\n");
     } else {
       out += text("its score is %.0f, against %.0f\n", each.score.speed, chosen.speed);
     }
@@ -75,6 +76,8 @@ inline std::string describe(engine& worker, peer& remote) {
   out.append("  lane: ").append(worker.transports.members()[remote.lane.position].name);
   out += text(" (latency %.0f ns, %.1f GB/s, fragments of %u bytes)\n", lane.latency * 1e9,
               lane.bandwidth / 1e9, lane.segment_size);
+  const std::string path = remote.lane.transport->path(*remote.lane.connection);
+  if (!path.empty()) out.append("  path: ").append(path).append(remote.stock ? " (stock UCX)\n" : "\n");
   out += describe_losers(worker, remote);
   const std::string_view why_no_copy = remote.lane.transport->why_no_copy(*remote.lane.connection);
   out.append("  direct copies of the peer's memory: ").append(why_no_copy.empty() ? "yes" : "no, ");

@@ -28,6 +28,14 @@ class endpoint_service final : public service {
     return endpoint;
   }
 
+  /// The endpoint that a client and a server have agreed on. It holds what the peer has already written.
+  static endpoint_state& introduce(peer& to, std::uint64_t id) {
+    endpoint_state& endpoint = find_or_add(to, id);
+    to.introduced.insert(id);
+    endpoint.adopted = true;
+    return endpoint;
+  }
+
   /// The endpoint that a frame names, if it exists.
   static endpoint_state* find(peer& from, std::uint64_t id) noexcept { return from.endpoints.find(id); }
 
@@ -39,7 +47,8 @@ class endpoint_service final : public service {
 
   [[nodiscard]] static bool is_flushed(const endpoint_state& endpoint) noexcept {
     return endpoint.unflushed == 0 && endpoint.flushes.empty() &&
-           endpoint.stores_confirmed == endpoint.stores_sent && endpoint.fault == success;
+           endpoint.stores_confirmed == endpoint.stores_sent && endpoint.fault == success &&
+           !endpoint.remote.lane_buffers;
   }
 
   [[gnu::noinline]] operation* flush(endpoint_state& endpoint, const options& chosen) noexcept {
@@ -85,8 +94,8 @@ class endpoint_service final : public service {
 
   void bury(peer& lost) noexcept override {
     for (endpoint_state& endpoint : lost.endpoints) {
-      if (endpoint.stores_confirmed != endpoint.stores_sent && endpoint.fault == success)
-        endpoint.fault = lost.failure;
+      const bool cost_data = lost.lost_data || endpoint.stores_confirmed != endpoint.stores_sent;
+      if (cost_data && endpoint.fault == success) endpoint.fault = lost.failure;
       endpoint.stores_confirmed = endpoint.stores_sent;
       engine_.ops.flag(endpoint);
     }
@@ -98,6 +107,8 @@ class endpoint_service final : public service {
     std::uint64_t whole = 0;  ///< The id of the worker's flush that this is part of.
     std::uint64_t stores = 0;
     bool awaits_stores = false;
+    bool has_asked = false;           ///< The lane, to confirm.
+    std::uint32_t confirmations = 0;  ///< The peer's count, when it did.
   };
 
   static endpoint_state& find_or_add(peer& with, std::uint64_t id) {
@@ -113,7 +124,8 @@ class endpoint_service final : public service {
     switch (endpoint_id::kind_of(id)) {
       case endpoint_id::paired: return number < with.paired_count;
       case endpoint_id::crossed:
-      case endpoint_id::crossed + 1: return 2 * number + id % 2 < with.crossed_count;
+      case endpoint_id::crossed + 1:
+        return 2 * number + id % 2 < with.crossed_count || with.introduced.contains(id);
       case endpoint_id::unpaired: return true;
       case endpoint_id::unpaired + 1: return false;
       default: wire::reject("a frame names an endpoint that cannot exist");
@@ -128,12 +140,19 @@ class endpoint_service final : public service {
     engine_.ops.flag(endpoint);
   }
 
+  static bool is_confirmed(flush_operation& op, const peer& with) noexcept {
+    if (!with.lane_buffers) return true;
+    if (std::exchange(op.has_asked, true)) return with.confirmations != op.confirmations;
+    op.confirmations = with.confirmations;
+    return with.confirm();
+  }
+
   bool try_end_flush(endpoint_state& endpoint) noexcept {
     auto& op = static_cast<flush_operation&>(endpoint.flushes.front());
     if (op.offset != 0) return false;
     // Only now is it known how many frames its operations came to.
     if (!std::exchange(op.awaits_stores, true)) op.stores = endpoint.stores_sent;
-    if (endpoint.stores_confirmed < op.stores) return false;
+    if (endpoint.stores_confirmed < op.stores || !is_confirmed(op, endpoint.remote)) return false;
     const errc outcome = std::exchange(endpoint.fault, success);
     engine_.ops.end(op, outcome);
     // The flushes behind it were waiting for the lost data too.
@@ -171,6 +190,8 @@ class endpoint_service final : public service {
       if (with.implicit->fault == success) with.implicit->fault = endpoint.fault;
     }
     if (endpoint.stores_confirmed != endpoint.stores_sent) return;
+    // Stock UCX may go on naming it, and the answers need its own id for the pair.
+    if (with.stock && endpoint.remote_id != 0 && with.failure == success) return;
 
     const unsigned kind = endpoint_id::kind_of(endpoint.id);
     if (!endpoint.adopted && kind != endpoint_id::unpaired + 1) {

@@ -20,8 +20,10 @@ class stream_service final : public service {
     owner.handle(wire::stream_end, engine::member<self, &self::on_end>);
   }
 
-  [[nodiscard]] static bool can_write_now(const stream_state& stream, std::size_t size) noexcept {
-    return stream.writing == nullptr && stream.writes.empty() && size <= stream.credit && !stream.unwritable;
+  [[nodiscard]] static bool can_write_now(const endpoint_state& endpoint, std::size_t size) noexcept {
+    const stream_state& stream = endpoint.stream;
+    return stream.writing == nullptr && stream.writes.empty() && size <= stream.credit &&
+           !stream.unwritable && endpoint.remote_id != 0;
   }
 
   [[gnu::noinline]] operation* write(endpoint_state& endpoint, const payload& content,
@@ -194,7 +196,8 @@ class stream_service final : public service {
     constexpr std::uint64_t window = stream_state::window;
     stream_state& stream = endpoint.stream;
     const std::uint64_t held = budget_.full() ? std::min<std::uint64_t>(stream.unread.size(), window) : 0;
-    if (stream.peer_closed || window - held < stream.peer_credit + window / 4) return;
+    if (stream.peer_closed || endpoint.remote.stock || window - held < stream.peer_credit + window / 4)
+      return;
     send_credit(endpoint.remote, endpoint.remote_id, window - held - stream.peer_credit);
     stream.peer_credit = window - held;
   }
@@ -225,6 +228,7 @@ class stream_service final : public service {
       if (op.size == op.capacity || !op.fill) engine_.ops.end(op);
     }
     budget_.charge(bytes.size());
+    if (from.stock) budget_.hold_back_if_full(from);
     stream.unread.push(engine_.memory, bytes);
     serve_reads(*endpoint);
   }

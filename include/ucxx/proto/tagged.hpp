@@ -59,6 +59,19 @@ class tag_service final : public service, offer_listener {
     engine_.sated = posted_.empty();
   }
 
+  /// The start of an eager message whose rest is to follow.
+  void arrive_first(peer& from, const wire::first_header& header, const_bytes data, std::uint64_t request) {
+    operation* filling = match(from, header.tag, header.total);
+    count_eager(filling != nullptr, request);
+    if (filling == nullptr) {
+      filling = &unexpected_.keep_first(from, header, request);
+    } else {
+      assembly::begin(from, *filling, header.message);
+      acknowledge(engine_, static_cast<receive_operation&>(*filling), request);
+    }
+    assembly::append(engine_, *filling, data);
+  }
+
   bool cancel(operation& op) noexcept override {
     if (op.phase == phase::awaiting_ack) {
       // With fragments still to send, the last one's step asks instead.
@@ -142,18 +155,6 @@ class tag_service final : public service, offer_listener {
     } else {
       ++(expected ? count.expected_eager_sync : count.unexpected_eager_sync);
     }
-  }
-
-  void arrive_first(peer& from, const wire::first_header& header, const_bytes data, std::uint64_t request) {
-    operation* filling = match(from, header.tag, header.total);
-    count_eager(filling != nullptr, request);
-    if (filling == nullptr) {
-      filling = &unexpected_.keep_first(from, header, request);
-    } else {
-      assembly::begin(from, *filling, header.message);
-      acknowledge(engine_, static_cast<receive_operation&>(*filling), request);
-    }
-    assembly::append(engine_, *filling, data);
   }
 
   static std::uint64_t request_of(const wire::sync_header& header) {

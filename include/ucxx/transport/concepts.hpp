@@ -5,7 +5,9 @@
 #include <chrono>
 #include <concepts>
 #include <cstdint>
+#include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include <ucxx/base/shared_block.hpp>
@@ -103,6 +105,43 @@ template <class T>
 concept claiming_transport = transport<T> && requires(typename T::connection& connection, claim_set set) {
   { connection.claims(set) } -> std::same_as<std::span<std::atomic<std::uint64_t>>>;
 };
+
+/// Sends through buffers that die with this process, and reads a stream of bytes through the frame_sink.
+template <class T>
+concept buffering_transport = transport<T> && requires(typename T::connection& connection) {
+  /// Whether all that was sent has reached the peer's host. If not, transport_events::confirmed follows. Once
+  /// the connection is lost, whether the awaited frames have.
+  { connection.confirm() } -> std::same_as<bool>;
+  /// The addresses at its two ends, for `describe`.
+  { connection.path() } -> std::same_as<std::string>;
+};
+
+/// Connects clients to servers by host and port, and speaks the framing of stock UCX's transport of its name.
+/// A `call` carries a handshake, and throws call_failed.
+template <class T>
+concept listening_transport =
+    transport<T> && requires(T& transport, typename T::connection& connection, typename T::call& call,
+                             const typename T::door& door, std::string_view host, std::uint16_t port,
+                             void (*called)(typename T::call&&, call_message&&), const_bytes data) {
+      /// While the door lasts, `service` hands over each caller with its first message.
+      { transport.listen(host, port, called) } -> std::same_as<typename T::door>;
+      { T::port_of(*door) } -> std::same_as<std::uint16_t>;
+      { transport.dial(host, port) } -> std::same_as<typename T::call>;
+      { call.connected() } -> std::same_as<bool>;
+      { call.due() } -> std::same_as<std::chrono::steady_clock::time_point>;
+      call.say(std::int8_t{}, data);
+      { call.hear() } -> std::same_as<std::optional<call_message>>;
+      { call.hung_up() } -> std::same_as<bool>;
+      { call.origin() } -> std::same_as<std::string>;
+      /// Makes the call a connection to that worker.
+      { transport.promote(call, worker_id{}) } -> std::same_as<typename T::connection&>;
+
+      /// The id under which a stock worker that listens there is `accepted`.
+      { transport.stock_name(interface_address{}) } -> std::same_as<worker_id>;
+      { transport.meeting_for(call) } -> std::same_as<stock_meeting>;
+      { transport.meet_stock(call, data, worker_id{}) } -> std::same_as<typename T::connection&>;
+      connection.hang_up();
+    };
 
 /// Maps the peer's shared blocks into this process.
 template <class T>

@@ -1,13 +1,17 @@
 // What a worker and its transports say to each other.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
+#include <stdexcept>
 #include <string_view>
 
 #include <ucxx/address/attributes.hpp>
 #include <ucxx/base/cpu.hpp>
+#include <ucxx/base/vector.hpp>
 
 namespace ucxx::inline v1 {
 
@@ -20,6 +24,8 @@ struct frame {
   const_bytes header{};
   const_bytes payload{};
   const_bytes trailer{};
+  /// An operation of the application's stays pending until it has left, so it may wait for the next poll.
+  bool awaited = false;
 
   [[nodiscard]] std::size_t size() const noexcept { return header.size() + payload.size() + trailer.size(); }
 
@@ -44,6 +50,30 @@ struct connection_base {
   /// Set by `accepted` if the worker has no memory for it. The transport then drops it, or offers it again
   /// later.
   bool unserved = false;
+  bool stock = false;  ///< Set by a transport: the far end is stock UCX.
+};
+
+/// Which operation the rest of a frame belongs to. It means something only to the worker.
+struct frame_cursor {
+  std::uint8_t id = 0;
+  std::uint64_t owner = 0;
+};
+
+/// Takes a long frame piece by piece, from a transport that reads a stream of bytes.
+class frame_sink {
+ public:
+  /// `start` is at least 64 bytes of a body of `size`. Without a cursor, the frame must be delivered whole.
+  virtual std::optional<frame_cursor> begin(connection_base& connection, std::uint8_t id, const_bytes start,
+                                            std::size_t size) noexcept = 0;
+  /// Where the next bytes are to end up, if they can be read straight there. Good until the next event.
+  virtual mutable_bytes room(connection_base& connection, frame_cursor at) noexcept = 0;
+  /// The next bytes, which may lie in the room already.
+  virtual void append(connection_base& connection, frame_cursor at, const_bytes bytes) noexcept = 0;
+  /// False while the worker has no room for a peer that cannot be told so.
+  virtual bool wants_more(connection_base& connection) noexcept = 0;
+
+ protected:
+  ~frame_sink() = default;
 };
 
 /// How a transport reports to its worker. Only `progress` and `service` may call these.
@@ -61,6 +91,10 @@ class transport_events {
 
   /// The worker goes on calling `progress` until that falls quiet, and then closes the connection.
   virtual void lost(connection_base& connection, std::string_view reason) noexcept = 0;
+  /// For a buffering_transport: what had been sent when `confirm` last said no has reached the peer's host.
+  virtual void confirmed(connection_base& /*connection*/) noexcept {}
+  /// Never null for a buffering_transport.
+  virtual frame_sink* sink() noexcept { return nullptr; }
 
  protected:
   ~transport_events() = default;
@@ -73,6 +107,9 @@ struct transport_context {
   std::uint32_t segment_size = 0;  ///< 0 leaves it to the transport.
   bool cross_process_copy = true;
   std::string_view net_devices = "all";
+  std::uint32_t network_segment_size = 0;  ///< As `segment_size`, for a transport between hosts.
+  std::chrono::nanoseconds keepalive_timeout = std::chrono::seconds(30);
+  bool ucx_peers = false;
 };
 
 /// One way in to a worker, as its address lists it.
@@ -87,6 +124,27 @@ struct interface_address {
 struct remote_interface : interface_address {
   worker_id id{};
   admission_token token{};
+  bool stock = false;  ///< It is stock UCX, and has no token.
+  /// For `connect`: all the peer's interfaces of this transport, in case this one proves dead.
+  std::span<const interface_address> siblings{};
+};
+
+/// What a client and a listener say to each other before they are connected.
+struct call_message {
+  std::int8_t status = 0;
+  impl::vector<std::byte> data;
+};
+
+/// Nobody listens there, or whoever did has hung up. Calling again may help.
+class call_failed : public std::runtime_error {
+ public:
+  using runtime_error::runtime_error;
+};
+
+/// Where a stock client or server is to find this worker. The views last as long as the call.
+struct stock_meeting {
+  interface_address interface{};
+  const_bytes endpoint{};
 };
 
 /// What one read or write of the peer's memory costs.

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <ucxx/base/pointer_map.hpp>
+#include <ucxx/proto/core/dialect.hpp>
 #include <ucxx/proto/core/peer.hpp>
 #include <ucxx/proto/core/selector.hpp>
 #include <ucxx/proto/core/transport_set.hpp>
@@ -19,6 +20,7 @@ class directory {
       : transports_(transports), protocols_(protocols) {}
 
   pointer_map<peer> known;
+  dialect* stock = nullptr;
   list<fate> failing;  ///< The peers that have failed and are not yet buried, and then the doomed.
   errc forgotten_fault =
       success;  ///< What a worker's flush would have heard from the peers that are forgotten.
@@ -28,30 +30,61 @@ class directory {
   /// Checks that the address is sound and within reach, but makes no connection.
   [[gnu::noinline]] peer& learn(const_bytes address) {
     const worker_address remote = transports_.unpack(address);
-    if (!remote.token) raise(errc::unreachable, "the address is that of a stock UCX worker");
-    static_cast<void>(transports_.best_towards(remote));
-    peer& found = find_or_add(remote.id);
-    if (found.address.empty()) {
-      found.address.resize(address.size());
-      copy_bytes(found.address.data(), address.data(), address.size());
+    if (!remote.token && stock == nullptr) {
+      raise(errc::unreachable,
+            "the address is that of a stock UCX worker, which takes ucxx::tcp and UCXX_UCX_PEERS=y "
+            "(config::ucx_peers)");
     }
-    return found;
+    static_cast<void>(transports_.best_towards(remote));
+    return remember(remote.token ? find_or_add(remote.id) : stock->recognise(remote), address);
   }
 
+  static peer& remember(peer& known_as, const_bytes address) {
+    if (known_as.address.empty()) {
+      known_as.address.resize(address.size());
+      copy_bytes(known_as.address.data(), address.data(), address.size());
+    }
+    return known_as;
+  }
+
+  peer& find_or_add(worker_id id, bool is_stock = false) {
+    peer* found = find(id);
+    return found != nullptr ? *found : known.emplace(static_cast<std::uint64_t>(id), id, is_stock);
+  }
+
+  /// A transport that finds only now that it cannot serve gives way to the next best.
   [[gnu::noinline]] void dial(peer& to) {
-    const transport_set::offer best = transports_.best_towards(transports_.unpack(to.address));
-    port& transport = *transports_.members()[best.position].open;
-    connection_base& connection = transport.connect(best.remote);
+    const worker_address remote = transports_.unpack(to.address);
+    transport_set::offers offers = transports_.towards(remote);
+    to.reason.clear();
+    for (;;) {
+      transport_set::offer& best = transport_set::best_of(offers);
+      if (best.score.speed == 0) raise(errc::unreachable, to.reason);
+      try {
+        return adopt(to, best.position, transports_.connect(best, remote), best.attributes);
+      } catch (const std::system_error& error) {
+        if (error.code() != errc::unreachable) throw;
+        to.reason = error.what();
+        best.score = {};
+      }
+    }
+  }
+
+  /// Takes charge of a new connection, or closes it.
+  void adopt(peer& to, std::size_t position, connection_base& connection,
+             const interface_attributes& attributes) {
     try {
-      add_link(to, best.position, connection, best.attributes);
+      add_link(to, position, connection, attributes);
     } catch (...) {
-      transport.close(connection);
+      transports_.members()[position].open->close(connection);
       throw;
     }
   }
 
-  void accept(std::size_t position, connection_base& connection, worker_id from) {
-    add_link(find_or_add(from), position, connection, transports_.own_attributes(position));
+  peer& accept(std::size_t position, connection_base& connection, worker_id from) {
+    peer& caller = connection.stock ? stock->recognise(from) : find_or_add(from);
+    add_link(caller, position, connection, transports_.own_attributes(position));
+    return caller;
   }
 
   /// Picks the route again, after the lane has lost a capability.
@@ -116,10 +149,11 @@ class directory {
   }
 
   static void disconnect(peer& from) noexcept {
+    from.lost_data = from.lost_data || (!from.links.empty() && !from.confirm());
     for (const link& each : from.links) each.transport->close(*each.connection);
     from.links.clear();
     from.mapped.clear();
-    from.lane_holds = false;
+    from.lane_holds = from.lane_buffers = false;
     from.lane = {};
     from.path = nullptr;
   }
@@ -127,11 +161,6 @@ class directory {
  private:
   /// This many lost peers are kept for `reply_to` and for the texts of errors.
   static constexpr std::size_t remembered = 256;
-
-  peer& find_or_add(worker_id id) {
-    peer* found = find(id);
-    return found != nullptr ? *found : known.emplace(static_cast<std::uint64_t>(id), id);
-  }
 
   [[gnu::noinline]] void add_link(peer& to, std::size_t position, connection_base& connection,
                                   const interface_attributes& attributes) {
@@ -147,6 +176,7 @@ class directory {
       failing.push_front(to.fate);
     } else if (!to.connected()) {
       to.lane = added;
+      to.lane_buffers = added.transport->buffers();
       set_route(to, path);
     }
   }
@@ -159,7 +189,10 @@ class directory {
   route& route_over(const link& lane, const interface_attributes& attributes) {
     link_attributes over = lane.transport->nominal();
     over.frames = attributes;
-    over.frames.segment_size = fit_segment(attributes.segment_size, over.max_frame);
+    over.stock = lane.remote->stock;
+    // Its v2 address names the size of the frames that it sends, and not of those that it takes.
+    if (over.stock) over.max_frame = over.frames.segment_size = dialect::max_frame;
+    over.frames.segment_size = fit_segment(over.frames.segment_size, over.max_frame);
     over.can_copy = lane.transport->why_no_copy(*lane.connection).empty();
     return protocols_.route_for(over);
   }

@@ -50,6 +50,7 @@ class engine final : transport_events {
   std::uint64_t next_message = static_cast<std::uint64_t>(id);
   ucxx::counters counters;
 
+  frame_sink* long_frames = nullptr;
   own_blocks blocks;
   transport_set transports;
   selector protocols;
@@ -90,6 +91,11 @@ class engine final : transport_events {
   }
 
   void handle(std::uint8_t frame_id, frame_handler handler) noexcept { handlers_[frame_id] = handler; }
+
+  /// Throws what the handler does.
+  void dispatch(const link& from, std::uint8_t frame_id, const_bytes body) {
+    handlers_[frame_id](*this, from, wire::reader(body));
+  }
 
   /// A frame handler that is a member function of a service.
   template <class Service, void (Service::*Handler)(peer&, wire::reader)>
@@ -309,9 +315,8 @@ class engine final : transport_events {
 
   void accepted(connection_base& connection, worker_id from) noexcept override {
     try {
-      peers.accept(transports.position_of(*polling_), connection, from);
+      out.enlist(peers.accept(transports.position_of(*polling_), connection, from));
       connection.unserved = false;
-      out.enlist(*peers.find(from));
     } catch (const std::exception& error) {
       if (!std::exchange(connection.unserved, true))
         warn("a peer's connection cannot be served", error.what());
@@ -324,7 +329,7 @@ class engine final : transport_events {
     if (from == nullptr || from->remote->failure != success) [[unlikely]]
       return true;
     try {
-      handlers_[frame_id](*this, *from, wire::reader(body));
+      dispatch(*from, frame_id, body);
     } catch (const std::exception&) {
       peers.fail_for_exception(*from->remote);
     }
@@ -334,6 +339,16 @@ class engine final : transport_events {
   void flushed(connection_base& connection) noexcept override {
     if (const auto* over = static_cast<const link*>(connection.owner)) out.flushed(*over->remote);
   }
+
+  void confirmed(connection_base& connection) noexcept override {
+    peer& with = *static_cast<const link*>(connection.owner)->remote;
+    ++with.confirmations;
+    for (endpoint_state& endpoint : with.endpoints) {
+      if (!endpoint.flushes.empty()) ops.flag(endpoint);
+    }
+  }
+
+  frame_sink* sink() noexcept override { return long_frames; }
 
   void lost(connection_base& connection, std::string_view reason) noexcept override {
     if (const auto* over = static_cast<const link*>(connection.owner)) peers.doom(*over->remote, reason);

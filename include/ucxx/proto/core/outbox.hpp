@@ -39,8 +39,9 @@ class outbox {
   }
 
   /// For a step. False means `step::blocked`.
-  [[nodiscard]] bool send(operation& op, const frame& out) noexcept {
-    if (since_poll_ > burst_limit || !transmit(op.endpoint->remote, out)) return false;
+  [[nodiscard]] bool send(operation& op, frame out) noexcept {
+    out.awaited = op.is_outgoing() && op.kind != op_kind::end_stream;
+    if (since_poll_ > burst_limit || !transmit(op.endpoint->remote, out, op.endpoint)) return false;
     if (op.phase == phase::unstarted) op.phase = phase::moving;
     return true;
   }
@@ -56,7 +57,10 @@ class outbox {
 
   /// Takes what a transport answered to a frame. True if it has the frame.
   bool accepted(peer& to, send_result result) noexcept {
-    if (result == send_result::posted) to.lane_holds = true;
+    if (result == send_result::posted) {
+      to.lane_holds = true;
+      ops_.bell.stir();
+    }
     if (result == send_result::failed) peers_.doom(to, "its transport failed to send");
     return result == send_result::done || result == send_result::posted;
   }
@@ -101,9 +105,13 @@ class outbox {
     std::array<std::byte, max_control_size> body;
   };
 
-  bool transmit(peer& to, const frame& out) noexcept {
+  bool transmit(peer& to, const frame& out, endpoint_state* through = nullptr) noexcept {
     if (!to.connected() || to.failure != success) [[unlikely]]
       return false;
+    if (to.stock) [[unlikely]] {
+      const dialect::verdict ruling = peers_.stock->screen(through != nullptr ? *through : *to.implicit, out);
+      if (ruling != dialect::verdict::send) return ruling == dialect::verdict::drop;
+    }
     if (!accepted(to, to.lane.transport->send(*to.lane.connection, out))) return false;
     note_frame(out.size());
     return true;

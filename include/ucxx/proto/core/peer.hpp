@@ -22,7 +22,7 @@ struct endpoint_id {
   enum series : std::uint8_t {
     implicit = 1,  ///< The one endpoint that every peer has without a `connect`.
     paired = 2,    ///< The n-th of each side.
-    crossed = 4,   ///< A worker's own, two by two: 4 pairs with 5.
+    crossed = 4,   ///< A worker's own, two by two, or a client's and its server's: 4 pairs with 5.
     unpaired = 6,  ///< Made here. Its counterpart is a 7.
   };
 
@@ -52,12 +52,11 @@ struct stream_state {
 
 /// Its list node is its place among the endpoints that await a review.
 struct endpoint_state : list_node {
-  endpoint_state(peer& to, std::uint64_t own_id) noexcept
-      : remote(to), id(own_id), remote_id(endpoint_id::counterpart(own_id)) {}
+  endpoint_state(peer& to, std::uint64_t own_id) noexcept;
 
   peer& remote;
   std::uint64_t id;
-  std::uint64_t remote_id;
+  std::uint64_t remote_id;    ///< 0 until a stock peer has told it.
   std::uint32_t users = 0;    ///< Handles, operations and active messages.
   std::uint32_t handles = 0;  ///< The last one to go closes an adopted endpoint.
   bool open = true;
@@ -105,7 +104,7 @@ struct fate : list_node {
 
 /// It lives until long after its burial. Its list node is its place among the peers with frames to send.
 struct peer : list_node {
-  explicit peer(worker_id its_id) noexcept : id(its_id) {}
+  peer(worker_id its_id, bool is_stock) noexcept : id(its_id), stock(is_stock) {}
 
   // The route's limits, or 0 while short messages cannot go straight out.
   std::size_t short_tagged = 0;
@@ -121,13 +120,17 @@ struct peer : list_node {
   list<operation> assembling;  ///< Receives of eager messages with fragments to come.
 
   worker_id id;
+  bool stock;  ///< It is stock UCX.
   errc failure = success;
   bool doomed = false;        ///< A link is lost, and what it had brought is being delivered.
   bool buried = false;        ///< Its operations have been ended and its links closed.
   bool lane_holds = false;    ///< The lane has answered `posted` since it last reported `flushed`.
+  bool lane_buffers = false;  ///< What the lane has taken is not safe until it has confirmed that.
+  bool lost_data = false;     ///< It failed before the lane had done so.
   bool throttles_us = false;  ///< It has no room for eager messages.
   bool throttled = false;     ///< We have told it so.
-  std::string reason;         ///< For the failure.
+  std::uint32_t confirmations = 0;
+  std::string reason;  ///< For the failure; before that, why a better transport could not connect.
 
   vector<std::byte> address;         ///< Empty if it only ever dialed us.
   pointer_map<link> links;           ///< By the address of the connection.
@@ -139,6 +142,7 @@ struct peer : list_node {
   std::uint64_t crossed_count = 0;
   std::uint64_t unpaired_count = 0;
   range_set closed_early;  ///< Numbers of paired endpoints that it closed before we made ours.
+  range_set introduced;    ///< Ids of the endpoints that were made through a listener.
 
   std::uint64_t messages_kept = 0;  ///< Unexpected ones, which name it as their source.
   impl::fate fate{{}, *this};
@@ -163,12 +167,30 @@ struct peer : list_node {
     return messages_kept != 0;
   }
 
+  /// Whether all that was sent is safe from this process's exit. If not, `confirmations` will go up.
+  [[nodiscard]] bool confirm() const noexcept {
+    return !lane_buffers || lane.transport->confirm(*lane.connection);
+  }
+
+  /// The id by which it knows the endpoint that a frame of its own has named; 0 if it has none.
+  [[nodiscard]] std::uint64_t counterpart(std::uint64_t own_id) const noexcept {
+    if (!stock) return endpoint_id::counterpart(own_id);
+    const endpoint_state* named = endpoints.find(own_id);
+    return named != nullptr ? named->remote_id : 0;
+  }
+
   void refresh_short_limits() noexcept {
     const bool usable = connected() && failure == success && !throttles_us;
     short_tagged = usable ? path->short_tagged : 0;
     short_active = usable ? path->short_active : 0;
   }
 };
+
+inline endpoint_state::endpoint_state(peer& to, std::uint64_t own_id) noexcept
+    : remote(to), id(own_id), remote_id(to.stock ? 0 : endpoint_id::counterpart(own_id)) {
+  // Stock UCX knows nothing of windows.
+  if (to.stock) stream.credit = stream.peer_credit = UINT64_MAX;
+}
 
 inline bool endpoint_state::is_beyond_reach() const noexcept {
   if (users != 0) return false;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <atomic>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include <ucxx/base/clock.hpp>
@@ -14,12 +15,13 @@ namespace ucxx::impl {
 
 class port {
  public:
-  explicit port(const link_attributes& nominal) noexcept : nominal_(nominal) {}
+  port(const link_attributes& nominal, bool buffers) noexcept : nominal_(nominal), buffers_(buffers) {}
   port(const port&) = delete;
   port& operator=(const port&) = delete;
   virtual ~port() = default;
 
   [[nodiscard]] const link_attributes& nominal() const noexcept { return nominal_; }
+  [[nodiscard]] bool buffers() const noexcept { return buffers_; }
 
   [[nodiscard]] virtual std::span<const interface_address> interfaces() const = 0;
   [[nodiscard]] virtual std::string_view why_unreachable(const remote_interface& remote) const = 0;
@@ -39,9 +41,12 @@ class port {
                                                        claim_set set) noexcept = 0;
   virtual shared_block map(connection_base& connection, shared_block::handle block) = 0;
   virtual bool closed_by_peer(connection_base& connection) noexcept = 0;
+  virtual bool confirm(connection_base& connection) noexcept = 0;
+  virtual std::string path(connection_base& connection) = 0;
 
  private:
   link_attributes nominal_;
+  bool buffers_;
 };
 
 /// The most that a protocol puts around a fragment, the user header of an active message aside.
@@ -69,7 +74,10 @@ constexpr link_attributes nominal_link() noexcept {
 template <transport T>
 class port_of final : public port {
  public:
-  explicit port_of(const transport_context& context) : port(nominal_link<T>()), transport_(context) {}
+  explicit port_of(const transport_context& context)
+      : port(nominal_link<T>(), buffering_transport<T>), transport_(context) {}
+
+  [[nodiscard]] T& typed() noexcept { return transport_; }
 
   [[nodiscard]] std::span<const interface_address> interfaces() const override {
     return transport_.interfaces();
@@ -122,6 +130,14 @@ class port_of final : public port {
   bool closed_by_peer(connection_base& connection) noexcept override {
     if constexpr (mapping_transport<T>) return typed(connection).closed_by_peer();
     return false;
+  }
+  bool confirm(connection_base& connection) noexcept override {
+    if constexpr (buffering_transport<T>) return typed(connection).confirm();
+    return true;
+  }
+  std::string path(connection_base& connection) override {
+    if constexpr (buffering_transport<T>) return typed(connection).path();
+    return {};
   }
 
  private:

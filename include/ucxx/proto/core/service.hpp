@@ -18,6 +18,8 @@ enum class service_slot : std::uint8_t {
   stream,
   rma_target,
   rma_initiator,
+  long_frames,
+  stock,
   watch,
   endpoints,
   count

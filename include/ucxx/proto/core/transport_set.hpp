@@ -97,6 +97,7 @@ class transport_set {
     return position;
   }
 
+  [[nodiscard]] std::span<const interface_record> records() const noexcept { return records_; }
   [[nodiscard]] const_bytes address() const noexcept { return address_; }
   [[nodiscard]] worker_address unpack(const_bytes address) const {
     return unpack_worker_address(address, records_);
@@ -129,19 +130,35 @@ class transport_set {
     return result;
   }
 
+  /// Its score is 0 if none can serve.
+  [[nodiscard]] static offer& best_of(offers& all) noexcept {
+    offer* best = all.data();
+    for (offer& each : all) {
+      if (each.score.beats(best->score)) best = &each;
+    }
+    return *best;
+  }
+
   /// Throws errc::unreachable, with every transport's reason, if none can serve.
   [[nodiscard, gnu::noinline]] offer best_towards(const worker_address& remote) const {
-    offer best;
+    offers all = towards(remote);
+    if (const offer& best = best_of(all); best.score.speed != 0) return best;
     std::string reasons;
-    for (const offer& each : towards(remote)) {
-      if (each.score.beats(best.score)) best = each;
+    for (const offer& each : all)
       reasons.append("; ").append(members_[each.position].name).append(": ").append(each.why_not);
+    raise(errc::unreachable, text("no transport reaches worker %016lx%s",
+                                  static_cast<std::uint64_t>(remote.id), reasons.c_str()));
+  }
+
+  [[nodiscard]] connection_base& connect(offer chosen, const worker_address& remote) const {
+    const member& transport = members_[chosen.position];
+    vector<interface_address> siblings;
+    for (const interface_record& theirs : remote.interfaces) {
+      if (theirs.checksum == transport.checksum)
+        siblings.push_back({theirs.attributes, theirs.device_address, theirs.interface_address});
     }
-    if (best.score.speed == 0) {
-      raise(errc::unreachable, text("no transport reaches worker %016lx%s",
-                                    static_cast<std::uint64_t>(remote.id), reasons.c_str()));
-    }
-    return best;
+    chosen.remote.siblings = siblings;
+    return transport.open->connect(chosen.remote);
   }
 
  private:
@@ -149,7 +166,8 @@ class transport_set {
                 const worker_address& remote) const {
     const remote_interface far_end{{theirs.attributes, theirs.device_address, theirs.interface_address},
                                    remote.id,
-                                   remote.token.value_or(admission_token{})};
+                                   remote.token.value_or(admission_token{}),
+                                   !remote.token};
     const std::string_view why_not = (theirs.attributes.flags & capability::messages) == 0
                                          ? "the peer's interface takes no messages"
                                          : members_[own.index].open->why_unreachable(far_end);

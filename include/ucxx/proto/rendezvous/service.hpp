@@ -119,7 +119,9 @@ class rendezvous_service final : public service {
   void on_rtr(peer& from, wire::reader body) {
     const auto header = body.take<wire::rtr_header>();
     operation& op = engine_.ops.named(header.sender_request, from, phase::offered);
-    wire::require(header.offset == 0 && header.size == op.size, "a receiver asks for part of a message");
+    // UCX 1.13 gives no size for a buffer that is not contiguous.
+    wire::require(header.offset == 0 && (header.size == op.size || (from.stock && header.size == 0)),
+                  "a receiver asks for part of a message");
     op.remote = header.receiver_request;
     op.phase = phase::moving;
     if (header.address == 0 || op.packed || write_directly == nullptr) return resume(engine_, op, send_data);

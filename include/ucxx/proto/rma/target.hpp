@@ -64,7 +64,9 @@ class rma_target final : public service {
   }
 
   void confirm(peer& to, std::uint64_t endpoint) noexcept {
-    engine_.out.notify(to, wire::completed, wire::bytes_of(endpoint_id::counterpart(endpoint)));
+    const std::uint64_t theirs = to.counterpart(endpoint);
+    if (theirs == 0) return engine_.peers.fail(to, "it broke the protocol: a store names no endpoint");
+    engine_.out.notify(to, wire::completed, wire::bytes_of(theirs));
   }
 
   void on_put(peer& from, wire::reader body) {

@@ -45,6 +45,7 @@ struct link_attributes {
   bool can_claim = false;
   bool can_map = false;
   bool same_host = false;
+  bool stock = false;  ///< The peer is stock UCX, which knows only the built-in protocols.
 
   friend constexpr bool operator==(const link_attributes&, const link_attributes&) = default;
 };

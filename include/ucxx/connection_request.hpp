@@ -1,0 +1,77 @@
+// A client that waits at a listener, to be accepted or rejected.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include <ucxx/endpoint.hpp>
+#include <ucxx/proto/calls/exchange.hpp>
+
+namespace ucxx::inline v1 {
+
+/// The last argument of `worker.connect(host, port)`.
+struct client_options {
+  /// Any number, for the server to tell its clients apart by.
+  std::optional<std::uint64_t> client_id{};
+  /// Until then the client tries again while nobody listens. Without one, it tries once.
+  std::chrono::steady_clock::time_point deadline = std::chrono::steady_clock::time_point::max();
+};
+
+/// For use on its worker's thread. Dropping it unanswered rejects the client.
+template <transport... Transports>
+class basic_connection_request {
+  using exchange = impl::exchange<typename impl::first_listening<Transports...>::type>;
+
+ public:
+  basic_connection_request(impl::engine& worker, exchange::call&& line, impl::vector<std::byte>&& words)
+      : engine_(worker),
+        client_id_(impl::handshake::unpack(words).client_id),
+        origin_(line.origin()),
+        line_(std::move(line)),
+        words_(std::move(words)) {}
+  basic_connection_request(basic_connection_request&& other) noexcept { swap(other); }
+  basic_connection_request& operator=(basic_connection_request other) noexcept {
+    swap(other);
+    return *this;
+  }
+  ~basic_connection_request() { reject(); }
+
+  [[nodiscard]] std::optional<std::uint64_t> client_id() const noexcept { return client_id_; }
+
+  /// The client's IP address and port.
+  [[nodiscard]] const std::string& origin() const noexcept { return origin_; }
+
+  /// Does not block. The endpoint is paired with the one that the client's `connect` returns. Throws
+  /// errc::invalid_argument if the request has been answered.
+  basic_endpoint<Transports...> accept() {
+    if (!line_) impl::raise(errc::invalid_argument, "the connection request has been answered");
+    impl::endpoint_state& endpoint = exchange(*engine_).accept(*line_, words_);
+    line_.reset();
+    return basic_endpoint<Transports...>({*engine_, endpoint});
+  }
+
+  /// The client's `connect` throws errc::rejected. It does nothing to a request that has been answered.
+  void reject() noexcept {
+    if (line_) exchange::reject(*line_);
+    line_.reset();
+  }
+
+ private:
+  void swap(basic_connection_request& other) noexcept {
+    std::swap(engine_, other.engine_);
+    std::swap(client_id_, other.client_id_);
+    std::swap(origin_, other.origin_);
+    std::swap(line_, other.line_);
+    std::swap(words_, other.words_);
+  }
+
+  impl::engine_ref engine_;
+  std::optional<std::uint64_t> client_id_;
+  std::string origin_;
+  std::optional<typename exchange::call> line_;
+  impl::vector<std::byte> words_;
+};
+
+}  // namespace ucxx::inline v1

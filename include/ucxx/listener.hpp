@@ -1,0 +1,178 @@
+// A server's port, at which clients ask to connect.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <utility>
+
+#include <ucxx/connection_request.hpp>
+
+namespace ucxx::impl {
+
+/// The clients that wait at one port. As a task, it gives the next of them to the user's handler.
+template <listening_transport T, class Request>
+class reception final : public task {
+ public:
+  reception(engine& worker, std::string_view host, std::uint16_t port)
+      : owner(worker),
+        door_(exchange<T>(worker).transport().listen(host, port,
+                                                     [this](T::call&& from, call_message&& request) {
+                                                       arrive(std::move(from), std::move(request.data));
+                                                     })) {}
+  reception(const reception&) = delete;
+  reception& operator=(const reception&) = delete;
+  ~reception() {
+    unlink();
+    if (handler_ != nullptr) owner->ops.drop_caller();
+    delete handler_;
+  }
+
+  engine_ref owner;
+
+  [[nodiscard]] std::uint16_t port() const noexcept { return T::port_of(*door_); }
+
+  /// Passes over the clients that have given up.
+  std::optional<Request> take() {
+    for (caller& oldest : callers_) {
+      std::optional<Request> next;
+      if (!oldest.line.hung_up()) next.emplace(*owner, std::move(oldest.line), std::move(oldest.words));
+      callers_.erase(taken_++);
+      if (next) return next;
+    }
+    return std::nullopt;
+  }
+
+  template <std::invocable<Request&> Function>
+  void set_handler(Function function) {
+    handler* old = std::exchange(handler_, new handler_of<Function>(std::move(function)));
+    if (old == nullptr) owner->ops.add_caller();
+    if (old != running_) delete old;
+    schedule();
+  }
+
+  /// Deletes it, at once or when its handler returns.
+  void dismiss() noexcept {
+    dismissed_ = true;
+    if (running_ == nullptr) delete this;
+  }
+
+ private:
+  struct caller {
+    T::call line;
+    vector<std::byte> words;
+  };
+
+  struct handler {
+    virtual ~handler() = default;
+    virtual void call(Request& request) = 0;
+  };
+
+  template <std::invocable<Request&> Function>
+  struct handler_of final : handler {
+    explicit handler_of(Function&& given) : function(std::move(given)) {}
+    void call(Request& request) override { function(request); }
+    Function function;
+  };
+
+  /// Each holds a descriptor. One more is hung up on, and calls again if it has a deadline.
+  static constexpr std::uint64_t max_waiting = 512;
+
+  void arrive(T::call&& from, vector<std::byte>&& words) {
+    if (owner->closed || arrived_ - taken_ == max_waiting || !exchange<T>(*owner).screen(from, words)) return;
+    callers_.emplace(arrived_, caller{std::move(from), std::move(words)});
+    ++arrived_;
+    schedule();
+  }
+
+  void schedule() noexcept {
+    if (handler_ != nullptr && arrived_ != taken_ && !linked() && !owner->closed) owner->ops.make_due(*this);
+  }
+
+  void run(engine& /*worker*/) override {
+    std::optional<Request> next = take();
+    schedule();
+    if (!next) return;
+    // The handler may replace itself, or destroy the listener.
+    struct turn {
+      reception& self;
+      ~turn() {
+        if (handler* ran = std::exchange(self.running_, nullptr); ran != self.handler_) delete ran;
+        if (self.dismissed_) delete &self;
+      }
+    } const current{*this};
+    running_ = handler_;
+    running_->call(*next);
+  }
+
+  void drop(engine& /*worker*/) noexcept override {}
+
+  pointer_map<caller> callers_;  ///< By their number in order of arrival.
+  std::uint64_t arrived_ = 0;
+  std::uint64_t taken_ = 0;
+  handler* handler_ = nullptr;
+  handler* running_ = nullptr;
+  bool dismissed_ = false;
+  T::door door_;
+};
+
+}  // namespace ucxx::impl
+
+namespace ucxx::inline v1 {
+
+/// From worker::listen, for use on that worker's thread. Destroying it closes the port, and leaves the
+/// accepted endpoints alone. A moved-from listener can only be destroyed or assigned to.
+template <transport... Transports>
+class basic_listener {
+ public:
+  using connection_request = basic_connection_request<Transports...>;
+
+  basic_listener(impl::engine& worker, std::string_view host, std::uint16_t port)
+      : desk_(new reception(worker, host, port)) {}
+  basic_listener(basic_listener&& other) noexcept : desk_(std::exchange(other.desk_, nullptr)) {}
+  basic_listener& operator=(basic_listener other) noexcept {
+    std::swap(desk_, other.desk_);
+    return *this;
+  }
+  ~basic_listener() {
+    if (desk_ != nullptr) desk_->dismiss();
+  }
+
+  /// The one that the system chose, if 0 was asked for.
+  [[nodiscard]] std::uint16_t port() const noexcept { return desk_->port(); }
+
+  /// Makes progress until a client calls. Empty if the deadline comes first; one in the past only looks.
+  [[nodiscard]] std::optional<connection_request> next(
+      std::chrono::steady_clock::time_point deadline = impl::never) {
+    const impl::engine_ref worker = desk_->owner;
+    if (worker->in_callback) impl::raise(errc::wait_in_callback, "waiting for a client");
+    std::optional<connection_request> found;
+    impl::drive<impl::callbacks::run>(
+        *worker, [&] { return worker->closed || (found = desk_->take()).has_value(); }, deadline);
+    if (worker->closed) impl::raise(errc::closed, "waiting for a client");
+    return found;
+  }
+
+  /// Waits for the next client, and accepts it. Throws errc::timed_out.
+  [[nodiscard]] basic_endpoint<Transports...> accept(
+      std::chrono::steady_clock::time_point deadline = impl::never) {
+    std::optional<connection_request> request = next(deadline);
+    if (!request) impl::raise(errc::timed_out, "no client has called");
+    return request->accept();
+  }
+
+  /// Sets or replaces the callback for each client, those that wait already included. It accepts or rejects
+  /// the request, or moves it away to answer later.
+  template <std::invocable<connection_request&> Handler>
+  void on_request(Handler handler) {
+    desk_->set_handler(std::move(handler));
+  }
+
+ private:
+  using reception = impl::reception<typename impl::first_listening<Transports...>::type, connection_request>;
+
+  reception* desk_;
+};
+
+}  // namespace ucxx::inline v1

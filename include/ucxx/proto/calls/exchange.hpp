@@ -1,0 +1,193 @@
+// Turning a call between a client and a server into a pair of endpoints.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include <ucxx/base/random.hpp>
+#include <ucxx/proto/calls/handshake.hpp>
+#include <ucxx/proto/core/wait.hpp>
+#include <ucxx/proto/endpoints.hpp>
+
+namespace ucxx::impl {
+
+/// The first transport of a stack that can listen. It has no `type` if there is none.
+template <transport... Transports>
+struct first_listening {};
+
+template <transport First, transport... Rest>
+struct first_listening<First, Rest...>
+    : std::conditional_t<listening_transport<First>, std::type_identity<First>, first_listening<Rest...>> {};
+
+template <listening_transport T>
+class exchange {
+ public:
+  using call = T::call;
+
+  /// Throws if the worker is closed, or the transport absent.
+  explicit exchange(engine& worker) : engine_(worker) {
+    if (worker.closed) raise(errc::closed, "connecting a client and a server");
+    while (member().checksum != checksum) ++position_;
+    if (member().open == nullptr) raise(errc::unsupported, std::string(T::name) + ": " + member().why_absent);
+  }
+
+  [[nodiscard]] T& transport() const noexcept { return static_cast<port_of<T>*>(member().open)->typed(); }
+
+  /// Whether a client's first message is one that `accept` can answer. If not, the client is turned away.
+  bool screen(call& from, const_bytes request) const {
+    try {
+      const handshake theirs = handshake::unpack(request);
+      if (!theirs.worker_address.empty()) {
+        return is_introduced(theirs.endpoint) && engine_.transports.unpack(theirs.worker_address).token;
+      }
+      if (engine_.peers.stock != nullptr) return true;
+      warn(("a stock UCX client at " + from.origin() + " was rejected").c_str(), no_stock);
+    } catch (const std::system_error&) {
+      return false;
+    }
+    reject(from);
+    return false;
+  }
+
+  static void reject(call& from) noexcept { from.say(static_cast<std::int8_t>(wire::status::rejected), {}); }
+
+  endpoint_state& accept(call& from, const_bytes request) {
+    const handshake theirs = handshake::unpack(request);
+    handshake ours{.brief = theirs.brief, .handles_errors = theirs.handles_errors};
+    if (theirs.worker_address.empty()) {
+      ours.endpoint = new_endpoint_id();
+      say(from, ours);
+      return meet_stock(from, ours, theirs, true);
+    }
+    const worker_address remote = engine_.transports.unpack(theirs.worker_address);
+    peer& client = meet(remote.id, theirs.worker_address);
+    ours.endpoint = endpoint_id::counterpart(theirs.endpoint);
+    if (client.introduced.contains(ours.endpoint))
+      raise(errc::peer_lost, "the client has named that endpoint before");
+    transport_set::offers offers = engine_.transports.towards(remote);
+    const transport_set::offer& best = transport_set::best_of(offers);
+    ours.promoted = !client.connected() && (best.score.speed == 0 || best.position == position_);
+    ours.worker_address = engine_.transports.address();
+    say(from, ours);
+    return conclude(from, client, ours.endpoint, ours.promoted);
+  }
+
+  /// Makes progress until a server has answered. Without a deadline, it calls once and waits for the linger.
+  endpoint_state& connect(std::string_view host, std::uint16_t port, std::optional<std::uint64_t> client_id,
+                          time_point deadline) {
+    constexpr duration longest_pause = std::chrono::milliseconds(250);
+    const std::string where =
+        text("connecting to %.*s port %u: ", static_cast<int>(host.size()), host.data(), port);
+    const handshake ours{
+        .endpoint = new_endpoint_id(),
+        .handles_errors = engine_.peers.stock != nullptr && engine_.peers.stock->handles_errors(),
+        .client_id = client_id,
+        .worker_address = engine_.transports.address()};
+    std::string setback = "the server has not answered";
+    for (duration pause = std::chrono::milliseconds(1);; pause = std::min(2 * pause, longest_pause)) {
+      std::optional<call> out;
+      std::optional<call_message> answer;
+      try {
+        answer = ask(out.emplace(transport().dial(host, port)), ours,
+                     deadline != never ? deadline : after(engine_.linger));
+      } catch (const call_failed& failure) {
+        setback = failure.what();
+        if (deadline == never) raise(errc::unreachable, where + setback);
+        wait([] { return false; }, std::min(deadline, after(pause)));
+        if (clock::now() < deadline) continue;
+      }
+      if (!answer) raise(errc::timed_out, where + setback);
+      if (answer->status != 0) raise(errc::rejected, where.substr(0, where.size() - 2));
+      return take_answer(*out, ours, handshake::unpack(answer->data), where);
+    }
+  }
+
+ private:
+  static constexpr std::uint16_t checksum = name_checksum(T::name);
+  static constexpr const char* no_stock = "UCXX_UCX_PEERS (config::ucx_peers) is off";
+  /// Keeps these endpoints apart from those that a worker has to itself.
+  static constexpr std::uint64_t introduced_bit = std::uint64_t{1} << 59;
+
+  [[nodiscard]] const transport_set::member& member() const noexcept {
+    return engine_.transports.members()[position_];
+  }
+
+  static bool is_introduced(std::uint64_t id) noexcept {
+    return endpoint_id::kind_of(id) == endpoint_id::crossed && endpoint_id::number_of(id) >= introduced_bit;
+  }
+
+  /// Random, because the client chooses it before it knows the server, which may be its client too.
+  static std::uint64_t new_endpoint_id() {
+    return endpoint_id::make(endpoint_id::crossed,
+                             random_value<std::uint64_t>() % introduced_bit | introduced_bit);
+  }
+
+  void say(call& to, const handshake& ours) const {
+    to.say(0, ours.pack(device_for(checksum, transport().meeting_for(to))));
+  }
+
+  template <std::predicate Done>
+  bool wait(Done done, time_point limit) {
+    const bool reached = drive<callbacks::run>(engine_, [&] { return engine_.closed || done(); }, limit);
+    if (engine_.closed) raise(errc::closed, "a callback destroyed the worker while it was connecting");
+    return reached;
+  }
+
+  /// Empty if the limit comes first.
+  std::optional<call_message> ask(call& out, const handshake& ours, time_point limit) {
+    while (!out.connected() && !wait([&] { return out.connected(); }, std::min(limit, out.due()))) {
+      if (clock::now() >= limit) return std::nullopt;
+    }
+    say(out, ours);
+    std::optional<call_message> answer;
+    wait([&] { return (answer = out.hear()).has_value(); }, limit);
+    return answer;
+  }
+
+  endpoint_state& take_answer(call& out, const handshake& ours, const handshake& theirs,
+                              const std::string& where) {
+    if (!theirs.worker_address.empty()) {
+      peer& server = meet(engine_.transports.unpack(theirs.worker_address).id, theirs.worker_address);
+      return conclude(out, server, ours.endpoint, theirs.promoted);
+    }
+    if (engine_.peers.stock == nullptr)
+      raise(errc::unreachable, where + "the server is stock UCX, and " + no_stock);
+    out.say(0, {});
+    return meet_stock(out, ours, theirs, false);
+  }
+
+  peer& meet(worker_id id, const_bytes address) {
+    peer& other = directory::remember(engine_.peers.find_or_add(id), address);
+    if (other.failure != success) raise(other.failure, "that worker was lost before: " + other.reason);
+    return other;
+  }
+
+  endpoint_state& conclude(call& line, peer& other, std::uint64_t endpoint, bool promoted) {
+    if (promoted) adopt(other, transport().promote(line, other.id));
+    return endpoint_service::introduce(other, endpoint);
+  }
+
+  /// Stock UCX does not say here which worker it is, so each session counts as a peer of its own.
+  endpoint_state& meet_stock(call& line, const handshake& ours, const handshake& theirs, bool as_server) {
+    const stock_meeting meeting = transport().meeting_for(line);
+    const auto id = random_value<worker_id>();
+    peer& other = engine_.peers.find_or_add(id, true);
+    adopt(other, transport().meet_stock(line, theirs.stock_record, id));
+    endpoint_state& endpoint = endpoint_service::introduce(other, ours.endpoint);
+    endpoint.remote_id = theirs.endpoint;
+    engine_.peers.stock->begin_session(endpoint, device_for(checksum, meeting), ours.handles_errors,
+                                       as_server);
+    return endpoint;
+  }
+
+  void adopt(peer& other, connection_base& connection) {
+    engine_.peers.adopt(other, position_, connection, engine_.transports.own_attributes(position_));
+    engine_.out.enlist(other);
+  }
+
+  engine& engine_;
+  std::size_t position_ = 0;
+};
+
+}  // namespace ucxx::impl

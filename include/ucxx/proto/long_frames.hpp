@@ -1,0 +1,93 @@
+// Long frames that come piece by piece, so that a transport can read them straight into the receiver's
+// buffer.
+#pragma once
+
+#include <optional>
+
+#include <ucxx/proto/assembly.hpp>
+#include <ucxx/proto/core/engine.hpp>
+#include <ucxx/proto/tagged.hpp>
+
+namespace ucxx::impl {
+
+/// The start of such a frame is handled as a short fragment, and each later piece as the next. The operation
+/// is looked up every time, because it may end, or hand over to a receive, in between.
+class long_frame_service final : public service, frame_sink {
+ public:
+  static constexpr service_slot slot = service_slot::long_frames;
+
+  explicit long_frame_service(engine& owner) noexcept : engine_(owner) { owner.long_frames = this; }
+
+ private:
+  std::optional<frame_cursor> begin(connection_base& connection, std::uint8_t id, const_bytes start,
+                                    std::size_t size) noexcept override {
+    frame_cursor at{id, 0};
+    if (id == wire::eager_only || id == wire::sync_only) {
+      at.owner = reinterpret_cast<std::uintptr_t>(&connection);  // As good as any id that no sender uses.
+      guarded(connection, [&](const link& from) { begin_whole(*from.remote, at, start, size); });
+    } else if (id == wire::eager_first || id == wire::sync_first) {
+      at.owner = wire::reader(start).take<wire::first_header>().message;
+      guarded(connection, [&](const link& from) { engine_.dispatch(from, id, start); });
+    } else if (id == wire::eager_middle || id == wire::data || id == wire::get_reply) {
+      at.owner = wire::reader(start).take<wire::fragment_header>().owner;
+      guarded(connection, [&](const link& from) { engine_.dispatch(from, id, start); });
+    } else {
+      return std::nullopt;
+    }
+    return at;
+  }
+
+  mutable_bytes room(connection_base& connection, frame_cursor at) noexcept override {
+    mutable_bytes rest;
+    guarded(connection, [&](const link& from) {
+      const operation& op = find(*from.remote, at);
+      if (!op.packed && op.status == success) rest = {op.data + op.offset, op.size - op.offset};
+    });
+    return rest;
+  }
+
+  void append(connection_base& connection, frame_cursor at, const_bytes bytes) noexcept override {
+    guarded(connection, [&](const link& from) {
+      operation& op = find(*from.remote, at);
+      const bool in_place = !op.packed && op.status == success && bytes.data() == op.data + op.offset;
+      if (in_place) op.offset += bytes.size();
+      assembly::append(engine_, op, in_place ? const_bytes() : bytes);
+    });
+  }
+
+  /// A message that has begun has its memory already, and only its end can free that.
+  bool wants_more(connection_base& connection) noexcept override {
+    const auto* from = static_cast<const link*>(connection.owner);
+    return from == nullptr || !from->remote->throttled || from->remote->doomed ||
+           !from->remote->assembling.empty();
+  }
+
+  void begin_whole(peer& from, frame_cursor at, const_bytes start, std::size_t size) {
+    wire::reader body(start);
+    const auto tag = body.take<std::uint64_t>();
+    const std::uint64_t request = at.id == wire::sync_only ? body.take<wire::sync_header>().request : 0;
+    const std::size_t total = size - (start.size() - body.rest().size());
+    engine_.use<tag_service>().arrive_first(from, {tag, total, at.owner}, body.rest(), request);
+  }
+
+  [[nodiscard]] operation& find(peer& from, frame_cursor at) const {
+    if (at.id == wire::data) return engine_.ops.named(at.owner, from, phase::awaiting_data);
+    if (at.id == wire::get_reply) return engine_.ops.named(at.owner, from, phase::awaiting_reply);
+    return assembly::find(from, at.owner);
+  }
+
+  template <std::invocable<const link&> Action>
+  void guarded(connection_base& connection, Action action) noexcept {
+    const auto* from = static_cast<const link*>(connection.owner);
+    if (from == nullptr || from->remote->failure != success) return;
+    try {
+      action(*from);
+    } catch (const std::exception&) {
+      engine_.peers.fail_for_exception(*from->remote);
+    }
+  }
+
+  engine& engine_;
+};
+
+}  // namespace ucxx::impl

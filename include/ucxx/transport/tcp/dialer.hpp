@@ -1,0 +1,98 @@
+// Finds, without blocking, which of several addresses answers. A dead one delays the next only briefly.
+#pragma once
+
+#include <deque>
+#include <string>
+#include <vector>
+
+#include <ucxx/transport/tcp/interfaces.hpp>
+#include <ucxx/transport/tcp/socket.hpp>
+
+namespace ucxx::impl::tcp {
+
+class dialer {
+ public:
+  /// With `limits`, a connection must leave through one of its devices.
+  dialer(std::shared_ptr<hub> owner, const std::vector<ip_endpoint>& places, const interfaces* limits)
+      : hub_(std::move(owner)), limits_(limits), untried_(places.begin(), places.end()) {}
+
+  /// The connected socket, once there is one. If it proves to lead nowhere, calling again tries the rest.
+  /// Throws if this process lacks the resources.
+  socket advance() {
+    const time_point now = clock::now();
+    while (!untried_.empty() && (attempts_.empty() || now >= next_start_)) start_next(now);
+    for (auto each = attempts_.begin(); each != attempts_.end();) {
+      const int state = each->line.state(POLLOUT | POLLRDHUP);
+      if (state == POLLOUT) return choose(*each);
+      each = has_failed(*each, state, now) ? attempts_.erase(each) : each + 1;
+    }
+    return {};
+  }
+
+  [[nodiscard]] bool exhausted() const noexcept { return untried_.empty() && attempts_.empty(); }
+
+  /// When `advance` has something to do, even if no socket becomes ready.
+  [[nodiscard]] time_point due() const noexcept {
+    if (attempts_.empty()) return {};
+    return untried_.empty() ? attempts_.front().give_up : next_start_;
+  }
+
+  void note_failure(const ip_endpoint& place, const std::string& cause) {
+    failures_.append(failures_.empty() ? "" : "; ").append(text_of(place)).append(": ").append(cause);
+  }
+
+  /// What went wrong at each address.
+  [[nodiscard]] const std::string& failures() const noexcept { return failures_; }
+
+ private:
+  struct attempt {
+    socket line;
+    ip_endpoint place;
+    time_point give_up;
+  };
+
+  static constexpr duration head_start = std::chrono::milliseconds(200);
+
+  void start_next(time_point now) {
+    const ip_endpoint place = untried_.front();
+    socket line(hub_, place.protocol());
+    untried_.pop_front();
+    if (const asio_error error = line.start_connect(place)) return note_failure(place, error.message());
+    if (limits_ != nullptr && !limits_->allows(line.local().address())) {
+      return note_failure(place, "the route to it is through a device that UCXX_NET_DEVICES leaves out");
+    }
+    line.watch(EPOLLOUT | EPOLLET, nullptr);
+    attempts_.push_back({std::move(line), place, after(hub_->patience)});
+    next_start_ = now + head_start;
+  }
+
+  bool has_failed(const attempt& pending, int state, time_point now) {
+    if (state == 0 && now < pending.give_up) return false;
+    const asio_error error = state != 0 ? pending.line.take_error() : asio::error::timed_out;
+    if (!error && redials_left_-- > 0) {
+      untried_.push_front(pending.place);  // It got tired of waiting while this process was busy elsewhere.
+    } else {
+      note_failure(pending.place, error ? error.message() : "it hung up at once");
+    }
+    return true;
+  }
+
+  socket choose(attempt& winner) {
+    socket line = std::move(winner.line);
+    for (const attempt& other : attempts_) {
+      if (other.line) untried_.push_front(other.place);
+    }
+    attempts_.clear();
+    return line;
+  }
+
+  std::shared_ptr<hub> hub_;
+  const interfaces* limits_;
+  std::deque<ip_endpoint> untried_;
+  std::vector<attempt> attempts_;
+  time_point next_start_;
+  int redials_left_ = 3;
+  std::string failures_;
+};
+
+}  // namespace ucxx::impl::tcp

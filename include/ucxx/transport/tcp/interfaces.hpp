@@ -1,0 +1,144 @@
+// The addresses at which a worker listens, and which of a peer's it should try, in what order.
+#pragma once
+
+#include <algorithm>
+#include <span>
+#include <tuple>
+#include <vector>
+
+#include <ucxx/transport/tcp/devices.hpp>
+#include <ucxx/transport/tcp/socket.hpp>
+
+namespace ucxx::impl::tcp {
+
+/// What a listening address is known by, where no worker id is to be had.
+inline worker_id name_of(const ip_endpoint& place) {
+  std::uint64_t hash = place.port();
+  for (const std::byte each : octets_of(place.address()))
+    hash = (hash ^ static_cast<std::uint64_t>(each) << 16) * 0x9e3779b97f4a7c15;
+  return worker_id{hash};
+}
+
+/// UCX's order: by IP address, and then by port.
+inline bool precedes(const ip_endpoint& left, const ip_endpoint& right) {
+  return std::tuple(left.address(), left.port()) < std::tuple(right.address(), right.port());
+}
+
+class interfaces {
+ public:
+  /// Keeps a worker's address well within its limit.
+  static constexpr std::size_t max_count = 16;
+
+  struct own {
+    device card;
+    ip_endpoint place;
+    std::vector<std::byte> packed_device;
+    std::uint16_t packed_port;
+  };
+
+  interfaces(std::string_view setting, const interface_attributes& nominal)
+      : present_(host_devices()), chosen_(choose_devices(present_, setting)), nominal_(nominal) {
+    own_.reserve(max_count);  // The published views point into it.
+  }
+
+  /// Opens a listening socket on the first address of each family of each chosen device.
+  std::vector<socket> listen(const std::shared_ptr<hub>& owner) {
+    std::vector<socket> listening;
+    std::string trouble;
+    for (const device& each : chosen_) {
+      if (own_.size() == max_count || is_redundant(each)) continue;
+      const ip_endpoint anywhere(each.address, 0);
+      socket opened(owner, anywhere.protocol());
+      try {
+        opened.listen(anywhere);
+      } catch (const std::system_error& error) {
+        if (error.code() == errc::out_of_resources) throw;
+        trouble = error.what();  // As for an IPv6 address that is still being checked for duplicates.
+        continue;
+      }
+      publish(each, opened.local());
+      listening.push_back(std::move(opened));
+    }
+    if (own_.empty()) raise(errc::unsupported, trouble);
+    return listening;
+  }
+
+  [[nodiscard]] std::span<const interface_address> published() const noexcept { return published_; }
+
+  [[nodiscard]] device_codec::unpacked locate(const interface_address& remote) const noexcept {
+    device_codec::unpacked found = codec_.unpack(remote);
+    if (found.why_not.empty() && like(found.place.address()) == own_.end()) {
+      found.why_not = "UCXX_NET_DEVICES leaves no device that can reach the peer's";
+    }
+    return found;
+  }
+
+  /// The places worth dialing, the likeliest first.
+  [[nodiscard]] std::vector<ip_endpoint> candidates(std::span<const interface_address> offered) const {
+    std::vector<ip_endpoint> places;
+    for (const interface_address& each : offered) {
+      const auto [place, why_not] = locate(each);
+      if (!why_not.empty()) continue;
+      if (place.address().is_loopback()) return {place};
+      places.insert(std::ranges::upper_bound(places, doubt(place), {}, [&](auto& at) { return doubt(at); }),
+                    place);
+    }
+    return places;
+  }
+
+  /// Whether a connection from that address of ours goes through a chosen device.
+  [[nodiscard]] bool allows(const ip_address& source) const noexcept {
+    return std::ranges::any_of(chosen_, [&](const device& each) { return each.address == source; });
+  }
+
+  /// The position of the interface at that address of ours, or else of one of its kind, or else 0.
+  [[nodiscard]] std::size_t nearest(const ip_address& address) const noexcept {
+    auto found = std::ranges::find(own_, address, [](const own& each) { return each.place.address(); });
+    if (found == own_.end()) found = like(address);
+    return found != own_.end() ? static_cast<std::size_t>(found - own_.begin()) : 0;
+  }
+
+  [[nodiscard]] const own& operator[](std::size_t position) const noexcept { return own_[position]; }
+
+ private:
+  [[nodiscard]] bool is_redundant(const device& candidate) const noexcept {
+    return std::ranges::any_of(own_, [&](const own& each) {
+      if (each.card.address.is_loopback() != candidate.address.is_loopback()) return false;
+      return candidate.address.is_loopback() ||
+             (each.card.name == candidate.name && each.card.address.is_v4() == candidate.address.is_v4());
+    });
+  }
+
+  [[nodiscard]] std::vector<own>::const_iterator like(const ip_address& address) const noexcept {
+    return std::ranges::find_if(own_, [&](const own& each) {
+      return each.card.address.is_loopback() == address.is_loopback() &&
+             each.card.address.is_v4() == address.is_v4();
+    });
+  }
+
+  /// An address that this host has too is most likely that of a container bridge, and would lead back here.
+  [[nodiscard]] int doubt(const ip_endpoint& place) const {
+    const ip_address address = place.address();
+    if (std::ranges::any_of(present_, [&](const device& each) { return each.address == address; })) return 2;
+    return std::ranges::any_of(chosen_, [&](const device& each) { return each.is_neighbour_of(address); })
+               ? 0
+               : 1;
+  }
+
+  void publish(const device& card, const ip_endpoint& place) {
+    const own& added = own_.emplace_back(own{card, place, codec_.pack(card.address), htons(place.port())});
+    interface_attributes attributes = nominal_;
+    // Both libraries then prefer loopback for a peer on the same host.
+    if (!card.address.is_loopback()) attributes.latency *= 4;
+    published_.push_back({attributes, added.packed_device, bytes_of(added.packed_port)});
+  }
+
+  std::vector<device> present_;
+  std::vector<device> chosen_;
+  interface_attributes nominal_;
+  device_codec codec_;
+  std::vector<own> own_;
+  std::vector<interface_address> published_;
+};
+
+}  // namespace ucxx::impl::tcp

@@ -1,0 +1,51 @@
+// Knowing that what was written has reached the peer's host. Until then it is lost if this process exits and
+// the peer sends anything: the kernel then resets the connection.
+#pragma once
+
+#include <cstdint>
+
+#include <ucxx/transport/tcp/socket.hpp>
+#include <ucxx/transport/tcp/writer.hpp>
+
+namespace ucxx::impl::tcp {
+
+class receipt {
+ public:
+  /// After the worker's frame has been given to the writer.
+  void note(const frame& out, const writer& stream) noexcept {
+    all_ = stream.given();
+    if (out.awaited) awaited_ = all_;
+  }
+
+  [[nodiscard]] bool has_all(const socket& line, const writer& stream) const noexcept {
+    return has_reached(all_, line, stream);
+  }
+
+  /// Answers and notices matter no more once the peer has gone.
+  [[nodiscard]] bool has_awaited(const socket& line, const writer& stream) const noexcept {
+    return has_reached(awaited_, line, stream);
+  }
+
+  /// Waits from now on for all that has been sent. False if it was waiting for just that.
+  bool ask() noexcept { return std::exchange(wanted_, all_) != all_; }
+  [[nodiscard]] bool wanted() const noexcept { return wanted_ != 0; }
+
+  /// True once, when what was asked for has happened.
+  bool collect(const socket& line, const writer& stream) noexcept {
+    if (!wanted() || !has_reached(wanted_, line, stream)) return false;
+    wanted_ = 0;
+    return true;
+  }
+
+ private:
+  static bool has_reached(std::uint64_t position, const socket& line, const writer& stream) noexcept {
+    return position == 0 || (line && stream.written() >= position + line.unacknowledged());
+  }
+
+  // Positions in the stream.
+  std::uint64_t all_ = 0;
+  std::uint64_t awaited_ = 0;
+  std::uint64_t wanted_ = 0;
+};
+
+}  // namespace ucxx::impl::tcp

@@ -1,0 +1,94 @@
+// What the TCP transport itself puts on a socket. It is UCX's framing; docs/formats.md has the layouts.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include <ucxx/address/trailer.hpp>
+#include <ucxx/transport/types.hpp>
+
+namespace ucxx::impl::tcp {
+
+/// The first bytes from whoever dials.
+inline constexpr std::uint64_t magic = 0xcafebabe12345678;
+
+/// The longest frame between ucxx workers: a fragment and its headers.
+inline constexpr std::size_t max_frame = (std::size_t{256} << 10) + 128;
+/// Stock UCX sends frames as long as its own receive limit, which its users raise.
+inline constexpr std::size_t max_stock_frame = std::size_t{16} << 20;
+
+/// The ids that never reach the worker.
+enum frame_id : std::uint8_t {
+  conn = 32,
+  put = 33,  ///< Only ever an empty one, which asks for a `put_ack`.
+  put_ack = 34,
+  keepalive = 35,  ///< Stock UCX skips its body, so it also carries the `hello`.
+};
+
+enum class conn_event : std::uint32_t { request = 1, ack = 2, ack_and_send = 3 };
+
+/// Stock UCX counts its connections from 0, so it never dials with this number too.
+inline constexpr std::uint64_t private_number = std::uint64_t{1} << 62;
+
+#pragma pack(push, 1)
+
+struct prefix {
+  std::uint8_t id;
+  std::uint32_t length;
+};
+
+/// The dialer's listening address follows, as a sockaddr.
+struct conn_request {
+  conn_event event = conn_event::request;
+  std::uint8_t keyed = 0;  ///< `number` is a key that was given out through a listener.
+  std::uint64_t number = private_number;
+};
+
+/// Follows the request of a dialer that wants a ucxx worker. Later versions may add fields.
+struct hello {
+  std::uint8_t wire_version = current_wire_version;
+  worker_id from{};
+  worker_id to{};
+  admission_token token{};
+};
+
+struct put_header {
+  std::uint64_t address;
+  std::uint64_t length;
+  std::uint32_t serial;
+};
+
+/// Starts each message on a socket to a listener.
+struct envelope {
+  std::uint64_t length;
+  std::int8_t status;
+  std::array<std::byte, 7> padding;
+};
+
+/// Where a client or a server awaits the data connection of a stock peer.
+struct endpoint_record {
+  std::array<std::byte, 2> port;
+  std::uint64_t key;
+};
+
+#pragma pack(pop)
+
+template <class T>
+concept record = std::has_unique_object_representations_v<T>;
+
+template <record T>
+const_bytes bytes_of(const T& value) noexcept {
+  return {reinterpret_cast<const std::byte*>(&value), sizeof value};
+}
+
+/// The caller has checked that the bytes are there.
+template <record T>
+T load(const_bytes bytes) noexcept {
+  T value;
+  std::memcpy(static_cast<void*>(&value), bytes.data(), sizeof value);
+  return value;
+}
+
+}  // namespace ucxx::impl::tcp

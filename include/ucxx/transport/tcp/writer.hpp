@@ -1,0 +1,124 @@
+// The outgoing half of a connection: it gathers short frames into one write, and keeps what a write left
+// over.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <memory>
+
+#include <ucxx/transport/tcp/socket.hpp>
+#include <ucxx/transport/tcp/wire.hpp>
+
+namespace ucxx::impl::tcp {
+
+/// Its calls throw std::bad_alloc only before they have changed anything.
+class writer {
+ public:
+  [[nodiscard]] std::size_t unwritten() const noexcept { return end_ - begin_; }
+  /// How far into the stream it has been given frames, and how far the socket has taken them.
+  [[nodiscard]] std::uint64_t given() const noexcept { return written_ + unwritten(); }
+  [[nodiscard]] std::uint64_t written() const noexcept { return written_; }
+  /// Whether the socket had no room for all of the last write.
+  [[nodiscard]] bool blocked() const noexcept { return blocked_; }
+
+  void append(const frame& out) {
+    const prefix head = prefix_of(out);
+    reserve(sizeof head + out.size());
+    keep(bytes_of(head));
+    out.copy_to(&bytes_[end_]);
+    end_ += out.size();
+  }
+
+  asio_error flush(socket& line) noexcept {
+    if (unwritten() == 0) return {};
+    const auto [size, error] = line.write(asio::buffer(&bytes_[begin_], unwritten()));
+    consume(size);
+    blocked_ = unwritten() != 0 && !error;
+    return error;
+  }
+
+  /// Writes what is held and then the frame, which is copied only as far as the socket does not take it.
+  asio_error write(socket& line, const frame& out) {
+    if (out.size() < least_uncopied || retaining_) {
+      append(out);
+      return flush(line);
+    }
+    const prefix head = prefix_of(out);
+    reserve(sizeof head + out.size());
+    keep(bytes_of(head));
+    keep(out.header);
+    const std::array parts{asio::const_buffer(&bytes_[begin_], unwritten()),
+                           asio::const_buffer(out.payload.data(), out.payload.size()),
+                           asio::const_buffer(out.trailer.data(), out.trailer.size())};
+    auto [size, error] = line.write(parts);
+    size -= consume(size);
+    for (const const_bytes part : {out.payload, out.trailer}) {
+      const std::size_t taken = std::min(size, part.size());
+      keep(part.subspan(taken));
+      size -= taken;
+      written_ += taken;
+    }
+    blocked_ = unwritten() != 0 && !error;
+    return error;
+  }
+
+  /// While this is on, all that has been written is kept as well, for `rewind`.
+  void retain(bool on) noexcept { retaining_ = on; }
+  [[nodiscard]] bool retaining() const noexcept { return retaining_; }
+
+  /// Starts the stream again, for another socket.
+  void rewind() noexcept {
+    begin_ = written_ = 0;
+    blocked_ = false;
+  }
+
+  /// Frees the buffer if nothing has been written since the previous call.
+  void trim() noexcept {
+    if (std::exchange(written_at_trim_, written_) != written_ || end_ != 0) return;
+    bytes_.reset();
+    capacity_ = 0;
+  }
+
+ private:
+  /// Below this, a copy costs less than having the kernel gather the parts.
+  static constexpr std::size_t least_uncopied = 4096;
+
+  static prefix prefix_of(const frame& out) noexcept {
+    return {out.id, static_cast<std::uint32_t>(out.size())};
+  }
+
+  void reserve(std::size_t more) {
+    if (capacity_ - end_ >= more) [[likely]]
+      return;
+    const std::size_t capacity = std::max(end_ + more, 2 * capacity_);
+    auto larger = std::make_unique_for_overwrite<std::byte[]>(capacity);  // NOLINT(*-avoid-c-arrays)
+    copy_bytes(larger.get(), bytes_.get(), end_);
+    bytes_ = std::move(larger);
+    capacity_ = capacity;
+  }
+
+  void keep(const_bytes part) noexcept {
+    copy_bytes(bytes_.get() + end_, part.data(), part.size());
+    end_ += part.size();
+  }
+
+  /// Returns how many of that many written bytes came from the buffer.
+  std::size_t consume(std::size_t size) noexcept {
+    size = std::min(size, unwritten());
+    begin_ += size;
+    written_ += size;
+    if (begin_ == end_ && !retaining_) begin_ = end_ = 0;
+    return size;
+  }
+
+  std::unique_ptr<std::byte[]> bytes_;  // NOLINT(*-avoid-c-arrays): a vector would touch every page
+  std::size_t capacity_ = 0;
+  std::size_t begin_ = 0;
+  std::size_t end_ = 0;
+  std::uint64_t written_ = 0;
+  std::uint64_t written_at_trim_ = 0;
+  bool blocked_ = false;
+  bool retaining_ = false;
+};
+
+}  // namespace ucxx::impl::tcp
