@@ -103,9 +103,12 @@ inline step pull(engine& worker, operation& task) {
   if (op == nullptr || op->phase != phase::fetching) return step::handled;
   copy_task::piece part = copy.next_piece(claim::side::front);
   if (part.size == 0) return step::handled;
-  // Pieces taken from the front lie side by side.
-  for (unsigned more = copy.pieces_per_read - 1; more != 0; --more)
-    part.size += copy.next_piece(claim::side::front).size;
+  for (unsigned more = copy.pieces_per_read - 1; more != 0; --more) {
+    const copy_task::piece next = copy.next_piece(claim::side::front);
+    wire::require(next.size == 0 || next.offset == part.offset + part.size,
+                  "the pieces at the front of a claim word do not lie side by side");
+    part.size += next.size;
+  }
   account_copied(worker, *op, part.size, !op->copy_failed && read_piece(worker, *op, copy.far_end, part));
   return copy.offset == copy.size ? step::finished : step::blocked;
 }
