@@ -31,7 +31,9 @@ inline void ensure(bool condition, const char* what) {
 /// `wait`, but bounded. It takes a request or a shared_request.
 template <class Request>
 ucxx::completion settle(Request&& pending) {
-  ensure(pending.wait_for(patience), "a request does not end");
+  // After a lost wake-up it would still end, in the poll that follows the timeout.
+  const auto limit = now() + patience;
+  ensure(pending.wait_for(patience) && now() < limit, "a request does not end");
   return pending.wait();
 }
 
