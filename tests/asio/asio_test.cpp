@@ -310,6 +310,32 @@ TEST_CASE("a handler for active messages keeps the io_context running, through a
   }
 }
 
+TEST_CASE("a listener keeps the io_context running, and its clients may be accepted later") {
+  for (const char* transports : {"tcp", "shm,tcp"}) {
+    CAPTURE(transports);
+    scene s(transports);
+    std::optional<worker::listener> listener = s.b.listen("127.0.0.1", 0);
+    std::optional<worker::connection_request> waiting;
+    std::string got = blank(8);
+    outcome read;
+    listener->on_request([&](worker::connection_request& request) {
+      waiting = std::move(request);
+      s.later([&] {
+        const endpoint client = waiting->accept();
+        ucxx::async_wait(client.read(got), read.handler());
+        listener.reset();
+      });
+    });
+    auto client = on_thread([transports, port = listener->port()] {
+      worker own(only(transports));
+      settle(own.connect("127.0.0.1", port, {.deadline = now() + patience}).write(pattern(8)));
+    });
+    run(s.io);
+    client.get();
+    CHECK((read.calls == 1 && got == pattern(8)));
+  }
+}
+
 TEST_CASE("every wait completes once, whatever goes first") {
   outcome received;
   outcome next;

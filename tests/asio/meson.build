@@ -1,5 +1,1 @@
-test(
-  'asio/asio',
-  executable('asio_test', 'asio_test.cpp', dependencies: test_dep, link_with: test_main),
-  timeout: 300,
-)
+unit_tests += ['asio/asio']

@@ -14,7 +14,7 @@
 namespace support {
 
 /// The transports that join two workers and can wake them.
-inline constexpr std::array waking{"shm"};
+inline constexpr std::array waking{"shm", "tcp"};
 
 /// Without direct copies, every transfer needs both of its ends.
 inline ucxx::config only(const char* transports, ucxx::config chosen = patient()) {
