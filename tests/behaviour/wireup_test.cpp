@@ -151,7 +151,7 @@ TEST_CASE("W4: one worker connects to ten, itself among them") {
   for (std::size_t i = 0; i < variants.size(); ++i) {
     variant v = variants[i];
     v.kind = static_cast<traffic>(i);
-    for (const setup& how : setups) {
+    for (const setup& how : possible_setups()) {
       CAPTURE(i, how.name);
       ucxx::config chosen = over(how, v.applied_to(quick()));
       chosen.transports += ",self";
@@ -271,7 +271,7 @@ TEST_CASE("W10: both sides connect at once, and their n-th endpoints pair up") {
 
 TEST_CASE("W11: a worker's endpoints to itself each read their own stream, or pair up without loopback") {
   for (const variant& v : variants) {
-    for (const setup& how : setups) {
+    for (const setup& how : possible_setups()) {
       ucxx::config chosen = over(how, v.applied_to(quick()));
       if (!how.maps) chosen.transports += ",self";
       worker own(chosen);
@@ -314,7 +314,7 @@ TEST_CASE("W17: peers with different processes per node, or address versions, ag
     ucxx::config other = v.applied_to(quick());
     if (!v.paired)
       other.address_version = v.version == ucxx::address_v1 ? ucxx::address_v2 : ucxx::address_v1;
-    for (const setup& how : setups) {
+    for (const setup& how : possible_setups()) {
       CAPTURE(how.name, v.version, v.unified);
       linked t(how, crowded, other);
       const auto lane = [](const endpoint& peer) {
@@ -336,7 +336,7 @@ TEST_CASE("W20: peers with different segment sizes exchange eager messages") {
       std::array chosen{v.applied_to(always_eager()), v.applied_to(always_eager())};
       chosen[0].segment_size = size_at_a;
       chosen[1].segment_size = 1024 + 16'384 - size_at_a;
-      for (const setup& how : setups) {
+      for (const setup& how : possible_setups()) {
         CAPTURE(how.name, v.version, v.unified, size_at_a);
         linked t(how, chosen[0], chosen[1]);
         for (const std::size_t size : {1023UL, 1025UL, 5001UL, 16'384UL, 50'000UL}) {

@@ -12,16 +12,16 @@
 
 #include <ucxx/transport/self.hpp>
 #include <ucxx/transport/shm.hpp>
-#include <ucxx/transport/tcp.hpp>
 #include <ucxx/wait.hpp>
 #include <ucxx/worker.hpp>
 
 #include "support/catch.hpp"
+#include "support/hosts.hpp"
 #include "support/scripted.hpp"
 
 namespace support {
 
-using worker = ucxx::worker<ucxx::self, ucxx::shm, scripted, ucxx::tcp>;
+using worker = ucxx::worker<ucxx::self, ucxx::shm, scripted, hosted_tcp>;
 using endpoint = worker::endpoint;
 
 struct setup {
@@ -41,9 +41,18 @@ inline constexpr std::array setups{
     setup{.name = "shm", .transports = "shm", .copies = true, .maps = true, .splits = true},
     setup{.name = "shm without cross-process copy", .transports = "shm", .maps = true},
     scripted_setup,
-    setup{.name = "tcp", .transports = "tcp", .tcp_segment = 8192},
+    setup{.name = "tcp", .transports = "tcp"},
+    setup{.name = "tcp in short fragments", .transports = "tcp", .tcp_segment = 8192},
     setup{.name = "mixed", .transports = "all", .copies = true, .maps = true, .splits = true},
 };
+
+/// Between hosts, only TCP is.
+inline std::vector<setup> possible_setups() {
+  std::vector<setup> found(setups.begin(), setups.end());
+  if (!hosts().empty())
+    std::erase_if(found, [](const setup& how) { return how.transports != std::string_view("tcp"); });
+  return found;
+}
 
 /// Longer than anything takes on any machine. Only a failing test waits this long.
 inline constexpr std::chrono::seconds patience{30};
@@ -52,7 +61,9 @@ inline std::chrono::steady_clock::time_point now() { return std::chrono::steady_
 
 /// A destructor waits for the linger on a peer that the same thread would have to drive, so that is short.
 inline ucxx::config quick() {
-  return {.net_devices = "lo", .linger = std::chrono::milliseconds(100), .read_environment = false};
+  return {.net_devices = hosts().empty() ? "lo" : "wire4",
+          .linger = std::chrono::milliseconds(100),
+          .read_environment = false};
 }
 
 /// For tests in which the linger must not run out: it also bounds `close`, deadlines and `data`.
@@ -220,7 +231,7 @@ struct linked : workers {
 
 template <class Workers = linked>
 void each_setup(const ucxx::config& chosen, const std::type_identity_t<std::function<void(Workers&)>>& test) {
-  for (const setup& how : setups) {
+  for (const setup& how : possible_setups()) {
     INFO("set-up: " << how.name);
     Workers fresh(how, chosen);
     test(fresh);

@@ -1,0 +1,172 @@
+// Clients and servers. `connect` waits, so the client has a thread of its own while the server is driven.
+#include <future>
+#include <optional>
+
+#include "tcp/support.hpp"
+
+using namespace support;
+using namespace tcp_tests;
+
+namespace {
+
+std::future<endpoint> call(worker& client, std::uint16_t port, const ucxx::client_options& chosen = {}) {
+  return std::async(std::launch::async,
+                    [&client, port, chosen] { return client.connect("localhost", port, chosen); });
+}
+
+std::uint16_t free_port(worker& any) { return any.listen("127.0.0.1", 0).port(); }
+
+void check_paired(const workers& t, const endpoint& client, const endpoint& server) {
+  const std::string data = pattern(3000000);
+  std::string got = blank(data.size());
+  for (const auto& [from, to] : {std::pair(&server, &client), std::pair(&client, &server)}) {
+    ucxx::request write = from->write(data);
+    t.succeed(to->read(got));
+    t.succeed(write);
+    CHECK(same(std::exchange(got, blank(data.size())), data));
+  }
+}
+
+}  // namespace
+
+TEST_CASE("a client and its server get paired endpoints, over the best transport that they share") {
+  for (const setup& how : {plain_tcp, setup{.transports = "shm,tcp"}}) {
+    workers t(how, patient());
+    worker::listener listener = t.b.listen("127.0.0.1", 0);
+    for (const std::optional<std::uint64_t> id : {std::optional<std::uint64_t>(UINT64_MAX), {0}, {}}) {
+      std::future<endpoint> calling = call(t.a, listener.port(), {.client_id = id});
+      worker::connection_request request = listener.next(now() + patience).value();
+      CHECK(request.client_id() == id);
+      CHECK(request.origin().starts_with("127.0.0.1:"));
+      const endpoint server = request.accept();
+      CHECK(thrown_by([&] { request.accept(); }).code == ucxx::errc::invalid_argument);
+      ucxx::request early = server.write(bytes_of("hi"));  // Perhaps before the client has the answer.
+      const endpoint client = calling.get();
+
+      std::string got = blank(2);
+      t.succeed(client.read(got));
+      t.succeed(early);
+      CHECK((got == "hi" && client.id() == t.b.id() && server.id() == t.a.id()));
+      check_paired(t, client, server);
+      t.transfer(client, t.b, 6000000);
+      const bool on_tcp = how.transports == std::string_view("tcp");
+      CHECK(contains(client.describe(),
+                     on_tcp ? "to 127.0.0.1:" + std::to_string(listener.port()) : "lane: shm"));
+      t.succeed(client.close());
+      CHECK(t.finish(server.read(got)) == ucxx::errc::end_of_stream);
+    }
+  }
+}
+
+TEST_CASE("a request that is rejected or dropped fails its client, and the listener goes on") {
+  workers t(plain_tcp, patient());
+  worker::listener listener = t.b.listen("127.0.0.1", 0);
+  for (const bool explicitly : {true, false}) {
+    std::future<endpoint> calling = call(t.a, listener.port(), {.deadline = now() + patience});
+    if (auto request = listener.next(now() + patience); explicitly) request->reject();
+    CHECK(thrown_by([&] { calling.get(); }).code == ucxx::errc::rejected);
+  }
+  std::future<endpoint> calling = call(t.a, listener.port());
+  const endpoint server = listener.accept(now() + patience);
+  check_paired(t, calling.get(), server);
+}
+
+TEST_CASE("a client may start first, and a restarted server gets its port back at once") {
+  workers t(plain_tcp, patient());
+  const std::uint16_t port = free_port(t.b);
+  for (int life = 0; life < 3; ++life) {
+    std::future<endpoint> calling = call(t.a, port, {.deadline = now() + patience});
+    CHECK(calling.wait_for(std::chrono::milliseconds(20)) == std::future_status::timeout);
+    t.second.emplace(over(plain_tcp, patient()));
+    std::optional<endpoint> client;
+    {
+      const endpoint server = t.b.listen("127.0.0.1", port).accept(now() + patience);
+      check_paired(t, client.emplace(calling.get()), server);
+    }
+    t.second.reset();  // The side that closes first keeps the port in TIME_WAIT.
+    CHECK(t.finish(client->recv(ucxx::any_tag, {})) == ucxx::errc::peer_lost);
+  }
+}
+
+TEST_CASE("a call that fails says why") {
+  workers t(plain_tcp);
+  const std::uint16_t port = free_port(t.b);
+  const auto failure = [&](const ucxx::client_options& chosen) {
+    return thrown_by([&] { static_cast<void>(t.a.connect("127.0.0.1", port, chosen)); });
+  };
+  const auto soon = [] { return now() + std::chrono::milliseconds(30); };
+  const thrown once = failure({});
+  CHECK((once.code == ucxx::errc::unreachable && contains(once.what, "Connection refused")));
+  const thrown repeated = failure({.deadline = soon()});
+  CHECK((repeated.code == ucxx::errc::timed_out && contains(repeated.what, "Connection refused")));
+
+  worker::listener listener = t.b.listen("127.0.0.1", port);
+  for (const thrown& unanswered : {failure({}), failure({.deadline = soon()})})
+    CHECK((unanswered.code == ucxx::errc::timed_out && contains(unanswered.what, "has not answered")));
+  CHECK_FALSE(listener.next(soon()));  // Both have given up.
+  CHECK(thrown_by([&] { static_cast<void>(listener.accept(now())); }).code == ucxx::errc::timed_out);
+
+  const thrown taken = thrown_by([&] { static_cast<void>(t.a.listen("127.0.0.1", port)); });
+  CHECK((taken.code == std::errc::address_in_use && contains(taken.what, std::to_string(port))));
+  worker without(over({.transports = "shm"}));
+  CHECK(thrown_by([&] { static_cast<void>(without.listen("127.0.0.1", 0)); }).code ==
+        ucxx::errc::unsupported);
+}
+
+TEST_CASE("a callback takes the clients, also a worker's own, and may destroy its listener") {
+  worker alone(over(plain_tcp, patient()));
+  driver t;
+  t.drive(alone);
+  std::optional<worker::listener> listener = alone.listen("127.0.0.1", 0);
+  const std::uint16_t port = listener->port();
+  std::vector<endpoint> served;
+  listener->on_request([&](worker::connection_request& request) {
+    if (request.client_id() == 13U) return;
+    served.push_back(request.accept());
+    if (served.size() == 2) listener.reset();
+  });
+  CHECK(thrown_by([&] { static_cast<void>(alone.connect("127.0.0.1", port, {.client_id = 13})); }).code ==
+        ucxx::errc::rejected);
+  for (std::size_t index = 0; index < 2; ++index) {
+    const endpoint client = alone.connect("127.0.0.1", port);
+    std::string got = blank(4);
+    t.succeed(client.write(bytes_of("ping")));
+    t.succeed(served.at(index).read(got));
+    CHECK(got == "ping");
+  }
+  CHECK(thrown_by([&] { static_cast<void>(alone.connect("127.0.0.1", port)); }).code ==
+        ucxx::errc::unreachable);
+}
+
+TEST_CASE("junk at a listener never reaches the application, nor keeps a client out") {
+  workers t(plain_tcp, patient());
+  worker::listener listener = t.b.listen("127.0.0.1", 0);
+  const auto enveloped = [](std::uint64_t length) {
+    return text_of(wire::bytes_of(wire::envelope{length, 0, {}}));
+  };
+  for (const std::string& words : {std::string("GET / HTTP/1.1\r\n\r\n"), enveloped(UINT64_MAX), enveloped(0),
+                                   enveloped(100) + pattern(100), greeting_for(t.b)}) {
+    const raw_socket caller(listener.port());
+    caller.write(words);
+    t.until([&] { return caller.was_dropped(); });
+    CHECK_FALSE(listener.next(now()));
+  }
+  const raw_socket silent(listener.port());
+  const raw_socket halfway(listener.port());
+  halfway.write(enveloped(100).substr(0, 7));
+  std::future<endpoint> calling = call(t.a, listener.port());
+  const endpoint server = listener.accept(now() + patience);
+  check_paired(t, calling.get(), server);
+}
+
+TEST_CASE("a listener and a request that outlive their worker are inert") {
+  workers t(plain_tcp, patient());
+  worker::listener listener = t.b.listen("127.0.0.1", 0);
+  std::future<endpoint> calling = call(t.a, listener.port());
+  std::optional<worker::connection_request> request = listener.next(now() + patience);
+  t.second.reset();
+  CHECK(thrown_by([&] { request->accept(); }).code == ucxx::errc::closed);
+  CHECK(thrown_by([&] { static_cast<void>(listener.next()); }).code == ucxx::errc::closed);
+  request.reset();
+  CHECK(thrown_by([&] { calling.get(); }).code == ucxx::errc::rejected);
+}

@@ -1,0 +1,1 @@
+unit_tests += ['tcp/admission', 'tcp/listener', 'tcp/network', 'tcp/stream']

@@ -1,0 +1,123 @@
+// Choosing among a peer's addresses. These run under on-two-hosts, which describes the network.
+#include <future>
+
+#include "tcp/support.hpp"
+
+using namespace support;
+using namespace tcp_tests;
+
+namespace {
+
+ucxx::config on(const char* devices) {
+  ucxx::config chosen = patient();
+  chosen.net_devices = devices;
+  chosen.keepalive_timeout = std::chrono::seconds(2);
+  return chosen;
+}
+
+/// `a` is on the first host, and `b` on the second.
+linked apart(const char* for_a, const char* for_b, const setup& how = plain_tcp) {
+  REQUIRE(hosts().size() == 2);
+  next_host = 0;
+  return {how, on(for_a), on(for_b)};
+}
+
+}  // namespace
+
+TEST_CASE("UCXX_NET_DEVICES chooses the wire, IPv4 or IPv6") {
+  for (const auto& [devices, place] :
+       {std::pair("wire4", "to 10.4.0.2:"), {"wire6", "to [fd06::2]:"}, {"^wire4,dead0", "to [fd06::2]:"}}) {
+    linked t = apart(devices, "all");
+    t.transfer(t.ab, t.b, 3000000);
+    t.transfer(t.ba, t.a, 3000000);
+    CHECK(contains(t.ab.describe(), place));
+  }
+}
+
+TEST_CASE(
+    "neither a bridge that both hosts have nor an address that drops everything keeps a peer out of reach") {
+  linked t = apart("all", "bridge0,dead0,wire6");
+  t.transfer(t.ab, t.b, 3000000);
+  CHECK(contains(t.ab.describe(), "to [fd06::2]:"));
+}
+
+TEST_CASE("what was sent to an address where another program answers goes again to the next") {
+  linked t = apart("all", "dead0,wire4");
+  // The first host takes over the dead address, and something there listens at the very port.
+  enter(0);
+  const auto run = [](const char* command) {
+    REQUIRE(std::system(command) == 0);
+  };  // NOLINT(concurrency-mt-unsafe)
+  run("ip route add local 10.8.0.2 dev lo src 10.8.0.1");
+  boost::asio::io_context io;
+  const ucxx::worker_address address = unpack(t.b);
+  const auto* dead =
+      std::ranges::find(address.interfaces, std::byte{8}, [](auto& each) { return each.device_address[3]; });
+  boost::asio::ip::tcp::acceptor impostor(io, {boost::asio::ip::make_address("10.8.0.2"), port_of(*dead)});
+  const std::string data = pattern(50000);
+  ucxx::request send = t.ab.send(ucxx::tag{1}, data);
+  t.succeed(send);
+  impostor.accept().write_some(boost::asio::buffer("HTTP/1.1 400 Bad Request\r\n\r\n"));
+  std::string got = blank(data.size());
+  t.succeed(t.b.recv(ucxx::tag{1}, got));
+  CHECK(same(got, data));
+  CHECK((contains(t.ab.describe(), "to 10.4.0.2:") && contains(t.ab.describe(), "not 10.8.0.2:")));
+  enter(0);
+  run("ip route del local 10.8.0.2 dev lo");
+}
+
+TEST_CASE("a peer with no working address fails, and each address is named") {
+  linked t = apart("all", "bridge0,dead0");
+  ucxx::request send = t.ab.send(ucxx::tag{1}, {});
+  CHECK(t.finish(send) == ucxx::errc::peer_lost);
+  const std::string what = thrown_by([&] { send.wait(); }).what;
+  CHECK((contains(what, "10.8.0.2:") && contains(what, "timed out")));
+  CHECK((contains(what, "172.17.0.1:") && contains(what, "refused")));
+  CHECK(contains(thrown_by([] { apart("all", "lo"); }).what, "offers only loopback"));
+  CHECK(contains(thrown_by([] { apart("wire6", "wire4"); }).what, "UCXX_NET_DEVICES"));
+}
+
+TEST_CASE("one stack reaches a neighbour by shm and another host by TCP, and says why") {
+  using stack = ucxx::worker<ucxx::self, ucxx::shm, hosted_tcp>;
+  driver t;
+  std::vector<stack> all;
+  for (const std::size_t host : {0U, 0U, 1U}) {
+    enter(next_host = host);
+    all.emplace_back(on("lo,wire4"));
+  }
+  for (stack& each : all) t.drive(each);
+  for (const auto& [index, lane, reason] :
+       {std::tuple(1U, "lane: shm", "not tcp: its score"),
+        {2U, "lane: tcp", "not shm: the peer is in another network namespace"}}) {
+    enter(0);
+    const stack::endpoint peer = all[0].connect(all[index].address());
+    t.succeed(peer.send(ucxx::tag{1}, {}));
+    t.succeed(all[index].recv(ucxx::tag{1}, {}));
+    CHECK((contains(peer.describe(), lane) && contains(peer.describe(), reason)));
+  }
+}
+
+TEST_CASE("a peer on the same host is reached through loopback") {
+  next_host = 0;
+  worker first(over(plain_tcp, on("all")));
+  next_host = 0;
+  const worker second(over(plain_tcp, on("all")));
+  CHECK(contains(first.connect(second.address()).describe(), "to 127.0.0.1:"));
+}
+
+TEST_CASE("a client on another host needs only the listener's port, by IPv4 or IPv6") {
+  for (const auto& [bound, dialed] : {std::pair("", "10.4.0.2"), {"::", "[fd06::2]"}}) {
+    next_host = 0;
+    workers t(plain_tcp, on("lo"));
+    enter(1);
+    worker::listener listener = t.b.listen(bound, 0);
+    auto calling = std::async(std::launch::async, [&t, host = dialed, port = listener.port()] {
+      enter(0);
+      return t.a.connect(host, port);
+    });
+    const endpoint server = listener.accept(now() + patience);
+    const endpoint client = calling.get();
+    t.transfer(client, t.b, 3000000);
+    t.transfer(server, t.a, 3000000);
+  }
+}

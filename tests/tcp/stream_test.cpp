@@ -1,0 +1,109 @@
+// Frames in a stream of bytes: cut anywhere, gathered in bursts, and safe once they count as sent.
+#include <random>
+
+#include "tcp/support.hpp"
+
+using namespace support;
+using namespace tcp_tests;
+
+TEST_CASE("frames survive being cut at random places, whether expected, unexpected or truncated") {
+  const std::vector<std::size_t> sizes{0, 1, 55, 56, 8178, 8179, 8180, 20000, 3, 41000, 100000, 9};
+  std::minstd_rand random(4);
+  for (int round = 0; round < 12; ++round) {
+    workers t(plain_tcp);
+    const std::size_t shortfall = round % 3 == 2 ? 1 : 0;
+    std::string bytes = greeting_for(t.b);
+    std::vector<std::string> got;
+    for (const std::size_t size : sizes) {
+      bytes += tagged(1, pattern(size, size));
+      got.push_back(blank(size - std::min(size, shortfall)));
+    }
+    std::vector<ucxx::request> receives;
+    const auto post_one = [&] { receives.push_back(t.b.recv(ucxx::tag{1}, got[receives.size()])); };
+    while (round % 3 != 1 && receives.size() < sizes.size()) post_one();
+
+    const raw_socket caller(port_of(t.b));
+    for (std::string_view rest = bytes; !rest.empty();) {
+      const std::string_view piece = rest.substr(0, 1 + random() % (1U << random() % 16));
+      caller.write(piece);
+      rest.remove_prefix(piece.size());
+      t.spin();
+      if (random() % 8 == 0 && receives.size() < sizes.size())
+        post_one();  // Perhaps in the middle of a frame.
+    }
+    while (receives.size() < sizes.size()) post_one();
+
+    for (std::size_t index = 0; index < sizes.size(); ++index) {
+      if (got[index].size() < sizes[index]) {
+        CHECK(t.finish(receives[index]) == ucxx::errc::truncated);
+      } else {
+        CHECK(t.succeed(receives[index]).size == sizes[index]);
+        CHECK(same(got[index], pattern(sizes[index], sizes[index])));
+      }
+    }
+  }
+}
+
+TEST_CASE("a lone send leaves at once, and a send that is held for a burst stays pending until it has left") {
+  linked t(plain_tcp);
+  t.transfer(t.ab, t.b, 8);
+  t.spin();
+  std::vector<ucxx::request> sends;
+  for (std::uint64_t index = 0; index < 1000; ++index) sends.push_back(t.ab.send(ucxx::tag{index}, {}));
+  CHECK(sends.front().ended());
+
+  driver receiver_only;
+  receiver_only.drive(t.b);
+  for (std::uint64_t index = 0; index < sends.size(); ++index) {
+    if (!sends[index].ended()) t.succeed(sends[index]);
+    CHECK(receiver_only.succeed(t.b.recv(ucxx::any_tag, {})).tag == ucxx::tag{index});
+  }
+}
+
+TEST_CASE("an answer is never held back, although it follows a send at once") {
+  linked t(plain_tcp);
+  ucxx::request sync = t.ab.send_sync(ucxx::tag{1}, {});
+  t.await_arrival(ucxx::tag{1});
+  const ucxx::request before = t.ba.send(ucxx::tag{2}, {});
+  CHECK(t.b.recv(ucxx::tag{1}, {}).ended());
+
+  driver sender_only;
+  sender_only.drive(t.a);
+  sender_only.succeed(sync);
+  sender_only.succeed(t.a.recv(ucxx::tag{2}, {}));
+}
+
+TEST_CASE("a send and its flush need no call from the receiver") {
+  linked t(plain_tcp);
+  driver sender_only;
+  sender_only.drive(t.a);
+  const std::string data = pattern(20000);
+  sender_only.succeed(t.ab.send(ucxx::tag{1}, data));
+  sender_only.succeed(t.ab.flush());
+  t.first.reset();
+
+  std::string got = blank(data.size());
+  t.succeed(t.b.recv(ucxx::tag{1}, got));
+  CHECK(same(got, data));
+}
+
+TEST_CASE("a flush waits for bytes that are still in the sender's socket, and reports their loss") {
+  for (const bool receiver_survives : {true, false}) {
+    linked t(plain_tcp, always_eager());
+    driver sender_only;
+    sender_only.drive(t.a);
+    // More than a receive buffer takes unread, but less than a send buffer holds.
+    const std::string data = pattern(std::size_t{400} << 10);
+    sender_only.succeed(t.ab.send(ucxx::tag{1}, data));
+    ucxx::request flush = t.ab.flush();
+    CHECK_FALSE(flush.wait_for(std::chrono::milliseconds(100)));
+    if (receiver_survives) {
+      std::string got = blank(data.size());
+      t.succeed(t.b.recv(ucxx::tag{1}, got));
+      t.succeed(flush);
+    } else {
+      t.second.reset();
+      CHECK(t.finish(flush) == ucxx::errc::peer_lost);
+    }
+  }
+}
