@@ -101,5 +101,10 @@ foreach name : unit_tests
     program = combined
     arguments = [name + ': *']
   endif
-  test(name, program, args: arguments, is_parallel: name not in serial_tests, timeout: 300)
+  if name != 'tcp/network'
+    test(name, program, args: arguments, is_parallel: name not in serial_tests, timeout: 300)
+  endif
+  if name == 'tcp/network' or name.startswith('behaviour/')
+    test('two-hosts/' + name, on_two_hosts, args: [program, arguments], timeout: 300)
+  endif
 endforeach

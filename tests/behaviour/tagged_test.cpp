@@ -203,10 +203,10 @@ TEST_CASE("T5: an unpack error at the first or a later fragment fails the receiv
 
 TEST_CASE("T5: a pack error fails the send, and the receive too if the message had begun") {
   each_path([](linked& t, bool expected) {
-    for (const std::size_t fails_at : {0UL, 30'000UL}) {
+    for (const std::size_t fails_at : {0UL, 300'000UL}) {  // Beyond the first fragment of any transport.
       for (const bool sync : {false, true}) {
         CAPTURE(fails_at, sync);
-        std::string data = pattern(40'000);
+        std::string data = pattern(310'000);
         std::string got = blank(data.size());
         generic source{.bytes = data, .fails_at = fails_at};
         request receive = expected ? t.b.recv(tag{1}, got) : request();

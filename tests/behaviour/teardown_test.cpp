@@ -54,7 +54,7 @@ TEST_CASE("bytes that nobody can read any more stop counting against the budget"
 
 TEST_CASE("a write that breaks off makes the later ones fail, so the reader sees no gap", "[teardown]") {
   struct failing {
-    static std::size_t size() { return 100'000; }
+    static std::size_t size() { return 400'000; }
     static std::error_code pack(std::size_t offset, std::span<std::byte> out) {
       std::fill(out.begin(), out.end(), std::byte{1});
       return offset == 0 ? std::error_code() : std::make_error_code(std::errc::io_error);

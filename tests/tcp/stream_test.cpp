@@ -88,22 +88,20 @@ TEST_CASE("a send and its flush need no call from the receiver") {
 }
 
 TEST_CASE("a flush waits for bytes that are still in the sender's socket, and reports their loss") {
-  for (const bool receiver_survives : {true, false}) {
-    linked t(plain_tcp, always_eager());
-    driver sender_only;
-    sender_only.drive(t.a);
+  for (const bool receiver_reads : {true, false}) {
+    workers t(plain_tcp, always_eager());
+    std::optional<raw_socket> receiver(port_of(t.a));
+    receiver->write(greeting_for(t.a) + tagged(1, ""));
+    const endpoint peer = t.a.reply_to(t.succeed(t.a.recv(ucxx::tag{1}, {})).source);
     // More than a receive buffer takes unread, but less than a send buffer holds.
-    const std::string data = pattern(std::size_t{400} << 10);
-    sender_only.succeed(t.ab.send(ucxx::tag{1}, data));
-    ucxx::request flush = t.ab.flush();
+    t.succeed(peer.send(ucxx::tag{1}, pattern(std::size_t{400} << 10)));
+    ucxx::request flush = peer.flush();
     CHECK_FALSE(flush.wait_for(std::chrono::milliseconds(100)));
-    if (receiver_survives) {
-      std::string got = blank(data.size());
-      t.succeed(t.b.recv(ucxx::tag{1}, got));
-      t.succeed(flush);
-    } else {
-      t.second.reset();
-      CHECK(t.finish(flush) == ucxx::errc::peer_lost);
-    }
+    if (!receiver_reads) receiver.reset();
+    t.until([&] {
+      if (receiver) receiver->discard();
+      return flush.ended();
+    });
+    CHECK(flush.error() == (receiver_reads ? std::error_code() : ucxx::errc::peer_lost));
   }
 }

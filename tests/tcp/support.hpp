@@ -65,6 +65,8 @@ class raw_socket {
             static_cast<ssize_t>(bytes.size()));
   }
 
+  void discard() const { ::recv(fd_.get(), nullptr, INT_MAX, MSG_TRUNC | MSG_DONTWAIT); }
+
   [[nodiscard]] bool was_dropped() const {
     pollfd entry{fd_.get(), POLLRDHUP, 0};
     return ::poll(&entry, 1, 0) == 1;
