@@ -50,7 +50,8 @@ struct connection_base {
   /// Set by `accepted` if the worker has no memory for it. The transport then drops it, or offers it again
   /// later.
   bool unserved = false;
-  bool stock = false;  ///< Set by a transport: the far end is stock UCX.
+  bool stock = false;    ///< Set by a transport: the far end is stock UCX.
+  bool starved = false;  ///< Set by a transport: it is lost because this process ran out of memory.
 };
 
 /// Which operation the rest of a frame belongs to. It means something only to the worker.

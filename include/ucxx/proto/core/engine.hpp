@@ -351,7 +351,10 @@ class engine final : transport_events {
   frame_sink* sink() noexcept override { return long_frames; }
 
   void lost(connection_base& connection, std::string_view reason) noexcept override {
-    if (const auto* over = static_cast<const link*>(connection.owner)) peers.doom(*over->remote, reason);
+    const auto* over = static_cast<const link*>(connection.owner);
+    if (over == nullptr) return;
+    connection.starved ? peers.fail(*over->remote, reason, {}, errc::out_of_resources)
+                       : peers.doom(*over->remote, reason);
   }
 
   unsigned polls_until_service_ = 1;

@@ -57,8 +57,12 @@ class connection final : public connection_base, public list_node, watcher {
         last_send_ = clock::now();
       }
     } catch (const std::bad_alloc&) {
-      return send_result::failed;
+      if (!std::exchange(lacks_memory_, true))
+        warn("a TCP frame waits to be sent", "there is no memory for it");
+      enlist();
+      return send_result::retry;
     }
+    lacks_memory_ = false;
     receipt_.note(out, out_);
     poll_of_last_send_ = agenda_.polls;
     if (agenda_.hot == nullptr || agenda_.hot->remote_ != remote_) agenda_.hot = this;
@@ -132,6 +136,8 @@ class connection final : public connection_base, public list_node, watcher {
       if (error) return lose(events, cause_of(write_error_ ? write_error_ : error));
       if (size == 0) return 0;
       if (in_.stalled()) enlist();
+    } catch (const std::bad_alloc&) {
+      return starve(events);
     } catch (const std::exception& error) {
       return lose(events, error.what());
     }
@@ -149,6 +155,8 @@ class connection final : public connection_base, public list_node, watcher {
         return lose(events, "none of its addresses answers: " + dialing_->means.failures());
       }
       if (state_ == state::open) count += flush();
+    } catch (const std::bad_alloc&) {
+      return starve(events);
     } catch (const std::exception& error) {
       return lose(events, error.what());
     }
@@ -167,6 +175,8 @@ class connection final : public connection_base, public list_node, watcher {
   /// For one of the tended: by when it must be tended again, if its socket does not wake the worker sooner.
   [[nodiscard]] time_point due() const noexcept {
     constexpr duration receipt_interval = std::chrono::milliseconds(1);
+    constexpr duration memory_interval = std::chrono::milliseconds(5);
+    if (lacks_memory_) return after(memory_interval);
     if (state_ == state::connecting) return dialing_ ? dialing_->means.due() : never;
     if (write_error_ || out_.blocked()) return never;
     if (out_.unwritten() != 0 || holds_ || probe_due_ || owed_ack_) return {};
@@ -177,6 +187,7 @@ class connection final : public connection_base, public list_node, watcher {
   unsigned check(transport_events& events, duration patience) noexcept {
     in_.trim();
     out_.trim();
+    lacks_memory_ = false;  // Unless that send has been canceled, it is tried again in this poll.
     if (state_ == state::connecting && clock::now() > give_up_) {
       return lose(events, "stock UCX did not open its data connection");
     }
@@ -247,7 +258,8 @@ class connection final : public connection_base, public list_node, watcher {
 
   [[nodiscard]] bool needs_tending() const noexcept {
     if (state_ != state::open) return state_ == state::connecting && dialing_;
-    return in_.stalled() || (!write_error_ && (out_.unwritten() != 0 || receipt_.wanted() || probe_due_));
+    return in_.stalled() || lacks_memory_ ||
+           (!write_error_ && (out_.unwritten() != 0 || receipt_.wanted() || probe_due_));
   }
 
   void note_write(const asio_error& error) noexcept {
@@ -313,10 +325,15 @@ class connection final : public connection_base, public list_node, watcher {
     return error == asio::error::eof ? "its worker or its process has ended" : error.message();
   }
 
+  unsigned starve(transport_events& events) noexcept {
+    starved = true;
+    return lose(events, "this worker had no memory for its connection");
+  }
+
   /// Unless another of the peer's addresses is left to try.
   unsigned lose(transport_events& events, std::string_view cause) noexcept {
-    if (state_ == state::open && out_.retaining()) {
-      dialing_->means.note_failure(far_end_, std::string(cause));
+    if (state_ == state::open && out_.retaining() && !starved) {
+      dialing_->means.note_failure(far_end_, cause);
       line_ = {};
       in_ = {};
       out_.rewind();
@@ -335,8 +352,9 @@ class connection final : public connection_base, public list_node, watcher {
   agenda& agenda_;
   worker_id remote_;
   state state_ = state::connecting;
-  bool admitted_ = true;  ///< False while a worker that we dialed has yet to answer.
-  bool holds_ = false;    ///< It has answered `posted` since it last reported `flushed`.
+  bool admitted_ = true;       ///< False while a worker that we dialed has yet to answer.
+  bool holds_ = false;         ///< It has answered `posted` since it last reported `flushed`.
+  bool lacks_memory_ = false;  ///< The last `send` found none, so the worker must wake to try again.
   bool suspect_ = false;
   bool probe_due_ = false;
   bool hanging_up_ = false;

@@ -37,8 +37,12 @@ class dialer {
     return untried_.empty() ? attempts_.front().give_up : next_start_;
   }
 
-  void note_failure(const ip_endpoint& place, const std::string& cause) {
-    failures_.append(failures_.empty() ? "" : "; ").append(text_of(place)).append(": ").append(cause);
+  void note_failure(const ip_endpoint& place, std::string_view cause) noexcept {
+    try {
+      failures_.append(failures_.empty() ? "" : "; ").append(text_of(place)).append(": ").append(cause);
+    } catch (const std::bad_alloc&) {
+      failures_.clear();  // The other addresses are still worth trying.
+    }
   }
 
   /// What went wrong at each address.

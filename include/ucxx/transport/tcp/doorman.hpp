@@ -71,9 +71,11 @@ class doorman final : watcher, public list_node {
   /// Takes a limited number, so that a flood of callers does not hold up the worker.
   unsigned admit(const socket& door, transport_events& events) {
     for (unsigned count = 0; count < max_callers; ++count) {
-      socket line = door.accept();
-      if (!line) return count;
-      caller& added = callers_.emplace_back(caller{std::move(line), after(patience_)});
+      // Its place is made first, since a caller may already have written what it counts as sent.
+      std::list<caller> place(1);
+      caller& added = place.front() = {door.accept(), after(patience_)};
+      if (!added.line) return count;
+      callers_.splice(callers_.end(), place);
       if (is_settled(added.line, events)) {
         callers_.pop_back();
         continue;

@@ -32,7 +32,8 @@ class socket {
   socket() = default;
 
   socket(const std::shared_ptr<hub>& owner, asio::ip::tcp protocol)
-      : socket(owner, protocol, {::socket(protocol.family(), SOCK_STREAM | SOCK_CLOEXEC, 0), "socket"}) {}
+      : socket(owner, protocol,
+               descriptor(::socket(protocol.family(), SOCK_STREAM | SOCK_CLOEXEC, 0), "socket")) {}
 
   explicit operator bool() const noexcept { return open_ != nullptr; }
 
@@ -48,10 +49,14 @@ class socket {
 
   /// Empty if nobody waits. Throws if this process lacks the resources, and the caller then stays queued.
   [[nodiscard]] socket accept() const {
-    const int accepted = ::accept4(fd(), nullptr, nullptr, SOCK_CLOEXEC);
-    if (accepted < 0 && errno == EAGAIN) return {};
-    descriptor file(accepted, "accept");
-    return {open_->owner, local().protocol(), std::move(file)};
+    if (!open_->accepted) {
+      // Asking first keeps a shortage from counting while nobody calls.
+      if (state(POLLIN) == 0) return {};
+      const int accepted = ::accept4(fd(), nullptr, nullptr, SOCK_CLOEXEC);
+      if (accepted < 0 && errno == EAGAIN) return {};
+      open_->accepted = descriptor(accepted, "accept");
+    }
+    return {open_->owner, local().protocol(), std::move(open_->accepted)};
   }
 
   /// Asio's own `connect` would wait for the outcome.
@@ -159,10 +164,12 @@ class socket {
     std::shared_ptr<hub> owner;
     asio::ip::tcp::socket stream;
     fork_guard guard;
+    descriptor accepted;  ///< A caller for whose socket there has been no memory yet.
   };
 
-  /// Asio cannot open a socket with SOCK_CLOEXEC, so it is given one.
-  socket(const std::shared_ptr<hub>& owner, asio::ip::tcp protocol, descriptor file)
+  /// Asio cannot open a socket with SOCK_CLOEXEC, so it is given one. If Asio cannot take it, `file` keeps
+  /// it.
+  socket(const std::shared_ptr<hub>& owner, asio::ip::tcp protocol, descriptor&& file)
       : open_(std::make_unique<open_socket>(owner)) {
     asio_error error;
     check(stream().assign(protocol, file.get(), error), "epoll_ctl");
