@@ -1,16 +1,9 @@
 // Processes that exit, die, fork, dawdle, or are denied something.
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <sys/prctl.h>
-#include <sys/socket.h>
-#include <sys/syscall.h>
-#include <sys/wait.h>
-
-#include <filesystem>
-#include <fstream>
 #include <optional>
 
+#include "processes/child.hpp"
 #include "processes/ranks.hpp"
+#include "processes/system.hpp"
 #include "support/capture.hpp"
 #include "support/catch.hpp"
 #include "support/skip.hpp"
@@ -22,20 +15,6 @@ using namespace std::chrono_literals;
 using ucxx::errc;
 using ucxx::tag;
 using scheme = ucxx::rendezvous_scheme;
-
-/// Makes the calling process's own cross-process copies fail, as a container's profile may.
-bool deny_own_copies() {
-  std::array<sock_filter, 5> rules{{
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-  }};
-  const sock_fprog filter{rules.size(), rules.data()};
-  return ::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-         ::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0;
-}
 
 bool has_seccomp() {
   return succeeds(1, [](auto&) { expect(deny_own_copies()); });
@@ -54,50 +33,6 @@ void take_turns(rank& self, std::size_t size) {
     expect(in == out);
   }
 }
-
-/// A process that a rank forks, so that its death does not end the job. A socket keeps the two in step.
-class child {
- public:
-  template <std::invocable<const child&> Body>
-  explicit child(Body body) {
-    std::array<int, 2> ends{};
-    expect(::socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()) == 0);
-    pid_ = ::fork();
-    expect(pid_ >= 0);
-    socket_ = ucxx::impl::descriptor(ends[pid_ == 0 ? 0 : 1]);
-    ::close(ends[pid_ == 0 ? 1 : 0]);
-    if (pid_ != 0) return;
-    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-    [&]() noexcept { body(*this); }();
-    ::_exit(0);
-  }
-
-  void tell(ucxx::const_bytes news) const { expect(::write(socket_.get(), news.data(), news.size()) > 0); }
-  void nudge() const { tell(std::array<std::byte, 1>{}); }
-
-  std::vector<std::byte> hear() const {  // NOLINT(modernize-use-nodiscard): a nudge says nothing
-    std::vector<std::byte> news(ucxx::max_address_size);
-    const ssize_t size = ::read(socket_.get(), news.data(), news.size());
-    expect(size > 0);
-    news.resize(static_cast<std::size_t>(size));
-    return news;
-  }
-
-  void kill() const {
-    ::kill(pid_, SIGKILL);
-    expect(WIFSIGNALED(join()));
-  }
-
-  [[nodiscard]] int join() const {
-    int how = 0;
-    expect(::waitpid(pid_, &how, 0) == pid_);
-    return how;
-  }
-
- private:
-  pid_t pid_ = 0;
-  ucxx::impl::descriptor socket_;
-};
 
 constexpr std::size_t unfinished_size = 16 * mib;
 
@@ -168,16 +103,6 @@ void survive_a_kill(const ucxx::config& chosen, bool idle = false) {
     }
     take_turns(self, mib);
   });
-}
-
-std::ptrdiff_t open_descriptors() {
-  return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
-}
-
-std::string mappings() {
-  std::string text;
-  std::getline(std::ifstream("/proc/self/maps"), text, '\0');
-  return text;
 }
 
 }  // namespace

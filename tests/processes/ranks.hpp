@@ -61,12 +61,13 @@ inline bytes pattern(std::size_t size, std::uint64_t seed) {
   return result;
 }
 
-struct rank {
-  rank(ucxx::forked_bootstrap& ranks, const ucxx::config& chosen)
+template <ucxx::transport... Transports>
+struct basic_rank {
+  basic_rank(ucxx::forked_bootstrap& ranks, const ucxx::config& chosen)
       : bootstrap(ranks), worker(chosen), job(ucxx::join(worker, ranks)), index(ranks.rank()) {}
 
   /// In a job of two.
-  [[nodiscard]] const stack::endpoint& peer() const { return job[1 - index]; }
+  [[nodiscard]] const ucxx::basic_endpoint<Transports...>& peer() const { return job[1 - index]; }
 
   /// A barrier during which the worker makes no call.
   void meet() const { bootstrap.allgather({}); }
@@ -87,10 +88,12 @@ struct rank {
   }
 
   ucxx::forked_bootstrap& bootstrap;
-  stack worker;
-  ucxx::job<ucxx::shm> job;
+  ucxx::worker<Transports...> worker;
+  ucxx::job<Transports...> job;
   int index;
 };
+
+using rank = basic_rank<ucxx::shm>;
 
 /// Whether every rank succeeded. An alarm kills one that hangs.
 template <std::invocable<ucxx::forked_bootstrap&> Body>

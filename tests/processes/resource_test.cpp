@@ -1,6 +1,5 @@
 // What a worker takes of the heap, of memory and of descriptors, and messages too long for 32 bits.
 #include <sys/mman.h>
-#include <sys/resource.h>
 
 #include <cstdlib>
 #include <fstream>
@@ -8,6 +7,7 @@
 #include <optional>
 
 #include "processes/ranks.hpp"
+#include "processes/system.hpp"
 #include "support/catch.hpp"
 #include "support/skip.hpp"
 
@@ -280,18 +280,6 @@ void carry_untagged(rank& self, huge_buffer& buffer) {
     if (!source) expect(remote.get(0, data).wait().size == size);
   });
 }
-
-/// Holds every descriptor that the process may open, but for `spare`.
-std::vector<ucxx::impl::descriptor> hoard_descriptors(std::size_t spare) {
-  const rlimit limit{128, 128};
-  expect(::setrlimit(RLIMIT_NOFILE, &limit) == 0);
-  std::vector<ucxx::impl::descriptor> hoard;
-  for (int fd = 0; (fd = ::dup(STDERR_FILENO)) >= 0;) hoard.emplace_back(fd);
-  hoard.resize(hoard.size() - spare);
-  return hoard;
-}
-
-constexpr const char* sanitizer_descriptors = "the sanitizer needs descriptors of its own";
 
 }  // namespace
 
