@@ -6,3 +6,8 @@ foreach side, peer : {'ucxx': ucxx_dep, 'ucx': dependency('ucx', required: false
     executable('side-' + side, 'sides' / side + '.cpp', dependencies: peer, build_by_default: false)
   endif
 endforeach
+
+if asio_dep.found()
+  executable('scale', 'scale.cpp', dependencies: [ucxx_dep, asio_dep], override_options: ['optimization=3'], build_by_default: false)
+endif
+executable('threads', 'threads.cpp', dependencies: [ucxx_dep, dependency('threads')], override_options: ['optimization=3'], build_by_default: false)
