@@ -150,7 +150,8 @@ class asio_loop final : public event_loop, public std::enable_shared_from_this<a
       work_.emplace(io_);
     }
     if (!watching_) {
-      readable_.async_wait(readable_.wait_read, wake_up{shared_from_this(), false});
+      readable_.async_wait(boost::asio::posix::descriptor_base::wait_read,
+                           wake_up{shared_from_this(), false});
       io_.on_work_finished();
       watching_ = true;
     }

@@ -103,7 +103,7 @@ asio::awaitable<void> await(ucxx::request pending) {
   co_await ucxx::async_wait(std::move(pending), asio::use_awaitable);
 }
 
-std::error_code error_of(std::future<void> ended) {
+std::error_code error_of(std::future<void>& ended) {
   REQUIRE(ended.wait_for(0s) == std::future_status::ready);
   try {
     ended.get();
@@ -203,7 +203,7 @@ TEST_CASE("a cancellation signal cancels the request") {
                                 asio::bind_cancellation_slot(signal.slot(), asio::use_future));
     cancel_later(asio::cancellation_type::terminal);
     run(s.io);
-    CHECK(error_of(std::move(ended)) == errc::canceled);
+    CHECK(error_of(ended) == errc::canceled);
 
     // This one needs the receiver's consent.
     outcome sent;
@@ -286,8 +286,9 @@ TEST_CASE("an idle driver uses no processor, and wakes for another thread's post
     CHECK(stays_idle([&](auto span) { s.io.run_for(span); }));
     CHECK(s.io.run_for(50ms) < 10);
 
-    const auto poster = on_thread([&] { s.a->post([&] { s.ab.send(tag{2}, {}).detach(); }); });
+    auto poster = on_thread([&] { s.a->post([&] { s.ab.send(tag{2}, {}).detach(); }); });
     run(s.io);
+    poster.get();
     CHECK((received.calls == 2 && !received.error));
   });
 }
@@ -395,7 +396,7 @@ TEST_CASE("a worker needs one driver, and no more") {
   CHECK(empty.error == errc::invalid_argument);
   auto ended = asio::co_spawn(s.io, await(s.a->recv(tag{1}, {})), asio::use_future);
   run(s.io);
-  CHECK(error_of(std::move(ended)) == errc::invalid_argument);
+  CHECK(error_of(ended) == errc::invalid_argument);
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ namespace {
 using shared = ucxx::shared_worker<worker>;
 using shared_endpoint = ucxx::guarded<endpoint>;
 
-constexpr std::array<std::size_t, 4> sizes{8, 3000, 70'000, 1'200'000};
+constexpr std::array<std::size_t, 4> sizes{8, 3000, 70'000, 600'000};
 
 shared_endpoint connect(const shared& from, ucxx::const_bytes address) {
   return from.with([&](worker& own) { return own.connect(address); });

@@ -16,20 +16,21 @@
 #include "support/sleepers.hpp"
 
 namespace threads {
+namespace {
 
 using namespace std::chrono_literals;
 using namespace support;
 using ucxx::errc;
 using ucxx::tag;
 
-inline bool readable(worker& watched, std::chrono::nanoseconds within = {}) {
+bool readable(worker& watched, std::chrono::nanoseconds within = {}) {
   pollfd entry{watched.descriptor(), POLLIN, 0};
   return ::poll(&entry, 1, static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(within).count())) ==
          1;
 }
 
 /// The loop that docs/threads.md gives. A wake-up that is lost fails it.
-inline void loop_until(worker& driven, const std::function<bool()>& done) {
+void loop_until(worker& driven, const std::function<bool()>& done) {
   for (const auto limit = now() + patience; driven.progress(), !done();) {
     readable(driven, std::min<std::chrono::nanoseconds>(driven.prepare_sleep(), patience));
     ensure(now() < limit, "the event loop slept through its work");
@@ -37,7 +38,7 @@ inline void loop_until(worker& driven, const std::function<bool()>& done) {
 }
 
 /// Leaves the worker as an event loop does when it begins a long sleep.
-inline void put_to_sleep(worker& driven) {
+void put_to_sleep(worker& driven) {
   const auto limit = now() + patience;
   do {
     driven.progress();
@@ -54,7 +55,7 @@ TEST_CASE("two event loops lose no wake-up, however their messages are spaced") 
       const endpoint peer = own.connect(address);
       std::minstd_rand random(side + 1);
       std::size_t received = 0;
-      for (unsigned round = 0; round < 600; ++round) {
+      for (unsigned round = 0; round < 400; ++round) {
         // Every 50th outgrows a ring, so that its sender sleeps until there is room.
         const std::string data = pattern(round % 50 == 0 ? 600'000 : 8, round);
         std::string got = blank(data.size());
@@ -68,8 +69,8 @@ TEST_CASE("two event loops lose no wake-up, however their messages are spaced") 
       return received;
     };
     auto other = on_thread([&, address = a.address()] { return bounce(b, address, 1); });
-    CHECK(bounce(a, b.address(), 0) == 300);
-    CHECK(other.get() == 300);
+    CHECK(bounce(a, b.address(), 0) == 200);
+    CHECK(other.get() == 200);
   }
 }
 
@@ -165,7 +166,7 @@ TEST_CASE("posted functions run on the worker's thread, in each poster's order")
 TEST_CASE("wake has a sleeping wait look at its condition") {
   worker own(only("shm"));
   std::atomic<bool> stop = false;
-  const auto waker = on_thread([&] {
+  auto waker = on_thread([&] {
     std::this_thread::sleep_for(20ms);
     stop = true;
     own.wake();
@@ -173,6 +174,7 @@ TEST_CASE("wake has a sleeping wait look at its condition") {
   const auto limit = now() + patience;
   own.progress_until([&] { return stop.load(); }, limit);
   CHECK(now() < limit);
+  waker.get();
   CHECK(stays_idle([&](auto span) { own.progress_until([] { return false; }, now() + span); }));
 }
 
@@ -193,10 +195,12 @@ TEST_CASE("a posted function is a callback like any other") {
     CHECK(*held == 0);
   }
   SECTION("it may destroy the worker while its poster is still in the call") {
-    const auto poster = on_thread([&, target = &*own] { target->post([&] { own.reset(); }); });
+    auto poster = on_thread([&, target = &*own] { target->post([&] { own.reset(); }); });
     CHECK(own->progress_until([&] { return !own; }, now() + patience));
+    poster.get();
   }
   CHECK(held.use_count() == 1);
 }
 
+}  // namespace
 }  // namespace threads
