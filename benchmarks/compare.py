@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times ucxx beside UCX 1.22, UCX 1.13 and Open MPI 5, default and tuned, over shared memory.
+"""Times ucxx beside UCX 1.22, UCX 1.13 and Open MPI 5, default and tuned, over shared memory or TCP on loopback.
 
 Needs g++, Debian's libucx-dev, and micromamba for the other two. A workload is a set's name, or
 'KIND BYTES [touch] [allocated]'. Prints microseconds per operation and the speed-up over the fastest peer.
@@ -28,6 +28,16 @@ SETS = {
     "remote": [f"{access}{memory}" for memory in (" allocated", "") for access in (
         "put_lat 8", "put_bw 8", "put_bw 4096", f"put_bw {MIB}", "get_lat 8", "get_bw 4096", f"get_bw {MIB}",
         "atomic_add_bw 8", "atomic_fetch_lat 8", "atomic_cswap_lat 8")],
+}
+
+TCP_WORKLOADS = ["tag_lat 8", "tag_bw 8", "tag_lat 4096", "tag_lat 65536", f"tag_lat {MIB}", f"tag_bw {MIB}",
+                 f"tag_bw {16 * MIB}", "am_lat 8", "put_lat 8", f"put_bw {MIB}", f"get_bw {MIB}", "atomic_fetch_lat 8"]
+
+# UCX's transports and Open MPI's, and the best tuning found for each.
+PEER_SETTINGS = {
+    "shm": ("UCX_TLS=sm,self", "sm,self", "UCX_TLS=posix,self", "--mca smsc ^cma --mca btl_sm_eager_limit 8192"),
+    "tcp": ("UCX_TLS=tcp", "tcp,self", "UCX_TLS=tcp UCX_TCP_TX_SEG_SIZE=256k UCX_TCP_RX_SEG_SIZE=256k",
+            "--mca btl_tcp_eager_limit 131072"),
 }
 
 ENVIRONMENT = {**os.environ, "UCX_NET_DEVICES": "lo", "UCXX_NET_DEVICES": "lo", "UCX_WARN_UNUSED_ENV_VARS": "n",
@@ -65,30 +75,39 @@ def conda_package(spec: str) -> Path:
     return prefix
 
 
-def build(name: str, side: str, libraries: list[str], prefix: Path | None = None) -> str:
+def build(name: str, side: str, flags: list[str], prefix: Path | None = None) -> str:
     program = BUILD / name
     sources = [*ROOT.glob("benchmarks/**/*.[ch]pp"), *(ROOT.glob("include/**/*.hpp") if side == "ucxx" else [])]
     if not program.exists() or any(source.stat().st_mtime > program.stat().st_mtime for source in sources):
         paths = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib"] if prefix else []
         subprocess.run(["g++", "-std=c++20", "-O3", "-DNDEBUG", f"-I{ROOT}/include",
-                        ROOT / f"benchmarks/sides/{side}.cpp", "-o", program, *paths, *libraries], check=True)
+                        ROOT / f"benchmarks/sides/{side}.cpp", "-o", program, *paths, *flags], check=True)
     return str(program)
 
 
-def contenders() -> list[Contender]:
+def ours(name: str, *transports: str) -> Contender:
+    stack = ",".join(f"ucxx::{each}" for each in transports)
+    return Contender(name, [build("-".join(["ucxx", *transports]), "ucxx", [f"-DTRANSPORTS={stack}"])])
+
+
+def contenders(transport: str) -> list[Contender]:
     BUILD.mkdir(exist_ok=True)
+    if transport == "idle-tcp":
+        return [ours("with TCP", "shm", "tcp"), ours("shm alone", "shm")]
     new_ucx = build("ucx-new", "ucx", ["-lucp", "-lucs"], conda_package("ucx=1.22.0"))
     old_ucx = build("ucx-system", "ucx", ["-lucp", "-lucs"])
     open_mpi = conda_package("openmpi=5.0.11")
     mpi = build("mpi", "mpi", ["-lmpi"], open_mpi)
-    mpirun = [f"{open_mpi}/bin/mpirun", *"-n 2 --host localhost:2 --bind-to none --mca pml ob1 --mca btl sm,self".split()]
+    tls, btl, ucx_tuning, mpi_tuning = PEER_SETTINGS[transport]
+    mpirun = [f"{open_mpi}/bin/mpirun", *"-n 2 --host localhost:2 --bind-to none --mca pml ob1".split(),
+              *f"--mca btl {btl} --mca btl_tcp_if_include lo".split()]
     return [
-        Contender("ucxx", [build("ucxx", "ucxx", [])]),
-        Contender("UCX 1.22", ["env", "UCX_TLS=sm,self", new_ucx]),
-        Contender("UCX 1.13", ["env", "UCX_TLS=sm,self", old_ucx]),
+        ours("ucxx", transport),
+        Contender("UCX 1.22", ["env", tls, new_ucx]),
+        Contender("UCX 1.13", ["env", tls, old_ucx]),
         Contender("OMPI 5", [*mpirun, mpi], copies=1),
-        Contender("UCX tuned", ["env", "UCX_TLS=posix,self", new_ucx]),
-        Contender("OMPI tuned", [*mpirun, *"--mca smsc ^cma --mca btl_sm_eager_limit 8192".split(), mpi], copies=1),
+        Contender("UCX tuned", ["env", *ucx_tuning.split(), new_ucx]),
+        Contender("OMPI tuned", [*mpirun, *mpi_tuning.split(), mpi], copies=1),
     ]
 
 
@@ -115,11 +134,14 @@ def print_table(everyone: list[Contender], workloads: list[str], nearest: float,
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog=f"The sets are {', '.join(SETS)}.")
-    parser.add_argument("workloads", nargs="*", default=list(SETS), metavar="WORKLOAD")
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD")
+    parser.add_argument("-t", choices=[*PEER_SETTINGS, "idle-tcp"], default="shm", dest="transport",
+                        help="the transport (shm); idle-tcp compares shm with and without TCP in the stack")
     parser.add_argument("-n", type=int, default=5, metavar="RUNS", help="runs of each library, interleaved (5)")
     arguments = parser.parse_args()
-    workloads = [workload for wanted in arguments.workloads for workload in SETS.get(wanted, [wanted])]
-    everyone = contenders()
+    usual = {"shm": list(SETS), "tcp": TCP_WORKLOADS, "idle-tcp": ["tag_lat 8", "tag_bw 8"]}[arguments.transport]
+    workloads = [workload for wanted in arguments.workloads or usual for workload in SETS.get(wanted, [wanted])]
+    everyone = contenders(arguments.transport)
     for run in range(arguments.n):
         print(f"run {run + 1} of {arguments.n}", file=sys.stderr)
         for each in everyone:

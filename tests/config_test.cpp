@@ -61,7 +61,8 @@ auto fields(const config& c) {
                          c.rendezvous_threshold.bytes, c.inter_node_rendezvous_threshold.has_value(),
                          c.fast_completion_threshold.bytes, c.rendezvous_scheme, c.rendezvous_bias,
                          c.copy_bandwidth, c.segment_size, c.cross_process_copy, c.unexpected_limit, c.linger,
-                         c.address_version, c.unified_mode, c.address_debug_info, c.processes_per_node);
+                         c.address_version, c.unified_mode, c.address_debug_info, c.processes_per_node,
+                         c.tcp_segment_size, c.keepalive_timeout, c.ucx_peers, c.ucx_error_mode);
 }
 
 using ucxx::impl::edit_distance;
@@ -106,6 +107,10 @@ TEST_CASE("each variable sets its own field and no other") {
   CHECK(sets("UCXX_UNIFIED_MODE", "y", {.unified_mode = true}));
   CHECK(sets("UCXX_ADDRESS_DEBUG_INFO", "1", {.address_debug_info = true}));
   CHECK(sets("UCXX_NUM_PPN", "48", {.processes_per_node = 48}));
+  CHECK(sets("UCXX_TCP_TX_SEG_SIZE", "64KB", {.tcp_segment_size = 65536}));
+  CHECK(sets("UCXX_KEEPALIVE_TIMEOUT", "1m", {.keepalive_timeout = 60s}));
+  CHECK(sets("UCXX_UCX_PEERS", "yes", {.ucx_peers = true}));
+  CHECK(sets("UCXX_UCX_ERROR_MODE", " Peer", {.ucx_error_mode = ucxx::ucx_error_mode::peer}));
 }
 
 TEST_CASE("the environment overrides code, unless it is empty or switched off") {

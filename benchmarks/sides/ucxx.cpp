@@ -1,7 +1,8 @@
-// ucxx over shared memory, through its public API and with its default settings.
+// ucxx through its public API and with its default settings. The build names the stack in TRANSPORTS.
 #include <deque>
 #include <optional>
 
+#include <ucxx/transport/tcp.hpp>
 #include <ucxx/ucxx.hpp>
 
 #include "../workloads.hpp"
@@ -61,7 +62,7 @@ class side {
   }
 
  private:
-  using stack = ucxx::worker<ucxx::shm>;
+  using stack = ucxx::worker<TRANSPORTS>;
   static constexpr ucxx::tag label{7};
   static constexpr ucxx::am_id handler{1};
 

@@ -30,7 +30,7 @@ TEST_CASE(
   linked t(plain_tcp);
   t.transfer(t.ab, t.b, 100);
   std::string wrong_token = greeting_for(t.b);
-  wrong_token.back() ^= 1;
+  wrong_token[wrong_token.size() - 2] ^= 1;
   const std::string magic = text_of(wire::bytes_of(wire::magic));
   for (const std::string& words :
        {std::string("GET / HTTP/1.1\r\n\r\n"), pattern(5000), wrong_token, greeting_for(t.a),

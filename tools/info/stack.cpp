@@ -3,6 +3,7 @@
 
 #include <ostream>
 
+#include <ucxx/transport/tcp.hpp>
 #include <ucxx/ucxx.hpp>
 
 namespace ucxx::info {
@@ -26,9 +27,10 @@ void print_transport(std::ostream& out) {
 }  // namespace
 
 int print_stack(std::ostream& out) {
-  out << worker<self, shm>().describe();
+  out << worker<self, shm, tcp>().describe();
   print_transport<self>(out);
   print_transport<shm>(out);
+  print_transport<tcp>(out);
   return 0;
 }
 

@@ -240,7 +240,7 @@ class tcp {
     if (request.keyed != 0) return hear_expected(caller, request.number, heard.size);
     const worker_id from = introduction ? worker_id{introduction->from} : name_of(listens_at);
     add(from, !introduction, [&](connection& link) {
-      link.welcome();
+      link.welcome(!introduction || introduction->wants_answer != 0);
       link.prepare_for(caller);
       events.accepted(link, from);
       if (link.unserved) {

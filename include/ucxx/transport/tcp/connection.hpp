@@ -50,6 +50,7 @@ class connection final : public connection_base, public list_node, watcher {
   [[gnu::noinline]] send_result send(const frame out) noexcept {
     if (!has_room()) return send_result::retry;
     try {
+      settle_welcome();
       if (state_ != state::open || may_hold(out)) {
         out_.append(out);
       } else {
@@ -117,8 +118,12 @@ class connection final : public connection_base, public list_node, watcher {
     enlist();
   }
 
-  /// For an accepted connection whose dialer waits for an answer.
-  void welcome() { out_.append({conn, bytes_of(conn_event::ack_and_send)}); }
+  /// Unless the dialer waits for it, the answer goes only with the first frame back. If the dialer has
+  /// exited, it would make its kernel drop all that is not here yet.
+  void welcome(bool at_once) {
+    owes_welcome_ = true;
+    if (at_once) settle_welcome();
+  }
 
   /// Stock UCX keeps the socket to its listener open, and closes it to say that it is done.
   void accompany(socket&& handshake, time_point give_up) {
@@ -262,6 +267,11 @@ class connection final : public connection_base, public list_node, watcher {
            (!write_error_ && (out_.unwritten() != 0 || receipt_.wanted() || probe_due_));
   }
 
+  void settle_welcome() {
+    if (owes_welcome_) out_.append({conn, bytes_of(conn_event::ack_and_send)});
+    owes_welcome_ = false;
+  }
+
   void note_write(const asio_error& error) noexcept {
     if (error) write_error_ = error;
   }
@@ -269,6 +279,7 @@ class connection final : public connection_base, public list_node, watcher {
   unsigned flush() {
     const std::uint64_t before = out_.written();
     if (!out_.blocked()) {
+      if (owed_ack_) settle_welcome();
       if (owed_ack_) out_.append({put_ack, bytes_of(*std::exchange(owed_ack_, std::nullopt))});
       if (std::exchange(probe_due_, false)) out_.append({put, bytes_of(put_header{0, 0, probes_sent_++})});
     }
@@ -282,6 +293,7 @@ class connection final : public connection_base, public list_node, watcher {
     socket line = dialing_->means.advance();
     if (!line) return 0;
     dialing_->words.listens_at = dialing_->own[dialing_->own.nearest(line.local().address())].place;
+    if (auto& hello = dialing_->words.introduction) hello->wants_answer = !dialing_->means.exhausted();
     const std::vector<std::byte> words = dialing_->words.pack();
     // A new socket has room for it. If it has failed already, the first read says so.
     line.write(asio::buffer(words));
@@ -321,7 +333,7 @@ class connection final : public connection_base, public list_node, watcher {
   }
 
   [[nodiscard]] std::string cause_of(const asio_error& error) const {
-    if (!admitted_) return "it hung up without letting us in: that worker has ended, or another has its port";
+    if (!admitted_) return "its worker or its process has ended, or it did not let this worker in";
     return error == asio::error::eof ? "its worker or its process has ended" : error.message();
   }
 
@@ -355,6 +367,7 @@ class connection final : public connection_base, public list_node, watcher {
   bool admitted_ = true;       ///< False while a worker that we dialed has yet to answer.
   bool holds_ = false;         ///< It has answered `posted` since it last reported `flushed`.
   bool lacks_memory_ = false;  ///< The last `send` found none, so the worker must wake to try again.
+  bool owes_welcome_ = false;
   bool suspect_ = false;
   bool probe_due_ = false;
   bool hanging_up_ = false;

@@ -52,6 +52,7 @@ struct hello {
   worker_id from{};
   worker_id to{};
   admission_token token{};
+  std::uint8_t wants_answer = 0;  ///< It has other addresses to try, if this one is not that worker's.
 };
 
 struct put_header {
