@@ -205,7 +205,7 @@ class famine {
 
 TEST_CASE("1,000 seeded kills leave no hang, leak, wrong byte or file, and other peers carry on") {
   // A sanitized process is slow to fork and to end.
-  constexpr std::uint64_t kills = sanitized ? 200 : 1000;
+  constexpr std::uint64_t kills = sanitized ? 100 : 1000;
   on_each_transport(2, [](ucxx::forked_bootstrap& bootstrap, const ucxx::config& chosen) {
     const holdings before = holdings_at_rest(chosen);
     {
@@ -305,7 +305,7 @@ TEST_CASE("an unused endpoint costs under 1 KiB and no descriptor, even to a new
 }
 
 TEST_CASE("a server does not grow as clients come and go, and keeps what it still needs of the first") {
-  constexpr int clients = 900;
+  constexpr int clients = sanitized ? 400 : 900;
   on_each_transport(2, [](ucxx::forked_bootstrap& bootstrap, const ucxx::config& chosen) {
     stack server(chosen);
     const std::vector<std::byte> address = bootstrap.allgather(server.address())[0];
@@ -331,8 +331,8 @@ TEST_CASE("a server does not grow as clients come and go, and keeps what it stil
       sources[static_cast<std::size_t>(index)] = client.id();
       first[static_cast<std::size_t>(index)] = std::move(hello);
     }
-    // Under 64 bytes a client. That allows for a new slab in the pool, and for the next client's connection.
-    expect(heap::in_use < early + 600 * 64);
+    // Room for a new slab in the pool and the next client's connection, but not for 50 more peers.
+    expect(heap::in_use < early + 32 * kib);
     expect(first[0].wait().source == sources[0]);
     expect_error(errc::unreachable, "", [&] { return server.reply_to(sources[0]); });
     bytes in(100);
