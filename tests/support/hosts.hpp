@@ -28,8 +28,8 @@ inline const std::vector<ucxx::impl::descriptor>& hosts() {
   return opened;
 }
 
-/// The host of the next worker. They take turns, unless a test sets it.
-inline std::size_t next_host = 0;
+/// The host of this thread's next worker. They take turns, unless a test sets it.
+inline thread_local std::size_t next_host = 0;
 
 /// The sockets that this thread opens from now on are that host's.
 inline void enter(std::size_t host) noexcept {
