@@ -47,6 +47,7 @@ install_missing() {
 # Unoptimised, with line tables for back traces and no other debug information: the quickest to compile.
 configure() {
   local output
+  set -- "$@" "-Ducx_prefixes=${UCX_PREFIXES:-}"
   if [[ ! -f $1/build.ninja ]]; then
     CXXFLAGS="-g1 ${CXXFLAGS:-}" meson setup "$@" --buildtype=plain
   elif ! output=$(meson setup --reconfigure "$@"); then # Finds new files, and rebuilds nothing.

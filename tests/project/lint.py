@@ -18,7 +18,7 @@ COMPILERS: dict[str, list[str]] = {"g++-12": [], "clang++-19": ["-fpch-instantia
 # Headers that many others include, the costliest first. A header is compiled after the first of these that it
 # reaches, precompiled. That can hide no missing include, since it would have read that one anyway.
 FOUNDATIONS = [
-    "boost/asio/ip/tcp.hpp",
+    "ucxx/transport/tcp/hub.hpp",
     "ucxx/proto/core/engine.hpp",
     "ucxx/base/clock.hpp",
     "ucxx/base/error.hpp",
