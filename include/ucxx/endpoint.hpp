@@ -108,6 +108,12 @@ class basic_endpoint {
   /// Opens a region of the peer's by its key. Throws errc::invalid_key.
   [[nodiscard]] remote_region attach(const_bytes key) const { return {ref_, key}; }
 
+  /// The same for a stock UCX peer, whose key says nothing of the region's place. Stock UCX checks no access,
+  /// so `base` and `length` must be those that it has mapped.
+  [[nodiscard]] remote_region attach(const_bytes key, std::uint64_t base, std::size_t length) const {
+    return {ref_, key, base, length};
+  }
+
   /// The puts, gets and atomics that follow take effect after those that went before.
   void fence() const noexcept { impl::rma_initiator::fence(worker(), state()); }
 

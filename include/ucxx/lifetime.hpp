@@ -14,6 +14,7 @@
 #include <ucxx/proto/long_frames.hpp>
 #include <ucxx/proto/stream.hpp>
 #include <ucxx/proto/tagged.hpp>
+#include <ucxx/proto/ucx/service.hpp>
 #include <ucxx/settings.hpp>
 
 namespace ucxx::impl {
@@ -29,6 +30,12 @@ template <transport T>
 void equip([[maybe_unused]] engine& worker, [[maybe_unused]] port& opened,
            [[maybe_unused]] const config& chosen) {
   if constexpr (buffering_transport<T>) worker.install<long_frame_service>();
+  if constexpr (listening_transport<T>) {
+    if (!chosen.ucx_peers) return;
+    worker.install<ucx::stock_service<T>>(&static_cast<port_of<T>&>(opened).typed(),
+                                          chosen.ucx_error_mode == ucx_error_mode::peer,
+                                          chosen.keepalive_timeout);
+  }
 }
 
 template <transport T>
@@ -78,7 +85,8 @@ inline protocol_settings protocol_settings_of(const config& chosen) noexcept {
                              .unified = chosen.unified_mode,
                              .id = worker.id,
                              .name = name,
-                             .token = context.token},
+                             .token = context.token,
+                             .ucx_release = chosen.ucx_peers ? dialect::release : 0},
                             chosen.processes_per_node);
 }
 

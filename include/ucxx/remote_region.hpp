@@ -46,6 +46,21 @@ class remote_region {
     if (block.bytes().size() == key.size) memory_.block = std::move(block);
   }
 
+  /// For stock UCX. Throws errc::invalid_key, errc::unsupported or errc::out_of_range.
+  remote_region(const impl::endpoint_ref& endpoint, const_bytes key_bytes, std::uint64_t base,
+                std::size_t length)
+      : endpoint_(endpoint) {
+    if (!endpoint.state().remote.stock)
+      impl::raise(errc::invalid_key,
+                  "the peer is a ucxx worker, whose key is attached without a base and a length");
+    impl::check_stock_key(key_bytes);
+    if (length > UINT64_MAX - base) impl::raise(errc::out_of_range, "the region runs past the last address");
+    endpoint.worker().install<impl::rma_initiator>();
+    memory_.endpoint = &endpoint.state();
+    memory_.base = base;
+    memory_.size = length;
+  }
+
   [[nodiscard]] std::size_t size() const noexcept { return memory_.size; }
 
   /// Whether accesses are plain loads and stores, which need nothing of the owner.

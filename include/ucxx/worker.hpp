@@ -90,7 +90,7 @@ class basic_worker {
   [[nodiscard]] endpoint reply_to(worker_id source) {
     impl::peer* known = engine_->peers.find(source);
     if (known == nullptr) impl::raise(errc::unreachable, "no message has come from that worker");
-    return endpoint({*engine_, known->need_implicit()});
+    return endpoint({*engine_, engine_->peers.for_replies(known->need_implicit())});
   }
 
   /// Receives the oldest message from anyone that matches. The loss of a peer leaves it posted.

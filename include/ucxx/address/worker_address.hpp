@@ -39,7 +39,7 @@ struct worker_address {
   std::optional<admission_token> token{};            ///< Absent from a stock UCX address.
   std::uint8_t wire_version = current_wire_version;  ///< Unpacks as 0 from a stock UCX address.
   impl::static_vector<interface_record, impl::address_layout::max_interfaces> interfaces{};
-  /// Set by unpacking: the minor UCX release that the address claims, or 0 if it claims none.
+  /// The minor UCX release that the address claims, or 0 if it claims none. Packing v2 takes 0 for 22.
   unsigned ucx_release = 0;
 };
 
@@ -65,8 +65,10 @@ constexpr device_entry device_of(const interface_record& record) {
 
 /// Without a token the result is a plain UCX address. Throws as encode_address does.
 constexpr vector<std::byte> pack_worker_address(const worker_address& address) {
+  const auto release_nibble = address.ucx_release != 0 ? static_cast<std::uint8_t>(address.ucx_release % 16)
+                                                       : advertised_release_nibble;
   address_records records{
-      .header = {.version = address.version, .release_nibble = advertised_release_nibble, .id = address.id},
+      .header = {.version = address.version, .release_nibble = release_nibble, .id = address.id},
       .unified = address.unified};
   std::array<std::byte, address_layout::max_name_size> name{};
   const std::string_view kept = address.name.substr(0, name.size());

@@ -16,6 +16,7 @@ namespace ucxx::impl::wire {
 static_assert(std::endian::native == std::endian::little, "headers are copied to the wire as they are");
 
 enum id : std::uint8_t {
+  wireup = 1,  // Only with stock UCX.
   eager_only = 2,
   eager_first = 3,
   eager_middle = 4,
@@ -39,6 +40,7 @@ enum id : std::uint8_t {
   am_middle = 25,
   am_single_reply = 26,
   // Only between ucxx workers.
+  first_own_id = 64,
   split = 64,
   throttle = 65,
   cancel = 66,

@@ -141,6 +141,8 @@ concept listening_transport =
       { transport.meeting_for(call) } -> std::same_as<stock_meeting>;
       { transport.meet_stock(call, data, worker_id{}) } -> std::same_as<typename T::connection&>;
       connection.hang_up();
+      /// Whether stock UCX has answered the previous ping, and so makes progress. If so, it gets the next.
+      { connection.ping() } -> std::same_as<bool>;
     };
 
 /// Maps the peer's shared blocks into this process.

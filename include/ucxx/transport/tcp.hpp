@@ -163,7 +163,7 @@ class tcp {
                                          ", which is not an address of a device in UCXX_NET_DEVICES");
     }
     return add(remote, true, [&](connection& link) {
-      link.accompany(std::move(open.line()), impl::after(hub_->patience));
+      link.accompany(std::move(open.line()), open.is_at_server(), impl::after(hub_->patience));
       if (precedes(here, there)) {
         return link.dial({hub_, {there}, nullptr}, interfaces_,
                          {.request = {.keyed = 1, .number = theirs.key}});

@@ -94,6 +94,8 @@ class transport_events {
   virtual void lost(connection_base& connection, std::string_view reason) noexcept = 0;
   /// For a buffering_transport: what had been sent when `confirm` last said no has reached the peer's host.
   virtual void confirmed(connection_base& /*connection*/) noexcept {}
+  /// For a connection to stock UCX: the endpoint that sent on it has closed, and all that it sent has come.
+  virtual void parted(connection_base& /*connection*/) noexcept {}
   /// Never null for a buffering_transport.
   virtual frame_sink* sink() noexcept { return nullptr; }
 

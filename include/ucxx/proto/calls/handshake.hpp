@@ -87,9 +87,9 @@ struct handshake {
   }
 
   void take_address(const_bytes bytes) {
-    decoded<address_records> records =
-        decode_address(bytes, {.pack_flags = address_flags | pack_flag::resource_index});
-    if (!records) records = decode_address(bytes, {.pack_flags = address_flags});
+    // In this order, because with some port numbers an address without an index also reads as one with.
+    decoded<address_records> records = decode_address(bytes, {.pack_flags = address_flags});
+    if (!records) records = decode_address(bytes, {.pack_flags = address_flags | pack_flag::resource_index});
     client_id = records.value().header.client_id;
     for (const device_entry& device : records.value().devices) {
       for (const interface_entry& entry : device.interfaces) {

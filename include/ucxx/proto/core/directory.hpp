@@ -87,6 +87,11 @@ class directory {
     return caller;
   }
 
+  /// The endpoint to hand out for answers to what came through `origin`.
+  [[nodiscard]] endpoint_state& for_replies(endpoint_state& origin) const noexcept {
+    return origin.remote.stock && &origin == origin.remote.implicit ? stock->for_replies(origin) : origin;
+  }
+
   /// Picks the route again, after the lane has lost a capability.
   [[gnu::noinline]] void reroute(peer& to) { set_route(to, route_over(to.lane, to.path->link.frames)); }
 

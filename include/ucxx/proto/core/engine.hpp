@@ -353,8 +353,13 @@ class engine final : transport_events {
   void lost(connection_base& connection, std::string_view reason) noexcept override {
     const auto* over = static_cast<const link*>(connection.owner);
     if (over == nullptr) return;
-    connection.starved ? peers.fail(*over->remote, reason, {}, errc::out_of_resources)
-                       : peers.doom(*over->remote, reason);
+    if (connection.starved) return peers.fail(*over->remote, reason, {}, errc::out_of_resources);
+    if (over->remote->stock && peers.stock->can_spare(*over)) return parted(connection);
+    peers.doom(*over->remote, reason);
+  }
+
+  void parted(connection_base& connection) noexcept override {
+    if (const auto* over = static_cast<const link*>(connection.owner)) peers.stock->parted(*over);
   }
 
   unsigned polls_until_service_ = 1;

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cassert>
 
 #include <ucxx/proto/core/directory.hpp>
 #include <ucxx/proto/core/operations.hpp>
@@ -136,14 +135,19 @@ class outbox {
   }
 
   [[gnu::noinline]] void defer(peer& to, const frame& out) noexcept {
-    assert(out.size() <= max_control_size);
     if (to.failure != success) return;
     try {
       auto& op = ops_.create_internal<deferred_frame>(to, nullptr);
-      out.copy_to(op.body.data());
+      to.control.push_back(op);  // Where the peer's burial finds it, if there is no memory for the rest.
+      op.data = op.body.data();
       op.size = out.size();
       op.word = out.id;
-      to.control.push_back(op);
+      if (op.size > op.body.size()) {
+        extras& extra = ops_.extras_of(op);
+        op.data = static_cast<std::byte*>(ops_.memory.allocate(op.size));
+        extra.staging = {op.data, op.size};
+      }
+      out.copy_to(op.data);
       enlist(to);
     } catch (const std::exception&) {
       peers_.fail_for_exception(to);
@@ -151,8 +155,8 @@ class outbox {
   }
 
   bool send_deferred(peer& to) noexcept {
-    auto& op = static_cast<deferred_frame&>(to.control.front());
-    if (!transmit(to, {static_cast<std::uint8_t>(op.word), {op.body.data(), op.size}})) return false;
+    operation& op = to.control.front();
+    if (!transmit(to, {static_cast<std::uint8_t>(op.word), {op.data, op.size}})) return false;
     ops_.end(op);
     return true;
   }

@@ -100,9 +100,9 @@ class rendezvous_service final : public service {
     const bool active = header.kind == wire::offer_kind::active_message;
     const const_bytes user_header =
         body.take_back(active ? std::bit_cast<wire::am_head>(header.word).header_size : 0);
-    listener_for(header.kind)
-        .offered(from, header, {header.request, header.size, buffer_description::read(header.address, body)},
-                 user_header);
+    const remote_buffer buffer =
+        from.stock ? remote_buffer{header.endpoint} : buffer_description::read(header.address, body);
+    listener_for(header.kind).offered(from, header, {header.request, header.size, buffer}, user_header);
   }
 
   void on_cancel(peer& from, wire::reader body) {

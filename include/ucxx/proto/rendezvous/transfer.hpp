@@ -6,7 +6,8 @@
 
 namespace ucxx::impl {
 
-/// How the other side may reach a buffer. An address of 0 means only through frames.
+/// How the other side may reach a buffer. An address of 0 means only through frames. So is every buffer of
+/// stock UCX reached, and its address here is the id of the endpoint at which it was offered.
 struct remote_buffer {
   std::uint64_t address = 0;
   wire::block_place place{};

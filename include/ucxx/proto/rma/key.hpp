@@ -52,4 +52,11 @@ struct region_key {
 
 static_assert(sizeof(region_key) == 56);
 
+/// No key travels with an access over TCP, so all that matters of a stock one is the kind of its memory.
+inline void check_stock_key(const_bytes bytes) {
+  if (bytes.size() < sizeof(wire::empty_key)) raise(errc::invalid_key, "the key is too short");
+  if (wire::reader(bytes).take<wire::empty_key>().memory_type != 0)
+    raise(errc::unsupported, "the key is not one of host memory");
+}
+
 }  // namespace ucxx::impl

@@ -47,6 +47,8 @@ class call {
 
   /// A socket that has carried so little has room. If the other side has gone, a later read says so.
   void say(std::int8_t status, const_bytes data) noexcept {
+    // A rejection that follows an answer would abort a stock client.
+    if (std::exchange(has_spoken_, true) && status != 0) return;
     const envelope head{data.size(), status, {}};
     line_.write(
         std::array{asio::const_buffer(&head, sizeof head), asio::const_buffer(data.data(), data.size())});
@@ -62,7 +64,9 @@ class call {
     const auto head = load<envelope>(space);
     if (head.length > max_message) throw call_failed("what listens there speaks neither ucxx nor UCX");
     if (size < sizeof head + head.length) {
-      if (ended) throw call_failed("it hung up without an answer");
+      if (ended)
+        throw call_failed(
+            "it hung up without an answer, as stock UCX also does if UCXX_UCX_ERROR_MODE is not its mode");
       return std::nullopt;
     }
     call_message heard{head.status, vector<std::byte>(head.length)};
@@ -79,6 +83,7 @@ class call {
   // The rest is for the transport.
 
   [[nodiscard]] socket& line() noexcept { return line_; }
+  [[nodiscard]] bool is_at_server() const noexcept { return !dialing_; }
 
   /// What a stock peer must quote when it opens its data connection.
   endpoint_record record{};
@@ -86,6 +91,7 @@ class call {
  private:
   socket line_;
   std::optional<dialer> dialing_;
+  bool has_spoken_ = false;
 };
 
 }  // namespace ucxx::impl::tcp

@@ -32,7 +32,8 @@ struct agenda {
 /// Its list node is its place among the tended.
 class connection final : public connection_base, public list_node, watcher {
  public:
-  connection(agenda& shared, worker_id remote, bool is_stock) noexcept : agenda_(shared), remote_(remote) {
+  connection(agenda& shared, worker_id remote, bool is_stock) noexcept
+      : agenda_(shared), remote_(remote), receipt_(is_stock) {
     stock = is_stock;
   }
   connection(const connection&) = delete;
@@ -42,7 +43,6 @@ class connection final : public connection_base, public list_node, watcher {
     if (agenda_.hot == this) agenda_.hot = nullptr;
     // Closing with unread bytes sends a reset, from which the peer would not learn what has arrived.
     if (line_) line_.acknowledge();
-    if (companion_) companion_.skip(sizeof(envelope));  // The last word of a stock client.
   }
 
   /// A broken connection also answers `retry`: a later poll reports the loss, after what is still to be read.
@@ -51,7 +51,7 @@ class connection final : public connection_base, public list_node, watcher {
     if (!has_room()) return send_result::retry;
     try {
       settle_welcome();
-      if (state_ != state::open || may_hold(out)) {
+      if (!may_write() || may_hold(out)) {
         out_.append(out);
       } else {
         note_write(out_.write(line_, out));
@@ -95,6 +95,13 @@ class connection final : public connection_base, public list_node, watcher {
     enlist();
   }
 
+  bool ping() noexcept {
+    if (probe_due_ || probed_) return false;
+    probe_due_ = true;
+    enlist();
+    return true;
+  }
+
   // The rest is for the transport.
 
   void dial(dialer&& means, const interfaces& own, const greeting& words) {
@@ -126,8 +133,9 @@ class connection final : public connection_base, public list_node, watcher {
   }
 
   /// Stock UCX keeps the socket to its listener open, and closes it to say that it is done.
-  void accompany(socket&& handshake, time_point give_up) {
-    handshake.watch(EPOLLRDHUP | EPOLLET, this);
+  void accompany(socket&& handshake, bool as_server, time_point give_up) {
+    handshake.watch(EPOLLIN | EPOLLRDHUP | EPOLLET, this);
+    muted_ = as_server;
     companion_ = std::move(handshake);
     give_up_ = give_up;
   }
@@ -159,12 +167,14 @@ class connection final : public connection_base, public list_node, watcher {
       if (state_ == state::connecting && dialing_ && dialing_->means.exhausted()) {
         return lose(events, "none of its addresses answers: " + dialing_->means.failures());
       }
-      if (state_ == state::open) count += flush();
+      if (may_write()) count += flush();
     } catch (const std::bad_alloc&) {
       return starve(events);
     } catch (const std::exception& error) {
       return lose(events, error.what());
     }
+    // Its loss would otherwise go unseen until the worker has room to read on.
+    if (write_error_ && in_.stalled()) events.lost(*this, cause_of(write_error_));
     if (out_.unwritten() == 0 && std::exchange(holds_, false)) {
       events.flushed(*this);
       ++count;
@@ -183,9 +193,9 @@ class connection final : public connection_base, public list_node, watcher {
     constexpr duration memory_interval = std::chrono::milliseconds(5);
     if (lacks_memory_) return after(memory_interval);
     if (state_ == state::connecting) return dialing_ ? dialing_->means.due() : never;
-    if (write_error_ || out_.blocked()) return never;
-    if (out_.unwritten() != 0 || holds_ || probe_due_ || owed_ack_) return {};
-    return receipt_.wanted() ? after(receipt_interval) : never;
+    if (muted_ || write_error_ || out_.blocked()) return never;
+    if (out_.unwritten() != 0 || holds_ || can_probe() || owed_ack_) return {};
+    return receipt_.wanted() && !probed_ ? after(receipt_interval) : never;
   }
 
   /// Called eight times within `patience`.
@@ -193,7 +203,7 @@ class connection final : public connection_base, public list_node, watcher {
     in_.trim();
     out_.trim();
     lacks_memory_ = false;  // Unless that send has been canceled, it is tried again in this poll.
-    if (state_ == state::connecting && clock::now() > give_up_) {
+    if (state_ != state::ended && !may_write() && clock::now() > give_up_) {
       return lose(events, "stock UCX did not open its data connection");
     }
     const duration silence = state_ == state::open ? line_.silence() : duration::zero();
@@ -224,7 +234,7 @@ class connection final : public connection_base, public list_node, watcher {
     }
     [[nodiscard]] bool wants_more() const noexcept { return !link.stock || events.sink()->wants_more(link); }
     void take(std::uint8_t id, const_bytes body) const {
-      if (id >= conn && id <= keepalive) return link.take_own(id, body);
+      if (id >= conn && id <= keepalive) return link.take_own(id, body, events);
       events.received(link, id, body);
     }
     [[nodiscard]] std::optional<frame_cursor> begin(std::uint8_t id, const_bytes start,
@@ -235,6 +245,8 @@ class connection final : public connection_base, public list_node, watcher {
     void append(frame_cursor at, const_bytes bytes) const noexcept { events.sink()->append(link, at, bytes); }
   };
 
+  static constexpr const char* closed_by_stock = "stock UCX closed the connection by force";
+
   /// One write takes this much at most of held frames. A longer frame repays a write of its own.
   static constexpr std::size_t batch_size = 65536;
   static constexpr std::size_t max_held_frame = batch_size / 4;
@@ -243,10 +255,12 @@ class connection final : public connection_base, public list_node, watcher {
   /// What may be sent before the peer has answered, while another of its addresses might have to get it all.
   static constexpr std::size_t max_retained = std::size_t{1} << 20;
 
+  [[nodiscard]] bool may_write() const noexcept { return state_ == state::open && !muted_; }
+
   [[nodiscard]] bool has_room() const noexcept {
     if (state_ == state::ended || write_error_ || out_.blocked()) return false;
     if (out_.retaining() && out_.given() >= max_retained) return false;
-    return state_ == state::open || out_.unwritten() < batch_size;
+    return may_write() || out_.unwritten() < batch_size;
   }
 
   bool may_hold(const frame& out) noexcept {
@@ -264,13 +278,15 @@ class connection final : public connection_base, public list_node, watcher {
   [[nodiscard]] bool needs_tending() const noexcept {
     if (state_ != state::open) return state_ == state::connecting && dialing_;
     return in_.stalled() || lacks_memory_ ||
-           (!write_error_ && (out_.unwritten() != 0 || receipt_.wanted() || probe_due_));
+           (!write_error_ && (out_.unwritten() != 0 || receipt_.wanted() || can_probe()));
   }
 
   void settle_welcome() {
     if (owes_welcome_) out_.append({conn, bytes_of(conn_event::ack_and_send)});
     owes_welcome_ = false;
   }
+
+  [[nodiscard]] bool can_probe() const noexcept { return probe_due_ && !probed_; }
 
   void note_write(const asio_error& error) noexcept {
     if (error) write_error_ = error;
@@ -281,7 +297,11 @@ class connection final : public connection_base, public list_node, watcher {
     if (!out_.blocked()) {
       if (owed_ack_) settle_welcome();
       if (owed_ack_) out_.append({put_ack, bytes_of(*std::exchange(owed_ack_, std::nullopt))});
-      if (std::exchange(probe_due_, false)) out_.append({put, bytes_of(put_header{0, 0, probes_sent_++})});
+      if (can_probe()) {
+        out_.append({put, bytes_of(put_header{0, 0, probes_sent_++})});
+        probe_due_ = false;
+        if (stock) probed_ = out_.given();
+      }
     }
     if (!write_error_) note_write(out_.flush(line_));
     const std::uint32_t interest = (in_.stalled() ? 0U : EPOLLIN) | (out_.blocked() ? EPOLLOUT : 0U);
@@ -305,11 +325,13 @@ class connection final : public connection_base, public list_node, watcher {
     return 1;
   }
 
-  void take_own(std::uint8_t id, const_bytes body) {
+  void take_own(std::uint8_t id, const_bytes body, transport_events& events) {
     if (id == conn) {
       const auto event = body.size() < sizeof(conn_event) ? conn_event{} : load<conn_event>(body);
       admitted_ = admitted_ || event == conn_event::ack || event == conn_event::ack_and_send;
       if (!admitted_) return;
+      if (stock && event == conn_event::finished)
+        companion_ ? events.lost(*this, closed_by_stock) : events.parted(*this);
       out_.retain(false);
       dialing_.reset();
     } else if (id == put) {
@@ -318,18 +340,28 @@ class connection final : public connection_base, public list_node, watcher {
       }
       owed_ack_ = std::uint32_t{load<put_header>(body).serial};
       enlist();
-    } else if (id == put_ack && hanging_up_ && companion_ && !probe_due_) {
-      if (body.size() >= sizeof probes_sent_ && load<std::uint32_t>(body) + 1 == probes_sent_)
-        companion_.stop_writing();
+    } else if (id == put_ack && probed_) {
+      receipt_.note_read(*std::exchange(probed_, std::nullopt));
+      enlist();
+      if (!hanging_up_ || probe_due_ || !companion_) return;
+      if (companion_.state(POLLRDHUP) != 0) events.parted(*this);
+      companion_.stop_writing();
     }
   }
 
   unsigned ready(transport_events& events) noexcept override {
     const unsigned count = pull(events);
-    if (!companion_ || state_ == state::ended || companion_.state(POLLRDHUP) == 0) return count;
-    companion_.stop_writing();
-    events.lost(*this, "stock UCX closed the connection");
-    return count + 1;
+    if (!companion_ || state_ == state::ended) return count;
+    const bool closed = companion_.state(POLLRDHUP) != 0;
+    if (std::array<std::byte, sizeof(envelope)> word{}; muted_ && companion_.peek(word).size == word.size()) {
+      companion_.skip(word.size());
+      muted_ = false;
+      enlist();
+    }
+    if (closed && !may_write()) return lose(events, "stock UCX hung up before it was connected");
+    // It may be closing or dead. Only one that is closing answers the probe.
+    if (closed) hang_up();
+    return count;
   }
 
   [[nodiscard]] std::string cause_of(const asio_error& error) const {
@@ -371,9 +403,11 @@ class connection final : public connection_base, public list_node, watcher {
   bool suspect_ = false;
   bool probe_due_ = false;
   bool hanging_up_ = false;
+  bool muted_ = false;  ///< A stock client aborts if it is wired up before its last word to the listener.
   std::uint32_t interest_ = 0;
   std::uint32_t probes_sent_ = 0;
   std::optional<std::uint32_t> owed_ack_;
+  std::optional<std::uint64_t> probed_;  ///< Where the one probe ends that stock UCX has yet to answer.
   std::uint64_t poll_of_last_send_ = UINT64_MAX;
   time_point last_send_;
   time_point give_up_ = never;

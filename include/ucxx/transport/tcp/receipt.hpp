@@ -2,6 +2,7 @@
 // the peer sends anything: the kernel then resets the connection.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include <ucxx/transport/tcp/socket.hpp>
@@ -11,6 +12,12 @@ namespace ucxx::impl::tcp {
 
 class receipt {
  public:
+  /// Stock UCX throws away what it has not read when an endpoint fails, so its kernel's word is not enough.
+  explicit receipt(bool must_be_read) noexcept : read_(must_be_read ? 0 : UINT64_MAX) {}
+
+  /// The peer has read all up to that position of the stream.
+  void note_read(std::uint64_t position) noexcept { read_ = std::max(read_, position); }
+
   /// After the worker's frame has been given to the writer.
   void note(const frame& out, const writer& stream) noexcept {
     all_ = stream.given();
@@ -18,21 +25,24 @@ class receipt {
   }
 
   [[nodiscard]] bool has_all(const socket& line, const writer& stream) const noexcept {
-    return has_reached(all_, line, stream);
+    return read_ >= awaited_ && has_reached(all_, line, stream);
   }
 
   /// Answers and notices matter no more once the peer has gone.
   [[nodiscard]] bool has_awaited(const socket& line, const writer& stream) const noexcept {
-    return has_reached(awaited_, line, stream);
+    return read_ >= awaited_ && has_reached(awaited_, line, stream);
   }
 
   /// Waits from now on for all that has been sent. False if it was waiting for just that.
-  bool ask() noexcept { return std::exchange(wanted_, all_) != all_; }
+  bool ask() noexcept {
+    wanted_read_ = awaited_;
+    return std::exchange(wanted_, all_) != all_;
+  }
   [[nodiscard]] bool wanted() const noexcept { return wanted_ != 0; }
 
   /// True once, when what was asked for has happened.
   bool collect(const socket& line, const writer& stream) noexcept {
-    if (!wanted() || !has_reached(wanted_, line, stream)) return false;
+    if (!wanted() || read_ < wanted_read_ || !has_reached(wanted_, line, stream)) return false;
     wanted_ = 0;
     return true;
   }
@@ -46,6 +56,8 @@ class receipt {
   std::uint64_t all_ = 0;
   std::uint64_t awaited_ = 0;
   std::uint64_t wanted_ = 0;
+  std::uint64_t wanted_read_ = 0;
+  std::uint64_t read_;
 };
 
 }  // namespace ucxx::impl::tcp

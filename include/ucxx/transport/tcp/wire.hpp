@@ -27,7 +27,7 @@ enum frame_id : std::uint8_t {
   keepalive = 35,  ///< Stock UCX skips its body, so it also carries the `hello`.
 };
 
-enum class conn_event : std::uint32_t { request = 1, ack = 2, ack_and_send = 3 };
+enum class conn_event : std::uint32_t { request = 1, ack = 2, ack_and_send = 3, finished = 4 };
 
 /// Stock UCX counts its connections from 0, so it never dials with this number too.
 inline constexpr std::uint64_t private_number = std::uint64_t{1} << 62;
