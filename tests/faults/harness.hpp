@@ -38,6 +38,13 @@ using rank = processes::basic_rank<ucxx::self, ucxx::shm, ucxx::tcp>;
 using endpoint = stack::endpoint;
 using clock = std::chrono::steady_clock;
 
+/// A sanitized process is slow, above all to fork and to end, so the longest tests make fewer rounds.
+#ifdef UCXX_ADDRESS_SANITIZER
+inline constexpr bool sanitized = true;
+#else
+inline constexpr bool sanitized = false;
+#endif
+
 inline constexpr std::array transports{"shm", "tcp"};
 
 /// The default settings, but for the transports, and with network traffic kept on loopback.

@@ -7,6 +7,8 @@
 
 namespace faults {
 
+inline constexpr const char* loopback = "127.0.0.1";
+
 class kill_plan {
  public:
   explicit kill_plan(std::uint64_t seed) : seed_(seed) {
@@ -26,16 +28,45 @@ class kill_plan {
     if (dialer_ == dialer::victim) await_call(worker);
     book.loss.reset();
     traffic(worker, book, peer, seed_).run_until_lost([] {});
-    const int how = victim.join();
-    expect(WIFSIGNALED(how) && WTERMSIG(how) == SIGKILL);
+    expect_killed(victim);
     expect_error(errc::peer_lost, "", [&] { peer.send(tag{3}, {}).wait(); });
     return *book.loss - death[0];
+  }
+
+  /// The same for a client or a server that is killed around its handshake.
+  void outlive_call(stack& worker, stack::listener& door, const ucxx::config& chosen) const {
+    const bool victim_calls = dialer_ != dialer::survivor;
+    const std::uint16_t survivor_port = door.port();
+    const child victim([&](const child& line) {
+      stack own(chosen);
+      stack::listener own_door = own.listen(loopback, 0);
+      line.tell(std::as_bytes(std::span<const std::uint16_t>(std::array{own_door.port()})));
+      signal_self(SIGKILL, delay_);
+      await_loss(victim_calls ? own.connect(loopback, survivor_port) : own_door.accept());
+    });
+    std::uint16_t port = 0;
+    std::memcpy(&port, victim.hear().data(), sizeof port);
+    if (victim_calls) {
+      if (auto request = door.next(clock::now() + 3ms)) await_loss(request->accept());
+    } else {
+      try {
+        await_loss(worker.connect(loopback, port));
+      } catch (const std::system_error& error) {
+        if (error.code() != errc::unreachable) throw;
+      }
+    }
+    expect_killed(victim);
   }
 
  private:
   enum class dialer : std::uint8_t { both, victim, survivor };
   using scheme = ucxx::rendezvous_scheme;
   static constexpr std::array schemes{scheme::messages, scheme::get, scheme::put, scheme::split};
+
+  static void expect_killed(const child& victim) {
+    const int how = victim.join();
+    expect(WIFSIGNALED(how) && WTERMSIG(how) == SIGKILL);
+  }
 
   /// Briefly, because the caller may be dead.
   static void await_call(stack& worker) {

@@ -346,7 +346,7 @@ TEST_CASE("an idle worker sleeps") {
 
 TEST_CASE("no wake-up is lost in 100,000 randomly spaced exchanges, with 32 ranks on two cores") {
   constexpr int ranks = 32;
-  constexpr int turns = 100'000 / (ranks / 2);
+  constexpr int turns = (sanitized ? 10'000 : 100'000) / (ranks / 2);
   on_each_transport(ranks, [](rank& self, const ucxx::config& /*chosen*/) {
     confine_to_two_cores();
     const endpoint& partner = self.job[self.index ^ 1];

@@ -8,22 +8,26 @@ namespace {
 using namespace faults;
 using processes::open_descriptors;
 
-#ifdef UCXX_ADDRESS_SANITIZER
-constexpr bool sanitized = true;
-#else
-constexpr bool sanitized = false;
-#endif
-
 /// What a worker can leak.
 struct holdings {
   std::size_t heap_bytes = heap::in_use;
   std::ptrdiff_t descriptors = open_descriptors();
   std::size_t shared_mappings = count_mappings();
+  std::size_t files = count_files();
 
   static std::size_t count_mappings() {
     const std::string all = processes::mappings();
     std::size_t count = 0;
     for (std::size_t at = 0; (at = all.find("memfd:", at)) != std::string::npos; ++at) ++count;
+    return count;
+  }
+
+  /// Other programs may be using /dev/shm meanwhile.
+  static std::size_t count_files() {
+    std::size_t count = 0;
+    std::error_code absent;
+    for (const auto& file : std::filesystem::directory_iterator("/dev/shm", absent))
+      count += contains(file.path().string(), "ucxx") ? 1U : 0U;
     return count;
   }
 
@@ -204,7 +208,6 @@ class famine {
 }  // namespace
 
 TEST_CASE("1,000 seeded kills leave no hang, leak, wrong byte or file, and other peers carry on") {
-  // A sanitized process is slow to fork and to end.
   constexpr std::uint64_t kills = sanitized ? 100 : 1000;
   on_each_transport(2, [](ucxx::forked_bootstrap& bootstrap, const ucxx::config& chosen) {
     const holdings before = holdings_at_rest(chosen);
@@ -224,9 +227,21 @@ TEST_CASE("1,000 seeded kills leave no hang, leak, wrong byte or file, and other
       }
     }
     expect(holdings() == before);
-    std::error_code absent;
-    for (const auto& file : std::filesystem::directory_iterator("/dev/shm", absent))
-      expect(!contains(file.path().string(), "ucxx"));
+  });
+}
+
+TEST_CASE("a client or a server that is killed around its handshake leaves no hang or leak") {
+  // With both, the handshake hands over to shared memory.
+  const char* enabled = GENERATE("tcp", "shm,tcp");
+  CAPTURE(enabled);
+  run_ranks(1, [&](ucxx::forked_bootstrap& /*bootstrap*/) {
+    stack worker(over(enabled));
+    stack::listener door = worker.listen(loopback, 0);
+    const std::ptrdiff_t before = open_descriptors();
+    for (std::uint64_t seed = 0; seed < (sanitized ? 20 : 100); ++seed)
+      kill_plan(seed).outlive_call(worker, door, over(enabled));
+    expect(!door.next(clock::now() + 20ms));
+    expect(worker.progress_until([&] { return open_descriptors() == before; }, clock::now() + 30s));
   });
 }
 
