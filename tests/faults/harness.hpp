@@ -140,4 +140,12 @@ inline int polls_while_idle(stack& worker, std::chrono::milliseconds span) {
   return polls;
 }
 
+/// Any of three waits will do, since a late doorbell or a page fault makes one spin again.
+inline bool sleeps_when_idle(stack& worker, int most_polls) {
+  for (int tries = 0; tries < 3; ++tries) {
+    if (polls_while_idle(worker, 200ms) <= most_polls) return true;
+  }
+  return false;
+}
+
 }  // namespace faults

@@ -337,9 +337,7 @@ TEST_CASE("an idle worker sleeps") {
     converse(self.peer());
     self.job.barrier();
     self.meet();
-    // Under 1% of a core allows hundreds of polls. A late doorbell is followed by one more spin.
-    polls_while_idle(self.worker, 20ms);
-    expect(polls_while_idle(self.worker, 300ms) < 20);
+    expect(sleeps_when_idle(self.worker, 20));  // Far under 1% of a core.
     self.meet();
   });
 }

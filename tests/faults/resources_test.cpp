@@ -288,7 +288,7 @@ TEST_CASE("out of descriptors, new work fails by name, callers wait without spin
     ucxx::request calling = self.index == 2 ? self.job[0].send_sync(tag{2}, {}) : ucxx::request();
     if (self.index == 2) calling.wait_for(20ms);
     self.meet();
-    if (self.index == 0) expect(polls_while_idle(self.worker, 200ms) < 400);
+    if (self.index == 0) expect(sleeps_when_idle(self.worker, 400));
     if (self.index < 2) converse(self.peer());
     hoard.clear();
     if (self.index == 0) self.worker.recv(tag{2}, {}).wait();

@@ -25,7 +25,12 @@ class child {
     if (pid_ != 0) return;
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
     ::alarm(200);
-    [&]() noexcept { body(*this); }();
+    try {
+      body(*this);
+    } catch (const std::exception& error) {
+      std::fprintf(stderr, "a child threw: %s\n", error.what());
+      ::_exit(1);
+    }
     ::_exit(0);
   }
 
