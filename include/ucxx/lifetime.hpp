@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include <array>
-#include <span>
 #include <string>
 
 #include <ucxx/base/random.hpp>
+#include <ucxx/base/slice.hpp>
 #include <ucxx/proto/active.hpp>
 #include <ucxx/proto/core/engine_ref.hpp>
 #include <ucxx/proto/core/wait.hpp>
@@ -56,10 +56,10 @@ inline protocol_settings protocol_settings_of(const config& chosen) noexcept {
 }
 
 [[gnu::noinline]] inline void open_transports(engine& worker, const config& chosen,
-                                              std::span<const transport_entry> stack) {
+                                              slice<transport_entry> stack) {
   static_vector<std::string_view, max_transports> names;
   for (const transport_entry& each : stack) names.push_back(short_name(each.name));
-  check_transport_list(chosen.transports, {names.data(), names.size()});
+  check_transport_list(chosen.transports, names);
 
   const transport_context context{.id = worker.id,
                                   .token = random_value<admission_token>(),
@@ -91,7 +91,7 @@ inline protocol_settings protocol_settings_of(const config& chosen) noexcept {
 }
 
 [[gnu::noinline]] inline engine_ref start_engine(const config& given, protocol_set protocols,
-                                                 std::span<const transport_entry> stack) {
+                                                 slice<transport_entry> stack) {
   const config chosen = resolve(given);
   engine_ref worker(
       *new engine(random_value<worker_id>(), protocols, protocol_settings_of(chosen), chosen.linger));

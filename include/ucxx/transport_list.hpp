@@ -2,11 +2,11 @@
 #pragma once
 
 #include <array>
-#include <span>
 #include <string>
 #include <string_view>
 
 #include <ucxx/base/error.hpp>
+#include <ucxx/base/slice.hpp>
 #include <ucxx/base/spelling.hpp>
 
 namespace ucxx::impl {
@@ -62,7 +62,7 @@ constexpr bool excludes_cross_process_copy(std::string_view list) noexcept {
 /// Throws errc::invalid_config for a name that is neither in the stack nor one of transport_aliases. Those
 /// pass because one environment serves programs with different stacks.
 [[gnu::noinline]] inline void check_transport_list(std::string_view list,
-                                                   std::span<const std::string_view> names_in_stack) {
+                                                   slice<std::string_view> names_in_stack) {
   std::string offered = "all";
   for (const std::string_view name : names_in_stack) offered.append(", ").append(name);
   std::string words = offered;

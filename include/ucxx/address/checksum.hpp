@@ -3,14 +3,16 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <span>
 #include <string_view>
+#include <type_traits>
+
+#include <ucxx/base/slice.hpp>
 
 namespace ucxx::impl {
 
-template <class Byte>
+template <class Byte = std::byte>
   requires(sizeof(Byte) == 1)
-constexpr std::uint16_t crc16(std::span<const Byte> bytes) noexcept {
+constexpr std::uint16_t crc16(slice<std::type_identity_t<Byte>> bytes) noexcept {
   constexpr unsigned reflected_polynomial = 0x8408;
   unsigned crc = 0xFFFF;
   for (const Byte byte : bytes) {
@@ -20,8 +22,6 @@ constexpr std::uint16_t crc16(std::span<const Byte> bytes) noexcept {
   return static_cast<std::uint16_t>(~crc);
 }
 
-constexpr std::uint16_t name_checksum(std::string_view name) noexcept {
-  return crc16(std::span<const char>(name.data(), name.size()));
-}
+constexpr std::uint16_t name_checksum(std::string_view name) noexcept { return crc16<char>(name); }
 
 }  // namespace ucxx::impl

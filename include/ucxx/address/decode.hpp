@@ -10,6 +10,7 @@
 #include <ucxx/address/decoded.hpp>
 #include <ucxx/address/records.hpp>
 #include <ucxx/base/bytes.hpp>
+#include <ucxx/base/slice.hpp>
 
 namespace ucxx::inline v1 {
 
@@ -221,7 +222,7 @@ class address_decoder {
   }
 
   [[nodiscard]] constexpr const local_interface* find_local(std::uint8_t index) const noexcept {
-    for (const local_interface& own : options_.local) {
+    for (const local_interface& own : slice(options_.local)) {
       if (own.index == index) return &own;
     }
     return nullptr;

@@ -10,6 +10,7 @@
 #include <ucxx/address/records.hpp>
 #include <ucxx/base/bytes.hpp>
 #include <ucxx/base/error.hpp>
+#include <ucxx/base/slice.hpp>
 #include <ucxx/base/text.hpp>
 
 namespace ucxx::impl {
@@ -105,7 +106,7 @@ class address_encoder {
     const bool legacy = has_legacy_domains(header_);
     const unsigned flags =
         bit_if(empty, empty_device) | bit_if(legacy, device.legacy_bits & legacy_domain_bits);
-    if (&device == devices_.data() && empty && (flags | device.memory_domain) >= no_devices) {
+    if (&device == devices_.begin() && empty && (flags | device.memory_domain) >= no_devices) {
       raise(errc::invalid_argument, "an empty first device in this memory domain would read as no devices");
     }
     write_flagged("a memory domain index", flags, device.memory_domain,
@@ -203,7 +204,7 @@ class address_encoder {
 
   byte_writer out_;
   address_header header_;
-  std::span<const device_entry> devices_;
+  slice<device_entry> devices_;
   bool unified_;
   unsigned pack_flags_;
   std::size_t interfaces_ = 0;

@@ -52,7 +52,7 @@ constexpr void append_trailer(vector<std::byte>& address, const address_trailer&
   out.write(trailer.wire_version);
   out.write(trailer.unified ? trailer_layout::unified : std::uint8_t{0});
   out.append(trailer.token);
-  out.write(crc16<std::byte>(address));
+  out.write(crc16(address));
   out.write(static_cast<std::uint16_t>(trailer_layout::size));
 }
 

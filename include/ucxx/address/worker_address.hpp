@@ -12,6 +12,7 @@
 #include <ucxx/address/attributes.hpp>
 #include <ucxx/address/trailer.hpp>
 #include <ucxx/address/version.hpp>
+#include <ucxx/base/slice.hpp>
 #include <ucxx/base/static_vector.hpp>
 #include <ucxx/base/vector.hpp>
 
@@ -106,7 +107,7 @@ constexpr interface_record record_of(const device_entry& device, const interface
 /// Reads a ucxx or a stock UCX worker address, or throws errc::invalid_address with the offset and the
 /// reason. `local` lists the reader's own interfaces, which complete a unified address.
 constexpr worker_address unpack_worker_address(std::span<const std::byte> bytes,
-                                               std::span<const interface_record> local) {
+                                               slice<interface_record> local) {
   static_vector<local_interface, address_layout::max_interfaces> table;
   for (const interface_record& own : local) {
     table.push_back({.index = own.index,

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <span>
 
+#include <ucxx/base/slice.hpp>
 #include <ucxx/base/vector.hpp>
 
 namespace ucxx::impl {
@@ -49,7 +50,7 @@ class byte_writer {
  public:
   constexpr explicit byte_writer(vector<std::byte>& bytes) noexcept : bytes_(&bytes) {}
 
-  constexpr void append(std::span<const std::byte> bytes) {
+  constexpr void append(slice<std::byte> bytes) {
     for (const std::byte byte : bytes) write(static_cast<std::uint8_t>(byte));
   }
 

@@ -4,14 +4,7 @@
 #include <cstddef>
 #include <cstring>
 
-// Left to itself the compiler spends its inlining budget on the rest of the library, and makes calls on the
-// fast paths. What is too rare to inline says so with gnu::noinline, not gnu::cold: after an unconditional
-// call to a cold function, GCC optimises the rest of the user's function for size.
-#ifdef __OPTIMIZE__
-#define UCXX_FAST_PATH [[gnu::always_inline]]
-#else
-#define UCXX_FAST_PATH
-#endif
+#include <ucxx/base/inlining.hpp>
 
 namespace ucxx::impl {
 

@@ -1,13 +1,15 @@
 // An intrusive doubly linked list: a node leaves it in constant time, without knowing which list holds it.
 #pragma once
 
+#include <ucxx/base/inlining.hpp>
+
 namespace ucxx::impl {
 
 struct list_node {
   list_node* next = nullptr;
   list_node* prev = nullptr;
 
-  [[nodiscard]] bool linked() const noexcept { return next != nullptr; }
+  [[nodiscard]] UCXX_TRIVIAL bool linked() const noexcept { return next != nullptr; }
 
   /// Does nothing to a node that is in no list.
   void unlink() noexcept {
@@ -31,31 +33,31 @@ class list {
  public:
   class iterator {
    public:
-    explicit iterator(list_node* at) noexcept : at_(at), next_(at->next) {}
-    Node& operator*() const noexcept { return static_cast<Node&>(*at_); }
+    UCXX_TRIVIAL explicit iterator(list_node* at) noexcept : at_(at), next_(at->next) {}
+    UCXX_TRIVIAL Node& operator*() const noexcept { return static_cast<Node&>(*at_); }
     /// The successor was read in advance, so a loop may unlink the node it stands on.
-    iterator& operator++() noexcept { return *this = iterator(next_); }
-    bool operator==(const iterator& other) const noexcept { return at_ == other.at_; }
+    UCXX_TRIVIAL iterator& operator++() noexcept { return *this = iterator(next_); }
+    UCXX_TRIVIAL bool operator==(const iterator& other) const noexcept { return at_ == other.at_; }
 
    private:
     list_node* at_;
     list_node* next_;
   };
 
-  list() noexcept : head_{&head_, &head_} {}
+  UCXX_TRIVIAL list() noexcept : head_{&head_, &head_} {}
   list(const list&) = delete;
   list& operator=(const list&) = delete;
   ~list() = default;
 
-  [[nodiscard]] bool empty() const noexcept { return head_.next == &head_; }
-  [[nodiscard]] Node& front() const noexcept { return static_cast<Node&>(*head_.next); }
-  [[nodiscard]] Node& back() const noexcept { return static_cast<Node&>(*head_.prev); }
-  [[nodiscard]] iterator begin() noexcept { return iterator(head_.next); }
-  [[nodiscard]] iterator end() noexcept { return iterator(&head_); }
+  [[nodiscard]] UCXX_TRIVIAL bool empty() const noexcept { return head_.next == &head_; }
+  [[nodiscard]] UCXX_TRIVIAL Node& front() const noexcept { return static_cast<Node&>(*head_.next); }
+  [[nodiscard]] UCXX_TRIVIAL Node& back() const noexcept { return static_cast<Node&>(*head_.prev); }
+  [[nodiscard]] UCXX_TRIVIAL iterator begin() noexcept { return iterator(head_.next); }
+  [[nodiscard]] UCXX_TRIVIAL iterator end() noexcept { return iterator(&head_); }
 
-  void push_back(Node& node) noexcept { node.link_before(head_); }
-  void push_front(Node& node) noexcept { node.link_before(*head_.next); }
-  Node& pop_front() noexcept {
+  UCXX_TRIVIAL void push_back(Node& node) noexcept { node.link_before(head_); }
+  UCXX_TRIVIAL void push_front(Node& node) noexcept { node.link_before(*head_.next); }
+  UCXX_TRIVIAL Node& pop_front() noexcept {
     Node& node = front();
     node.unlink();
     return node;

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <utility>
 
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/base/list.hpp>
 
 namespace ucxx::impl {
@@ -88,21 +89,21 @@ class pointer_map {
   struct iterator {
     list<key_index::entry>::iterator at;
 
-    T& operator*() const noexcept { return static_cast<entry&>(*at).value; }
-    void operator++() noexcept { ++at; }
-    bool operator==(const iterator& other) const noexcept { return at == other.at; }
+    UCXX_TRIVIAL T& operator*() const noexcept { return static_cast<entry&>(*at).value; }
+    UCXX_TRIVIAL void operator++() noexcept { ++at; }
+    UCXX_TRIVIAL bool operator==(const iterator& other) const noexcept { return at == other.at; }
   };
 
-  pointer_map() = default;
+  UCXX_TRIVIAL pointer_map() = default;
   pointer_map(const pointer_map&) = delete;
   pointer_map& operator=(const pointer_map&) = delete;
-  ~pointer_map() { clear(); }
+  UCXX_TRIVIAL ~pointer_map() { clear(); }
 
-  [[nodiscard]] bool empty() const noexcept { return index_.entries.empty(); }
-  [[nodiscard]] iterator begin() const noexcept { return {index_.entries.begin()}; }
-  [[nodiscard]] iterator end() const noexcept { return {index_.entries.end()}; }
+  [[nodiscard]] UCXX_TRIVIAL bool empty() const noexcept { return index_.entries.empty(); }
+  [[nodiscard]] UCXX_TRIVIAL iterator begin() const noexcept { return {index_.entries.begin()}; }
+  [[nodiscard]] UCXX_TRIVIAL iterator end() const noexcept { return {index_.entries.end()}; }
 
-  [[nodiscard]] T* find(std::uint64_t key) const noexcept {
+  [[nodiscard]] UCXX_TRIVIAL T* find(std::uint64_t key) const noexcept {
     key_index::entry* found = index_.find(key);
     return found != nullptr ? &static_cast<entry*>(found)->value : nullptr;
   }
@@ -124,7 +125,7 @@ class pointer_map {
     delete gone;
   }
 
-  void clear() noexcept {
+  UCXX_TRIVIAL void clear() noexcept {
     while (!index_.entries.empty()) erase(index_.entries.front().key);
   }
 

@@ -3,10 +3,12 @@
 
 #include <sys/epoll.h>
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
-#include <span>
 
 #include <ucxx/base/descriptor.hpp>
+#include <ucxx/base/slice.hpp>
 
 namespace ucxx::impl {
 
@@ -24,9 +26,10 @@ class poller {
   void forget(int fd) const noexcept { ::epoll_ctl(set_.get(), EPOLL_CTL_DEL, fd, nullptr); }
 
   /// Fills the front of `space` with what is ready now.
-  [[nodiscard]] std::span<epoll_event> ready(std::span<epoll_event> space) const noexcept {
-    const int count = ::epoll_wait(set_.get(), space.data(), static_cast<int>(space.size()), 0);
-    return space.first(count > 0 ? static_cast<std::size_t>(count) : 0);
+  template <std::size_t Size>
+  [[nodiscard]] slice<epoll_event> ready(std::array<epoll_event, Size>& space) const noexcept {
+    const int count = ::epoll_wait(set_.get(), space.data(), int{Size}, 0);
+    return {space.data(), count > 0 ? static_cast<std::size_t>(count) : 0};
   }
 
   [[nodiscard]] int fd() const noexcept { return set_.get(); }

@@ -6,6 +6,8 @@
 #include <initializer_list>
 #include <type_traits>
 
+#include <ucxx/base/inlining.hpp>
+
 namespace ucxx::impl {
 
 /// Its spare places hold default-initialized elements, and its iterators are pointers. If growing throws,
@@ -15,15 +17,17 @@ class vector {
  public:
   using value_type = T;
 
-  constexpr vector() = default;
-  constexpr explicit vector(std::size_t count, const T& value = {}) : vector() { resize(count, value); }
+  UCXX_TRIVIAL constexpr vector() = default;
+  UCXX_TRIVIAL constexpr explicit vector(std::size_t count, const T& value = {}) : vector() {
+    resize(count, value);
+  }
   constexpr vector(std::initializer_list<T> items) : vector() {
     for (const T& item : items) push_back(item);
   }
   constexpr vector(const vector& other) : vector() {
     for (const T& item : other) push_back(item);
   }
-  constexpr vector(vector&& other) noexcept { *this = static_cast<vector&&>(other); }
+  UCXX_TRIVIAL constexpr vector(vector&& other) noexcept { *this = static_cast<vector&&>(other); }
   constexpr vector& operator=(const vector& other) {
     if (this != &other) *this = vector(other);
     return *this;
@@ -38,19 +42,19 @@ class vector {
     other.size_ = other.capacity_ = 0;
     return *this;
   }
-  constexpr ~vector() { delete[] data_; }
+  UCXX_TRIVIAL constexpr ~vector() { delete[] data_; }
 
-  [[nodiscard]] constexpr std::size_t size() const noexcept { return size_; }
-  [[nodiscard]] constexpr bool empty() const noexcept { return size_ == 0; }
-  [[nodiscard]] constexpr T* data() const noexcept { return data_; }
-  [[nodiscard]] constexpr T* begin() const noexcept { return data_; }
-  [[nodiscard]] constexpr T* end() const noexcept { return data_ + size_; }
-  [[nodiscard]] constexpr T& front() const noexcept { return data_[0]; }
-  [[nodiscard]] constexpr T& back() const noexcept { return data_[size_ - 1]; }
-  constexpr T& operator[](std::size_t index) const noexcept { return data_[index]; }
+  [[nodiscard]] UCXX_TRIVIAL constexpr std::size_t size() const noexcept { return size_; }
+  [[nodiscard]] UCXX_TRIVIAL constexpr bool empty() const noexcept { return size_ == 0; }
+  [[nodiscard]] UCXX_TRIVIAL constexpr T* data() const noexcept { return data_; }
+  [[nodiscard]] UCXX_TRIVIAL constexpr T* begin() const noexcept { return data_; }
+  [[nodiscard]] UCXX_TRIVIAL constexpr T* end() const noexcept { return data_ + size_; }
+  [[nodiscard]] UCXX_TRIVIAL constexpr T& front() const noexcept { return data_[0]; }
+  [[nodiscard]] UCXX_TRIVIAL constexpr T& back() const noexcept { return data_[size_ - 1]; }
+  UCXX_TRIVIAL constexpr T& operator[](std::size_t index) const noexcept { return data_[index]; }
 
   /// After this, one more element fits without throwing.
-  constexpr void make_room() {
+  UCXX_TRIVIAL constexpr void make_room() {
     if (size_ == capacity_) reallocate(2 * size_ + 4);
   }
 
@@ -59,12 +63,12 @@ class vector {
     return data_[size_++] = static_cast<T&&>(item);
   }
 
-  constexpr void pop_back() noexcept {
+  UCXX_TRIVIAL constexpr void pop_back() noexcept {
     --size_;
     if constexpr (!std::is_trivially_destructible_v<T>) data_[size_] = T();
   }
 
-  constexpr void clear() noexcept {
+  UCXX_TRIVIAL constexpr void clear() noexcept {
     while (size_ != 0) pop_back();
   }
 

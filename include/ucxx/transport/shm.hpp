@@ -7,6 +7,7 @@
 #include <ucxx/base/host.hpp>
 #include <ucxx/base/pointer_map.hpp>
 #include <ucxx/base/poller.hpp>
+#include <ucxx/base/slice.hpp>
 #include <ucxx/base/vector.hpp>
 #include <ucxx/transport/concepts.hpp>
 #include <ucxx/transport/shm/connection.hpp>
@@ -99,7 +100,7 @@ class shm {
 
   unsigned service(transport_events& events) noexcept {
     std::array<epoll_event, 256> space;  // NOLINT(*-member-init): the kernel fills it
-    const std::span<epoll_event> ready = poller_.ready(space);
+    const impl::slice<epoll_event> ready = poller_.ready(space);
     for (const epoll_event& event : ready) {
       if (event.data.ptr != nullptr) attend(*static_cast<connection*>(event.data.ptr), event.events, events);
     }
@@ -246,7 +247,8 @@ class shm {
   impl::shm::hello greeting_;
   bool may_copy_;
   location location_{impl::host_id(), impl::network_namespace()};
-  interface_address interface_{.attributes = attributes, .device = std::as_bytes(std::span(&location_, 1))};
+  interface_address interface_{.attributes = attributes,
+                               .device = {reinterpret_cast<const std::byte*>(&location_), sizeof location_}};
   impl::poller poller_;
   impl::shm::listener listener_;
   impl::pointer_map<connection> connections_;             ///< By socket.

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <span>
 
+#include <ucxx/base/slice.hpp>
 #include <ucxx/proto/core/peer.hpp>
 #include <ucxx/proto/select/selection.hpp>
 
@@ -12,7 +13,7 @@ namespace ucxx::impl {
 /// A protocol list with its types erased. A table entry's `protocol` indexes both.
 struct protocol_set {
   std::span<const selection::bidder> bidders;
-  std::span<const advance_function> starters;
+  slice<advance_function> starters;
 };
 
 class selector {

@@ -1,13 +1,13 @@
 // A worker's open transports: the address that they make up, and which of them best reaches another address.
 #pragma once
 
-#include <array>
 #include <concepts>
 #include <string>
 #include <string_view>
 
 #include <ucxx/address/checksum.hpp>
 #include <ucxx/address/worker_address.hpp>
+#include <ucxx/base/slice.hpp>
 #include <ucxx/base/text.hpp>
 #include <ucxx/base/vector.hpp>
 #include <ucxx/proto/core/port.hpp>
@@ -71,7 +71,7 @@ class transport_set {
             text("; %.*s: %s", static_cast<int>(each.name.size()), each.name.data(), each.why_absent.c_str());
         continue;
       }
-      for (const interface_address& own : each.open->interfaces()) {
+      for (const interface_address& own : slice(each.open->interfaces())) {
         interface_record& record = identity.interfaces.push_back(
             {each.checksum, static_cast<std::uint8_t>(position), own.attributes, own.device, own.address});
         record.attributes.bandwidth += own.shared_bandwidth / processes_per_node;
@@ -87,9 +87,7 @@ class transport_set {
     for (member& each : members_) delete std::exchange(each.open, nullptr);
   }
 
-  [[nodiscard]] std::span<const member> members() const noexcept {
-    return {members_.data(), members_.size()};
-  }
+  [[nodiscard]] slice<member> members() const noexcept { return members_; }
   [[nodiscard]] const static_vector<port*, max_transports>& open() const noexcept { return open_; }
   [[nodiscard]] std::size_t position_of(const port& transport) const noexcept {
     std::size_t position = 0;
@@ -97,8 +95,8 @@ class transport_set {
     return position;
   }
 
-  [[nodiscard]] std::span<const interface_record> records() const noexcept { return records_; }
-  [[nodiscard]] const_bytes address() const noexcept { return address_; }
+  [[nodiscard]] slice<interface_record> records() const noexcept { return records_; }
+  [[nodiscard]] const_bytes address() const noexcept { return {address_.data(), address_.size()}; }
   [[nodiscard]] worker_address unpack(const_bytes address) const {
     return unpack_worker_address(address, records_);
   }
@@ -157,7 +155,7 @@ class transport_set {
       if (theirs.checksum == transport.checksum)
         siblings.push_back({theirs.attributes, theirs.device_address, theirs.interface_address});
     }
-    chosen.remote.siblings = siblings;
+    chosen.remote.siblings = {siblings.data(), siblings.size()};
     return transport.open->connect(chosen.remote);
   }
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <new>
 
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/base/vector.hpp>
 
 namespace ucxx::impl {
@@ -16,7 +17,7 @@ inline constexpr slot_id no_slot = ~slot_id{0};
 template <std::destructible T>
 class slab {
  public:
-  slab() = default;
+  UCXX_TRIVIAL slab() = default;
   slab(const slab&) = delete;
   slab& operator=(const slab&) = delete;
   ~slab() {
@@ -24,12 +25,14 @@ class slab {
   }
 
   /// Makes `id` and all below it valid. Throws std::bad_alloc.
-  void extend_to(slot_id id) {
+  UCXX_TRIVIAL void extend_to(slot_id id) {
     while (id >= size_) add_chunk();
   }
 
-  T& operator[](slot_id id) noexcept { return static_cast<T*>(chunks_[id / chunk_size])[id % chunk_size]; }
-  const T& operator[](slot_id id) const noexcept {
+  UCXX_TRIVIAL T& operator[](slot_id id) noexcept {
+    return static_cast<T*>(chunks_[id / chunk_size])[id % chunk_size];
+  }
+  UCXX_TRIVIAL const T& operator[](slot_id id) const noexcept {
     return static_cast<T*>(chunks_[id / chunk_size])[id % chunk_size];
   }
 
@@ -77,7 +80,7 @@ class slot_pool {
     }
   }
 
-  T& operator[](slot_id id) noexcept { return slots_[id]; }
+  UCXX_TRIVIAL T& operator[](slot_id id) noexcept { return slots_[id]; }
 
  private:
   slab<T> slots_;

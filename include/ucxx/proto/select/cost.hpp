@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <span>
 
+#include <ucxx/base/slice.hpp>
 #include <ucxx/base/static_vector.hpp>
 
 namespace ucxx::inline v1 {
@@ -171,8 +172,8 @@ class cost {
 /// The cost of doing both, for the sizes that both can do.
 [[nodiscard]] constexpr cost aggregate(const cost& a, const cost& b) {
   cost both;
-  for (const cost::segment& x : a.segments()) {
-    for (const cost::segment& y : b.segments()) {
+  for (const cost::segment& x : impl::slice(a.segments())) {
+    for (const cost::segment& y : impl::slice(b.segments())) {
       both.add(std::max(x.first, y.first), std::min(x.last, y.last), impl::add_factors(x.factors, y.factors));
     }
   }

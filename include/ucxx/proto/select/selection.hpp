@@ -5,6 +5,7 @@
 #include <span>
 #include <string_view>
 
+#include <ucxx/base/slice.hpp>
 #include <ucxx/proto/select/table.hpp>
 #include <ucxx/proto/settings.hpp>
 #include <ucxx/transport/types.hpp>
@@ -72,7 +73,7 @@ class selection {
   /// work that it leaves to its peer.
   [[nodiscard]] constexpr impl::candidate_list candidates(selection_key wanted) const {
     selection inner(bidders_, link, settings, wanted);
-    for (const bidder bid : bidders_) {
+    for (const bidder bid : impl::slice(bidders_)) {
       bid(inner);
       ++inner.bidding_;
     }

@@ -5,9 +5,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <string_view>
 
+#include <ucxx/base/slice.hpp>
 #include <ucxx/base/static_vector.hpp>
 #include <ucxx/base/threshold.hpp>
 #include <ucxx/base/vector.hpp>
@@ -78,7 +78,7 @@ using candidate_list = vector<candidate>;
 /// Walks up the sizes in steps within which no cost line and no threshold changes.
 class table_builder {
  public:
-  constexpr table_builder(std::span<const candidate> candidates, bool multi_send) : candidates_(candidates) {
+  constexpr table_builder(slice<candidate> candidates, bool multi_send) : candidates_(candidates) {
     for (std::size_t id = 0; id < candidates.size(); ++id) {
       for (const piece& each : flatten(candidates[id].cost, multi_send)) {
         pieces_.push_back({each.first, each.last, each.time, id});
@@ -173,19 +173,19 @@ class table_builder {
     }
   }
 
-  std::span<const candidate> candidates_;
+  slice<candidate> candidates_;
   vector<piece> pieces_;  ///< Of every candidate, in order of registration.
 };
 
 /// Gives each size to the cheapest candidate that the thresholds allow, the earlier one on a tie, or else to
 /// the placeholder. Throws errc::out_of_range if that takes more than threshold_table::max_entries.
-[[nodiscard]] constexpr threshold_table build_table(std::span<const candidate> candidates, bool multi_send) {
+[[nodiscard]] constexpr threshold_table build_table(slice<candidate> candidates, bool multi_send) {
   return table_builder(candidates, multi_send).build();
 }
 
 /// The same without the placeholder: a size that no candidate can send fails the whole selection.
-[[nodiscard]] constexpr std::optional<threshold_table> build_gapless_table(
-    std::span<const candidate> candidates, bool multi_send) {
+[[nodiscard]] constexpr std::optional<threshold_table> build_gapless_table(slice<candidate> candidates,
+                                                                           bool multi_send) {
   const threshold_table table = build_table(candidates, multi_send);
   for (const threshold_table::entry& each : table) {
     if (!each.valid) return std::nullopt;

@@ -156,7 +156,7 @@ class connection : public connection_base, public list_node {
 
   [[nodiscard]] bool peer_is_there() const noexcept {
     std::array<pollfd, 2> notices{{{socket_.get(), POLLRDHUP, 0}, {peer_.exit_notice().get(), POLLIN, 0}}};
-    return !any_ready(notices) && !closed_by_peer();
+    return !any_ready(notices.data(), notices.size()) && !closed_by_peer();
   }
 
   mapping memory_;

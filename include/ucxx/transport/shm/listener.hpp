@@ -52,7 +52,7 @@ class listener {
 
   bool accept_one() {
     // Asking first keeps a shortage from counting while nobody calls.
-    if (pollfd calls{socket_.get(), POLLIN, 0}; !any_ready({&calls, 1})) return false;
+    if (pollfd calls{socket_.get(), POLLIN, 0}; !any_ready(&calls, 1)) return false;
     callers_.make_room();
     const int accepted = ::accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (accepted < 0 && errno == EAGAIN) return false;

@@ -9,7 +9,6 @@
 #include <array>
 #include <cstdio>
 #include <cstring>
-#include <span>
 
 #include <ucxx/address/attributes.hpp>
 #include <ucxx/base/descriptor.hpp>
@@ -112,10 +111,10 @@ class hello_packet {
   msghdr message_{};
 };
 
-inline bool any_ready(std::span<pollfd> watched) noexcept {
+inline bool any_ready(pollfd* watched, nfds_t size) noexcept {
   int count = 0;
   // A signal interrupts even a poll that does not wait.
-  while ((count = ::poll(watched.data(), watched.size(), 0)) < 0 && errno == EINTR) {
+  while ((count = ::poll(watched, size, 0)) < 0 && errno == EINTR) {
   }
   return count != 0;
 }

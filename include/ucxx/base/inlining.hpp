@@ -1,0 +1,15 @@
+// The two reasons for which the library overrules the compiler's choice of what to inline.
+#pragma once
+
+// Left to itself the compiler spends its inlining budget on the rest of the library, and makes calls on the
+// fast paths. What is too rare to inline says so with gnu::noinline, not gnu::cold: after an unconditional
+// call to a cold function, GCC optimises the rest of the user's function for size.
+#ifdef __OPTIMIZE__
+#define UCXX_FAST_PATH [[gnu::always_inline]]
+#else
+#define UCXX_FAST_PATH
+#endif
+
+// For a function that is hardly longer than a call to it. An unoptimised build would otherwise emit it, once
+// for each instance of its template, and emitting a function takes far longer than inlining one so short.
+#define UCXX_TRIVIAL [[gnu::always_inline]]
