@@ -3,9 +3,9 @@
 
 #include <unistd.h>
 
-#include <array>
 #include <string>
 
+#include <ucxx/base/array.hpp>
 #include <ucxx/base/random.hpp>
 #include <ucxx/base/slice.hpp>
 #include <ucxx/proto/active.hpp>
@@ -77,7 +77,7 @@ inline protocol_settings protocol_settings_of(const config& chosen) noexcept {
 
   std::string name;
   if (chosen.address_debug_info) {
-    std::array<char, 65> host{};
+    array<char, 65> host{};
     ::gethostname(host.data(), host.size() - 1);
     name = text("%.23s:%d", host.data(), ::getpid());
   }

@@ -3,13 +3,13 @@
 
 #include <unistd.h>
 
-#include <array>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <string>
 #include <string_view>
 
+#include <ucxx/base/array.hpp>
 #include <ucxx/base/error.hpp>
 #include <ucxx/base/spelling.hpp>
 #include <ucxx/base/text.hpp>
@@ -73,7 +73,8 @@ constexpr bool valid_tcp_segment(std::size_t size) noexcept {
 }
 /// The kernel counts the time between its probes in seconds.
 constexpr bool valid_keepalive(std::chrono::nanoseconds span) noexcept {
-  return span >= std::chrono::seconds(2);
+  constexpr std::chrono::nanoseconds least = std::chrono::seconds(2);
+  return span >= least;
 }
 
 struct setting {
@@ -89,7 +90,7 @@ inline constexpr const char* any_threshold = "a size such as 8K or 1.5M, auto or
 inline constexpr const char* any_switch = "y or n";
 inline constexpr const char* switch_words = "yes, no, on, off, true, false";
 
-inline constexpr std::array<setting, 21> setting_table{{
+inline constexpr array<setting, 21> setting_table{{
     {"UCXX_TLS", "all", "The transports to use; after ^, those to leave out", "a list of transports", "",
      [](std::string_view text, config& c) {
        c.transports = text;

@@ -1,10 +1,10 @@
 // The meaning of config::transports (UCXX_TLS): "all", the names to use, or ^ and the names to leave out.
 #pragma once
 
-#include <array>
 #include <string>
 #include <string_view>
 
+#include <ucxx/base/array.hpp>
 #include <ucxx/base/error.hpp>
 #include <ucxx/base/slice.hpp>
 #include <ucxx/base/spelling.hpp>
@@ -16,7 +16,7 @@ struct transport_spellings {
   std::string_view words;  ///< Its own name, and those that UCX has for it or for a group that it is in.
 };
 
-inline constexpr std::array<transport_spellings, 7> transport_aliases{{
+inline constexpr array<transport_spellings, 7> transport_aliases{{
     {"self", "self"},
     {"shm", "shm, sm, mm, posix, sysv, cma"},
     {"tcp", "tcp"},

@@ -1,12 +1,13 @@
 // The object that owns the transports, matches messages and makes progress.
 #pragma once
 
-#include <array>
 #include <concepts>
 #include <optional>
 #include <utility>
 
 #include <ucxx/active_message.hpp>
+#include <ucxx/base/array.hpp>
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/config.hpp>
 #include <ucxx/endpoint.hpp>
 #include <ucxx/lifetime.hpp>
@@ -193,11 +194,11 @@ class basic_worker {
   static constexpr bool can_listen = (listening_transport<Transports> || ...);
 
   using protocols = impl::stack_protocols<Traits, Transports...>;
-  static constexpr std::array<impl::transport_entry, sizeof...(Transports)> stack{
+  static constexpr impl::array<impl::transport_entry, sizeof...(Transports)> stack{
       impl::entry_for<Transports>...};
 
   template <std::derived_from<impl::service> Service>
-  [[nodiscard]] Service& use() const noexcept {
+  [[nodiscard]] UCXX_TRIVIAL Service& use() const noexcept {
     return engine_->use<Service>();
   }
 

@@ -1,7 +1,6 @@
 // Converts interface attributes to and from the three forms that they take in an address.
 #pragma once
 
-#include <array>
 #include <bit>
 #include <cstdint>
 #include <limits>
@@ -9,6 +8,7 @@
 #include <ucxx/address/attributes.hpp>
 #include <ucxx/address/fp8.hpp>
 #include <ucxx/address/version.hpp>
+#include <ucxx/base/array.hpp>
 #include <ucxx/base/error.hpp>
 
 namespace ucxx::inline v1 {
@@ -62,7 +62,7 @@ inline constexpr std::uint32_t v1_pending = 1U << 9;
 
 // v1 has a bit each for short, copied and zero-copy puts and gets. UCX's TCP offers only zero-copy, and a
 // stock peer must not be promised more.
-inline constexpr std::array<v1_capability, 9> v1_capabilities{{
+inline constexpr array<v1_capability, 9> v1_capabilities{{
     {capability::put, 1U << 12, 7U << 10},
     {capability::get, 1U << 15, 7U << 13},
     {capability::connect_to_interface, 1U << 16, 1U << 16},

@@ -5,7 +5,6 @@
 // It is found from the end, because it says whether the UCX part is unified, and so how to read that.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -15,6 +14,7 @@
 #include <ucxx/address/checksum.hpp>
 #include <ucxx/address/decode.hpp>
 #include <ucxx/address/encode.hpp>
+#include <ucxx/base/array.hpp>
 #include <ucxx/base/bytes.hpp>
 #include <ucxx/base/vector.hpp>
 
@@ -38,7 +38,7 @@ struct address_trailer {
 
 namespace trailer_layout {
 // The first byte occurs in no UTF-8 text, so a worker's name is not mistaken for the marker.
-inline constexpr std::array<std::uint8_t, 5> marker{0xFE, 'u', 'c', 'x', 'x'};
+inline constexpr array<std::uint8_t, 5> marker{0xFE, 'u', 'c', 'x', 'x'};
 inline constexpr std::uint8_t unified = 0x01;
 inline constexpr std::size_t tail_size = 4;  // The CRC and the size.
 inline constexpr std::size_t size = marker.size() + 2 + sizeof(admission_token) + tail_size;

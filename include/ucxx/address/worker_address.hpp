@@ -1,7 +1,6 @@
 // A worker's address as the rest of the library sees it: an id, a token and a flat list of interfaces.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -12,6 +11,7 @@
 #include <ucxx/address/attributes.hpp>
 #include <ucxx/address/trailer.hpp>
 #include <ucxx/address/version.hpp>
+#include <ucxx/base/array.hpp>
 #include <ucxx/base/slice.hpp>
 #include <ucxx/base/static_vector.hpp>
 #include <ucxx/base/vector.hpp>
@@ -71,7 +71,7 @@ constexpr vector<std::byte> pack_worker_address(const worker_address& address) {
   address_records records{
       .header = {.version = address.version, .release_nibble = release_nibble, .id = address.id},
       .unified = address.unified};
-  std::array<std::byte, address_layout::max_name_size> name{};
+  array<std::byte, address_layout::max_name_size> name{};
   const std::string_view kept = address.name.substr(0, name.size());
   for (std::size_t i = 0; i < kept.size(); ++i) name[i] = static_cast<std::byte>(kept[i]);
   if (!kept.empty()) records.header.name = std::span<const std::byte>(name.data(), kept.size());

@@ -1,11 +1,11 @@
 // Bytes in order of arrival, held in chunks from a pool.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <span>
 
 #include <ucxx/base/cpu.hpp>
+#include <ucxx/base/order.hpp>
 #include <ucxx/base/pool.hpp>
 
 namespace ucxx::impl {
@@ -23,7 +23,7 @@ class byte_queue {
         (tail_ != nullptr ? tail_->next : head_) = fresh;
         tail_ = fresh;
       }
-      const std::size_t count = std::min(bytes.size(), capacity - tail_->end);
+      const std::size_t count = impl::min(bytes.size(), capacity - tail_->end);
       copy_bytes(tail_->data() + tail_->end, bytes.data(), count);
       tail_->end += count;
       size_ += count;

@@ -12,11 +12,18 @@ using duration = std::chrono::nanoseconds;
 inline constexpr time_point never = time_point::max();
 inline constexpr duration forever = duration::max();
 
+/// Longer than this counts as for ever.
+inline constexpr duration century = std::chrono::hours(24 * 365 * 100);
+
+inline time_point after(duration span) noexcept {
+  if (span >= century) return never;
+  return span > duration::zero() ? clock::now() + span : clock::now();
+}
+
 template <class Rep, class Period>
 time_point after(std::chrono::duration<Rep, Period> span) noexcept {
-  constexpr std::chrono::duration<double> century = std::chrono::hours(24 * 365 * 100);
-  if (span >= century) return never;
-  return span > span.zero() ? clock::now() + std::chrono::ceil<duration>(span) : clock::now();
+  if (span >= std::chrono::duration<double>(century)) return never;
+  return span > span.zero() ? after(std::chrono::ceil<duration>(span)) : clock::now();
 }
 
 }  // namespace ucxx::impl

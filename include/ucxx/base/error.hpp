@@ -96,7 +96,7 @@ namespace ucxx::impl {
   const std::error_code code(errno, std::generic_category());
   const int value = code.value();
   if (value == EMFILE || value == ENFILE || value == ENOMEM || value == ENOBUFS || value == ENOSPC) {
-    raise(errc::out_of_resources, std::string(call) + ": " + code.message());
+    raise(errc::out_of_resources, std::string(call).append(": ").append(code.message()));
   }
   throw std::system_error(code, call);
 }

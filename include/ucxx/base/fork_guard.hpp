@@ -6,11 +6,12 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
+
+#include <ucxx/base/array.hpp>
 
 namespace ucxx::impl {
 
@@ -56,7 +57,7 @@ class fork_guard {
     ::close(inert);
   }
 
-  static inline std::array<std::atomic<std::uint64_t>, capacity / word_bits> marks{};
+  static inline array<std::atomic<std::uint64_t>, capacity / word_bits> marks{};
   static inline std::atomic<std::size_t> extent{0};  ///< No marked descriptor is above it.
 
   std::size_t fd_ = capacity;

@@ -4,10 +4,10 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include <array>
 #include <cstdint>
 #include <cstdlib>
 
+#include <ucxx/base/array.hpp>
 #include <ucxx/base/descriptor.hpp>
 
 namespace ucxx::impl {
@@ -16,7 +16,7 @@ namespace ucxx::impl {
 inline std::uint64_t host_id() {
   const descriptor file(::open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC),
                         "open /proc/sys/kernel/random/boot_id");
-  std::array<char, 40> id{};  // 8-4-4-4-12 hex digits
+  array<char, 40> id{};  // 8-4-4-4-12 hex digits
   if (::read(file.get(), id.data(), id.size() - 1) < 0) raise_errno("read boot_id");
   const auto field = [&](std::size_t at) -> std::uint64_t { return std::strtoull(&id[at], nullptr, 16); };
   return (field(0) | field(9) << 32 | field(14) << 48) ^ (field(19) | __builtin_bswap64(field(24)));

@@ -1,7 +1,6 @@
 // A worker's allocator: blocks are recycled by size class, so steady-state messaging never reaches the heap.
 #pragma once
 
-#include <array>
 #include <bit>
 #include <cstddef>
 #include <new>
@@ -20,6 +19,7 @@
 #include <sanitizer/asan_interface.h>
 #endif
 
+#include <ucxx/base/array.hpp>
 #include <ucxx/base/cpu.hpp>
 
 namespace ucxx::impl {
@@ -148,7 +148,7 @@ class pool {
     return take(free_[large_class(size)], size);
   }
 
-  std::array<block*, small_classes + steps_per_doubling * std::countr_zero(max_cached / max_small)> free_{};
+  array<block*, small_classes + steps_per_doubling * std::countr_zero(max_cached / max_small)> free_{};
   block* slabs_ = nullptr;
   std::size_t cached_ = 0;
 };

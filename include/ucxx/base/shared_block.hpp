@@ -4,12 +4,12 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <array>
 #include <atomic>
 #include <cstdint>
 #include <span>
 #include <string>
 
+#include <ucxx/base/array.hpp>
 #include <ucxx/base/mapping.hpp>
 #include <ucxx/base/random.hpp>
 #include <ucxx/base/text.hpp>
@@ -38,9 +38,9 @@ class shared_block {
   shared_block(pid_t owner, handle name) : nonce_(name.nonce) {
     const std::string path = impl::text("/proc/%d/fd/%d", owner, static_cast<int>(name.file));
     // Opening has side effects on some files, so first see that the descriptor still is this block.
-    std::array<char, 64> target{};
+    impl::array<char, 64> target{};
     if (::readlink(path.c_str(), target.data(), target.size() - 1) < 0) return;
-    if (!std::string_view(target.data()).starts_with("/memfd:" + label(nonce_))) return;
+    if (!std::string_view(target.data()).starts_with(impl::text("/memfd:%s", label(nonce_).c_str()))) return;
     const impl::descriptor file(::open(path.c_str(), O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK));
     if (const std::size_t size = impl::sealed_size(file); size >= header_size) {
       memory_ = impl::mapping(file, size);

@@ -1,9 +1,10 @@
 // Words as people type them: blanks, letter case, lists and slips of the finger.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <string_view>
+
+#include <ucxx/base/array.hpp>
 
 namespace ucxx::impl {
 
@@ -51,7 +52,7 @@ constexpr std::size_t edit_distance(std::string_view a, std::string_view b) noex
   const auto least = [](std::size_t x, std::size_t y) { return x < y ? x : y; };
 
   // row[j] is the distance between the first i letters of a and the first j of b.
-  std::array<std::size_t, longest + 1> row{};
+  array<std::size_t, longest + 1> row{};
   for (std::size_t j = 0; j <= b.size(); ++j) row[j] = j;
   auto last = row;
   for (std::size_t i = 1; i <= a.size(); ++i) {

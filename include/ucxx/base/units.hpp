@@ -4,6 +4,7 @@
 
 #include <charconv>
 #include <chrono>
+#include <climits>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
@@ -86,8 +87,12 @@ inline bool parse_percentage(std::string_view text, double& percent) noexcept {
 }
 
 inline bool parse_count(std::string_view text, unsigned& count) noexcept {
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
-  return error == std::errc{} && end == text.data() + text.size();
+  double value = 0;
+  if (text.find_first_not_of("0123456789") != std::string_view::npos || !take_number(text, value))
+    return false;
+  if (value > UINT_MAX) return false;
+  count = static_cast<unsigned>(value);
+  return true;
 }
 
 constexpr bool parse_switch(std::string_view text, bool& on) noexcept {

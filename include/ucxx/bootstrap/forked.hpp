@@ -17,6 +17,7 @@
 
 #include <ucxx/base/descriptor.hpp>
 #include <ucxx/base/error.hpp>
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/base/mapping.hpp>
 #include <ucxx/base/text.hpp>
 
@@ -31,8 +32,8 @@ class inherited {
       : memory_(create_sealed_file("ucxx-spawn", count * sizeof(T)), count * sizeof(T)),
         items_(new(memory_.data()) T[count]()) {}
 
-  T* operator->() const noexcept { return items_; }
-  T& operator[](std::size_t index) const noexcept { return items_[index]; }
+  UCXX_TRIVIAL T* operator->() const noexcept { return items_; }
+  UCXX_TRIVIAL T& operator[](std::size_t index) const noexcept { return items_[index]; }
 
  private:
   mapping memory_;
@@ -63,7 +64,8 @@ class meeting {
     }
     barrier();
     offset = 0;
-    for (std::vector<std::byte>& blob : all) {
+    for (std::size_t i = 0; i < ranks_; ++i) {
+      std::vector<std::byte>& blob = all[i];
       transfer(::pread, "pread", blob.data(), blob.size(), offset);
       offset += blob.size();
     }

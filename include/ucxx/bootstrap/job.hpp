@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include <ucxx/base/slice.hpp>
 #include <ucxx/base/text.hpp>
 #include <ucxx/base/vector.hpp>
 #include <ucxx/bootstrap/concepts.hpp>
@@ -61,7 +62,8 @@ template <worker_traits Traits, transport... Transports, bootstrap Bootstrap>
   typename job<Transports...>::endpoints peers;
   typename job<Transports...>::endpoints signals;
 
-  for (const std::vector<std::byte>& address : addresses) peers.push_back(worker.connect(address));
+  for (const std::vector<std::byte>& address : impl::slice(addresses))
+    peers.push_back(worker.connect(address));
 
   const std::size_t size = addresses.size();
   const auto rank = static_cast<std::size_t>(ranks.rank());

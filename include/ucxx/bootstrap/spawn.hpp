@@ -5,7 +5,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
 #include <concepts>
 #include <csignal>
 #include <cstdio>
@@ -15,6 +14,7 @@
 #include <iostream>  // Next to free: in C++20, <memory> and <chrono> bring in the streams already.
 #include <type_traits>
 
+#include <ucxx/base/array.hpp>
 #include <ucxx/base/error.hpp>
 #include <ucxx/base/text.hpp>
 #include <ucxx/base/vector.hpp>
@@ -147,7 +147,7 @@ class launch {
     // Handlers run newest first, so a body that calls exit() leaves before it reaches the caller's.
     ::on_exit([](int status, void*) { leave(status); }, nullptr);
     // Line buffering keeps the lines of different ranks apart, and saves those of a rank that gets killed.
-    static std::array<char, BUFSIZ> line;
+    static array<char, BUFSIZ> line;
     std::setvbuf(stdout, line.data(), _IOLBF, line.size());
 
     forked_bootstrap bootstrap(meeting_, rank);

@@ -1,10 +1,10 @@
 // Active messages: each arrival waits, in order, for its handler's turn among the callbacks.
 #pragma once
 
-#include <algorithm>
-#include <array>
 #include <bit>
 
+#include <ucxx/base/array.hpp>
+#include <ucxx/base/order.hpp>
 #include <ucxx/base/vector.hpp>
 #include <ucxx/proto/assembly.hpp>
 #include <ucxx/proto/budget.hpp>
@@ -25,7 +25,7 @@ struct am_arrival final : task {
   std::size_t header_size = 0;
   offer pending;  ///< Its size is that of the data, however that came.
   /// `storage` for a short message. The budget does not count it: it is used only when the handler is next.
-  alignas(pool::max_alignment) std::array<std::byte, 64> within;
+  alignas(pool::max_alignment) array<std::byte, 64> within;
 
   [[nodiscard]] const_bytes header() const noexcept { return storage.last(header_size); }
   [[nodiscard]] const_bytes data() const noexcept {
@@ -173,7 +173,7 @@ class am_service final : public service, offer_listener {
 
   errc keep_header(operation& op, const_bytes header) noexcept {
     const std::size_t room = op.endpoint->remote.path->link.max_frame - max_protocol_header;
-    if (header.size() > std::min(max_header_size, room)) return errc::out_of_range;
+    if (header.size() > impl::min(max_header_size, room)) return errc::out_of_range;
     if (header.empty()) return success;
     try {
       extras& extra = engine_.ops.extras_of(op);

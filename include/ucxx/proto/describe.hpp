@@ -70,7 +70,8 @@ inline std::string describe(const engine& worker) {
 inline std::string describe(engine& worker, peer& remote) {
   std::string out = text("endpoint to worker %016lx\n", static_cast<std::uint64_t>(remote.id));
   worker.connect(remote);
-  if (remote.failure != success) return out + "  " + explain(remote.failure) + ": " + remote.reason + "\n";
+  if (remote.failure != success)
+    return out.append(text("  %s: %s\n", explain(remote.failure), remote.reason.c_str()));
 
   const interface_attributes& lane = remote.path->link.frames;
   out.append("  lane: ").append(worker.transports.members()[remote.lane.position].name);

@@ -4,6 +4,7 @@
 #include <bit>
 #include <string_view>
 
+#include <ucxx/base/order.hpp>
 #include <ucxx/proto/core/staging.hpp>
 #include <ucxx/proto/estimates.hpp>
 
@@ -99,7 +100,7 @@ inline step advance_multi(engine& worker, operation& op, bool staged) {
   const peer& to = op.endpoint->remote;
   if (op.phase == phase::unstarted) {
     const std::size_t room = to.path->link.max_frame - max_protocol_header / 2 - op.user_header().size();
-    const const_bytes data = piece(worker, op, std::min(to.segment_size(), room), staged);
+    const const_bytes data = piece(worker, op, impl::min(to.segment_size(), room), staged);
     if (op.status != success) return step::finished;
     if (!send_first(worker, op, data)) return step::blocked;
     op.offset = data.size();

@@ -5,6 +5,7 @@
 #include <concepts>
 #include <type_traits>
 
+#include <ucxx/base/array.hpp>
 #include <ucxx/proto/custom.hpp>
 #include <ucxx/proto/eager.hpp>
 #include <ucxx/proto/rendezvous/schemes.hpp>
@@ -47,7 +48,7 @@ using if_suited = std::conditional_t<(P::suits(nominal_link<Transports>()) || ..
 template <built_in_protocol... Protocols>
 struct protocol_table {
   static constexpr std::array<selection::bidder, sizeof...(Protocols)> bidders{Protocols::bid...};
-  static constexpr std::array<advance_function, sizeof...(Protocols)> starters{Protocols::advance...};
+  static constexpr array<advance_function, sizeof...(Protocols)> starters{Protocols::advance...};
 
   static void install(engine& worker) noexcept { (install_one<Protocols>(worker), ...); }
 

@@ -1,13 +1,13 @@
 // The small value types of the messaging API.
 #pragma once
 
-#include <array>
 #include <chrono>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
 
 #include <ucxx/address/attributes.hpp>
+#include <ucxx/base/array.hpp>
 
 namespace ucxx::impl {
 class operations;
@@ -62,7 +62,7 @@ class operation_storage {
  private:
   friend class impl::operations;
 
-  alignas(8) std::array<std::byte, 216> bytes_{};
+  alignas(8) impl::array<std::byte, 216> bytes_{};
   bool in_use_ = false;
 };
 

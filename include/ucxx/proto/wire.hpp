@@ -5,10 +5,10 @@
 #include <cstdint>
 #include <cstring>
 #include <exception>
-#include <span>
 #include <type_traits>
 #include <utility>
 
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/transport/types.hpp>
 
 namespace ucxx::impl::wire {
@@ -204,7 +204,7 @@ template <class T>
 concept field = std::has_unique_object_representations_v<T>;
 
 template <field T>
-const_bytes bytes_of(const T& value) noexcept {
+UCXX_TRIVIAL inline const_bytes bytes_of(const T& value) noexcept {
   return {reinterpret_cast<const std::byte*>(&value), sizeof value};
 }
 
@@ -231,11 +231,11 @@ class reader {
   explicit reader(const_bytes body) noexcept : rest_(body) {}
 
   template <field T>
-  T take() {
+  UCXX_TRIVIAL T take() {
     return load<T>(take(sizeof(T)));
   }
   template <field T>
-  T take_back() {
+  UCXX_TRIVIAL T take_back() {
     return load<T>(take_back(sizeof(T)));
   }
 
@@ -254,7 +254,7 @@ class reader {
   static constexpr const char* too_short = "a frame is shorter than its header";
 
   template <field T>
-  static T load(const_bytes bytes) noexcept {
+  UCXX_TRIVIAL static T load(const_bytes bytes) noexcept {
     T value;
     std::memcpy(&value, bytes.data(), sizeof value);
     return value;

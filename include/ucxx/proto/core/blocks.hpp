@@ -1,9 +1,9 @@
 // Which buffers lie in shared blocks: this worker's own, and those of peers that it has mapped.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 
+#include <ucxx/base/order.hpp>
 #include <ucxx/base/shared_block.hpp>
 #include <ucxx/base/vector.hpp>
 #include <ucxx/proto/core/peer.hpp>
@@ -15,18 +15,18 @@ class own_blocks {
  public:
   void add(const shared_block& block) {
     const entry added{address_of(block.bytes().data()), block.bytes().size(), block.name()};
-    entries_.insert(first_after(added.start), added);
+    entries_.insert(first_after(entries_, added.start), added);
   }
 
   void remove(const shared_block& block) noexcept {
-    entries_.erase(first_after(address_of(block.bytes().data())) - 1);
+    entries_.erase(first_after(entries_, address_of(block.bytes().data())) - 1);
   }
 
   /// Where the operation's buffer lies. The nonce is 0 if that is in no block.
   [[nodiscard]] wire::block_place place_of(const operation& op) const noexcept {
     if (entries_.empty() || op.packed) [[likely]]
       return {};
-    const std::size_t next = first_after(address_of(op.data));
+    const std::size_t next = first_after(entries_, address_of(op.data));
     if (next == 0) return {};
     const entry& block = entries_[next - 1];
     const std::uint64_t offset = address_of(op.data) - block.start;
@@ -49,12 +49,6 @@ class own_blocks {
     std::uint64_t size;
     shared_block::handle name;
   };
-
-  [[nodiscard]] std::size_t first_after(std::uint64_t address) const noexcept {
-    const auto starts_by = [&](const entry& each) { return each.start <= address; };
-    return static_cast<std::size_t>(std::partition_point(entries_.begin(), entries_.end(), starts_by) -
-                                    entries_.begin());
-  }
 
   vector<entry> entries_;
 };

@@ -3,10 +3,11 @@
 
 #include <unistd.h>
 
-#include <array>
 #include <concepts>
 #include <cstdint>
 
+#include <ucxx/base/array.hpp>
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/base/pool.hpp>
 #include <ucxx/proto/core/blocks.hpp>
 #include <ucxx/proto/core/directory.hpp>
@@ -27,9 +28,11 @@ class engine final : transport_events {
 
   engine(worker_id own_id, protocol_set protocol_list, const protocol_settings& settings, duration patience)
       : id(own_id), linger(patience), protocols(protocol_list, settings) {
-    handlers_.fill([](engine&, const link&, wire::reader) {
-      wire::reject("a frame has an id that this worker's protocols do not know");
-    });
+    for (frame_handler& each : handlers_) {
+      each = [](engine&, const link&, wire::reader) {
+        wire::reject("a frame has an id that this worker's protocols do not know");
+      };
+    }
   }
   engine(const engine&) = delete;
   engine& operator=(const engine&) = delete;
@@ -72,7 +75,7 @@ class engine final : transport_events {
   }
 
   template <std::derived_from<service> Service>
-  [[nodiscard]] Service& use() const noexcept {
+  [[nodiscard]] UCXX_TRIVIAL Service& use() const noexcept {
     return static_cast<Service&>(*services_[static_cast<std::size_t>(Service::slot)]);
   }
 
@@ -366,8 +369,8 @@ class engine final : transport_events {
   port* polling_ = nullptr;
   time_point next_service_;
   pid_t process_ = ::getpid();
-  std::array<service*, static_cast<std::size_t>(service_slot::count)> services_{};
-  std::array<frame_handler, 256> handlers_{};
+  array<service*, static_cast<std::size_t>(service_slot::count)> services_{};
+  array<frame_handler, 256> handlers_{};
 };
 
 }  // namespace ucxx::impl

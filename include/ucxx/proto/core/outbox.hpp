@@ -1,9 +1,7 @@
 // Everything on its way out: a transport says "retry", and this is the layer that queues.
 #pragma once
 
-#include <algorithm>
-#include <array>
-
+#include <ucxx/base/array.hpp>
 #include <ucxx/proto/core/directory.hpp>
 #include <ucxx/proto/core/operations.hpp>
 
@@ -101,7 +99,7 @@ class outbox {
 
  private:
   struct deferred_frame : operation {
-    std::array<std::byte, max_control_size> body;
+    array<std::byte, max_control_size> body;
   };
 
   bool transmit(peer& to, const frame& out, endpoint_state* through = nullptr) noexcept {

@@ -78,7 +78,8 @@ class transport_set {
         records_.push_back(record);
       }
     }
-    if (records_.empty()) raise(errc::unsupported, "the worker has no usable transport" + absences);
+    if (records_.empty())
+      raise(errc::unsupported, text("the worker has no usable transport%s", absences.c_str()));
     address_ = pack_worker_address(identity);
   }
 

@@ -1,13 +1,13 @@
 // The receives that wait for a message.
 #pragma once
 
-#include <array>
 #include <bit>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <new>
 
+#include <ucxx/base/array.hpp>
 #include <ucxx/proto/match/chains.hpp>
 #include <ucxx/proto/match/pattern.hpp>
 #include <ucxx/proto/match/slab.hpp>
@@ -203,7 +203,7 @@ class posted_queue {
   std::uint64_t groups_in_use_ = 0;  ///< One bit each.
   slot_pool<record> records_;
   hash_chains chains_;
-  std::array<group, max_groups> groups_{};
+  array<group, max_groups> groups_{};
 };
 
 }  // namespace ucxx::impl

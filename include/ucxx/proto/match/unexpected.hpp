@@ -1,12 +1,12 @@
 // The messages that wait for a receive.
 #pragma once
 
-#include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <new>
 
+#include <ucxx/base/array.hpp>
 #include <ucxx/proto/match/chains.hpp>
 #include <ucxx/proto/match/pattern.hpp>
 #include <ucxx/proto/match/slab.hpp>
@@ -224,7 +224,7 @@ class unexpected_queue {
   slot_pool<unexpected_message> messages_;
   std::uint64_t searches_ = 0;
   std::uint16_t views_in_use_ = 0;  ///< One bit each.
-  std::array<view, max_views> views_{};
+  array<view, max_views> views_{};
 };
 
 }  // namespace ucxx::impl

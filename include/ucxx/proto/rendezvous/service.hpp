@@ -1,9 +1,9 @@
 // The frames of a rendezvous, and the receiver's choice of scheme.
 #pragma once
 
-#include <array>
 #include <bit>
 
+#include <ucxx/base/array.hpp>
 #include <ucxx/proto/eager.hpp>
 #include <ucxx/proto/rendezvous/sender.hpp>
 #include <ucxx/proto/rendezvous/transfer.hpp>
@@ -158,7 +158,7 @@ class rendezvous_service final : public service {
   }
 
   engine& engine_;
-  std::array<offer_listener*, 2> listeners_{};
+  array<offer_listener*, 2> listeners_{};
 };
 
 }  // namespace ucxx::impl

@@ -1,8 +1,7 @@
 // The side that owns a region: it carries out the accesses that come as frames, and only within its regions.
 #pragma once
 
-#include <algorithm>
-
+#include <ucxx/base/order.hpp>
 #include <ucxx/base/vector.hpp>
 #include <ucxx/proto/core/engine.hpp>
 #include <ucxx/proto/rma/atomics.hpp>
@@ -31,29 +30,23 @@ class rma_target final : public service {
     return base;
   }
 
-  void withdraw(std::uint64_t base) noexcept { regions_.erase(first_after(base) - 1); }
+  void withdraw(std::uint64_t base) noexcept { regions_.erase(first_after(regions_, base) - 1); }
 
  private:
   struct region {
-    std::uint64_t base;
+    std::uint64_t start;
     mutable_bytes memory;
   };
 
   static constexpr std::uint64_t spacing = 4096;
   static constexpr std::uint64_t max_base = std::uint64_t{1} << 63;
 
-  [[nodiscard]] std::size_t first_after(std::uint64_t address) const noexcept {
-    const auto starts_by = [&](const region& each) { return each.base <= address; };
-    return static_cast<std::size_t>(std::partition_point(regions_.begin(), regions_.end(), starts_by) -
-                                    regions_.begin());
-  }
-
   /// Null unless the whole range lies in one region.
   [[nodiscard]] std::byte* locate(std::uint64_t address, std::uint64_t size) const noexcept {
-    const std::size_t next = first_after(address);
+    const std::size_t next = first_after(regions_, address);
     if (next == 0) return nullptr;
     const region& found = regions_[next - 1];
-    const std::uint64_t offset = address - found.base;
+    const std::uint64_t offset = address - found.start;
     if (offset > found.memory.size() || size > found.memory.size() - offset) return nullptr;
     return found.memory.data() + offset;
   }
@@ -99,7 +92,7 @@ class rma_target final : public service {
     }
     while (op.offset < op.size) {
       const const_bytes data(source + op.offset,
-                             std::min<std::uint64_t>(to.segment_size(), op.size - op.offset));
+                             impl::min<std::uint64_t>(to.segment_size(), op.size - op.offset));
       if (!worker.out.send(
               op, {wire::get_reply, wire::bytes_of(wire::fragment_header{op.remote, op.offset}), data})) {
         return step::blocked;

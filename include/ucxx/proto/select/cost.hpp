@@ -1,12 +1,12 @@
 // What a protocol costs, as piecewise-linear functions of the message size.
 #pragma once
 
-#include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 
+#include <ucxx/base/array.hpp>
+#include <ucxx/base/order.hpp>
 #include <ucxx/base/slice.hpp>
 #include <ucxx/base/static_vector.hpp>
 
@@ -49,7 +49,7 @@ struct cost_factors {
 namespace ucxx::impl {
 
 /// Every factor but the latency.
-inline constexpr std::array<line cost_factors::*, 6> resources{
+inline constexpr array<line cost_factors::*, 6> resources{
     &cost_factors::local_cpu,        &cost_factors::remote_cpu, &cost_factors::local_transport,
     &cost_factors::remote_transport, &cost_factors::local_copy, &cost_factors::remote_copy};
 
@@ -62,7 +62,7 @@ constexpr cost_factors add_factors(cost_factors a, const cost_factors& b) noexce
 /// The cost of many overlapping fragments: the busiest resource works for each, the others show only once.
 constexpr cost_factors pipeline_factors(const cost_factors& fragment, double fragment_size) noexcept {
   cost_factors result{.latency = {fragment.latency.at(fragment_size), 0}};
-  auto busiest = resources.front();
+  auto busiest = resources[0];
   for (const auto resource : resources) {
     (result.*resource).constant = (fragment.*resource).at(fragment_size);
     if ((result.*resource).constant > (result.*busiest).constant) busiest = resource;
@@ -174,7 +174,8 @@ class cost {
   cost both;
   for (const cost::segment& x : impl::slice(a.segments())) {
     for (const cost::segment& y : impl::slice(b.segments())) {
-      both.add(std::max(x.first, y.first), std::min(x.last, y.last), impl::add_factors(x.factors, y.factors));
+      both.add(impl::max(x.first, y.first), impl::min(x.last, y.last),
+               impl::add_factors(x.factors, y.factors));
     }
   }
   return both;

@@ -1,12 +1,12 @@
 // The threshold table, which gives the protocol for each message size, and the contest that fills it.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string_view>
 
+#include <ucxx/base/order.hpp>
 #include <ucxx/base/slice.hpp>
 #include <ucxx/base/static_vector.hpp>
 #include <ucxx/base/threshold.hpp>
@@ -128,7 +128,7 @@ class table_builder {
       } else if (is_numeric(each.id) && threshold_of(each.id) > first && threshold_of(each.id) <= end) {
         end = threshold_of(each.id) - 1;
       }
-      last = std::min(last, end);
+      last = impl::min(last, end);
     }
     return last;
   }

@@ -1,6 +1,7 @@
 // One shared-memory connection: a ring in each direction, the socket beside them and the process beyond.
 #pragma once
 
+#include <ucxx/base/array.hpp>
 #include <ucxx/base/clock.hpp>
 #include <ucxx/base/fork_guard.hpp>
 #include <ucxx/base/list.hpp>
@@ -56,7 +57,8 @@ class connection : public connection_base, public list_node {
   }
 
   [[nodiscard]] std::span<std::atomic<std::uint64_t>> claims(claim_set set) const noexcept {
-    return (set == claim_set::ours ? out_.shared() : in_.shared()).claims;
+    auto& words = (set == claim_set::ours ? out_.shared() : in_.shared()).claims;
+    return {words.data(), words.size()};
   }
 
   [[nodiscard]] shared_block map(shared_block::handle block) const { return {peer_.pid(), block}; }
@@ -155,7 +157,7 @@ class connection : public connection_base, public list_node {
   }
 
   [[nodiscard]] bool peer_is_there() const noexcept {
-    std::array<pollfd, 2> notices{{{socket_.get(), POLLRDHUP, 0}, {peer_.exit_notice().get(), POLLIN, 0}}};
+    array<pollfd, 2> notices{{{socket_.get(), POLLRDHUP, 0}, {peer_.exit_notice().get(), POLLIN, 0}}};
     return !any_ready(notices.data(), notices.size()) && !closed_by_peer();
   }
 

@@ -48,7 +48,7 @@ class listener {
   }
 
  private:
-  static constexpr std::chrono::seconds hello_timeout{30};
+  static constexpr duration hello_timeout = std::chrono::seconds(30);
 
   bool accept_one() {
     // Asking first keeps a shortage from counting while nobody calls.

@@ -5,12 +5,12 @@
 // lies in the bulk area, and the slot holds its position.
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
 
+#include <ucxx/base/array.hpp>
 #include <ucxx/base/cpu.hpp>
 
 namespace ucxx::impl::shm {
@@ -38,7 +38,7 @@ struct alignas(cache_line) slot {
   static constexpr std::uint32_t capacity = cache_line - sizeof(std::uint64_t);
 
   std::atomic<std::uint64_t> word;  ///< Turn in bits 0-31, frame id in 32-39, frame size in 40-63.
-  std::array<std::byte, capacity> bytes;
+  array<std::byte, capacity> bytes;
 };
 
 /// All zeros is the initial state. Processors fetch lines in pairs, hence 128 bytes between writers.
@@ -47,9 +47,9 @@ struct ring {
   alignas(128) std::atomic<std::uint32_t> producer_waiting;  ///< It wants the doorbell when there is room.
   alignas(128) std::atomic<std::uint64_t> released;          ///< Slots in bits 0-31, bulk bytes in 32-63.
   alignas(128) std::atomic<std::uint32_t> producer_closed;
-  alignas(128) std::array<std::atomic<std::uint64_t>, 256> claims;
-  alignas(4096) std::array<slot, slot_count> slots;
-  alignas(4096) std::array<std::byte, bulk_size> bulk;
+  alignas(128) array<std::atomic<std::uint64_t>, 256> claims;
+  alignas(4096) array<slot, slot_count> slots;
+  alignas(4096) array<std::byte, bulk_size> bulk;
 };
 
 static_assert(sizeof(slot) == cache_line && sizeof(ring) == 4096 + slot_count * cache_line + bulk_size);

@@ -6,11 +6,11 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include <array>
 #include <cstdio>
 #include <cstring>
 
 #include <ucxx/address/attributes.hpp>
+#include <ucxx/base/array.hpp>
 #include <ucxx/base/descriptor.hpp>
 
 namespace ucxx::impl::shm {
@@ -107,7 +107,7 @@ class hello_packet {
 
   hello content_;
   iovec piece_{&content_, sizeof content_};
-  alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(int))> control_{};
+  alignas(cmsghdr) array<std::byte, CMSG_SPACE(sizeof(int))> control_{};
   msghdr message_{};
 };
 
