@@ -4,6 +4,7 @@
 #include <concepts>
 #include <utility>
 
+#include <ucxx/base/replace.hpp>
 #include <ucxx/endpoint.hpp>
 
 namespace ucxx::inline v1 {
@@ -15,10 +16,10 @@ class basic_active_message {
   basic_active_message(impl::engine& worker, impl::am_arrival& arrival) noexcept
       : engine_(worker), arrival_(&arrival) {}
   basic_active_message(basic_active_message&& other) noexcept
-      : engine_(std::move(other.engine_)), arrival_(std::exchange(other.arrival_, nullptr)) {}
+      : engine_(std::move(other.engine_)), arrival_(impl::replace(other.arrival_, nullptr)) {}
   basic_active_message& operator=(basic_active_message other) noexcept {
-    std::swap(engine_, other.engine_);
-    std::swap(arrival_, other.arrival_);
+    impl::swap_values(engine_, other.engine_);
+    impl::swap_values(arrival_, other.arrival_);
     return *this;
   }
   UCXX_FAST_PATH ~basic_active_message() {

@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include <ucxx/base/replace.hpp>
 #include <ucxx/endpoint.hpp>
 #include <ucxx/proto/calls/exchange.hpp>
 
@@ -60,11 +61,11 @@ class basic_connection_request {
 
  private:
   void swap(basic_connection_request& other) noexcept {
-    std::swap(engine_, other.engine_);
-    std::swap(client_id_, other.client_id_);
-    std::swap(origin_, other.origin_);
-    std::swap(line_, other.line_);
-    std::swap(words_, other.words_);
+    impl::swap_values(engine_, other.engine_);
+    impl::swap_values(client_id_, other.client_id_);
+    impl::swap_values(origin_, other.origin_);
+    impl::swap_values(line_, other.line_);
+    impl::swap_values(words_, other.words_);
   }
 
   impl::engine_ref engine_;

@@ -1,8 +1,7 @@
 // The counted reference behind every handle to an endpoint.
 #pragma once
 
-#include <utility>
-
+#include <ucxx/base/replace.hpp>
 #include <ucxx/proto/core/engine_ref.hpp>
 #include <ucxx/proto/stream.hpp>
 
@@ -17,8 +16,8 @@ class endpoint_ref {
   }
   endpoint_ref(const endpoint_ref& other) noexcept : endpoint_ref(*other.engine_, *other.state_) {}
   endpoint_ref& operator=(endpoint_ref other) noexcept {
-    std::swap(engine_, other.engine_);
-    std::swap(state_, other.state_);
+    impl::swap_values(engine_, other.engine_);
+    impl::swap_values(state_, other.state_);
     return *this;
   }
   ~endpoint_ref() {

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <utility>
 
+#include <ucxx/base/replace.hpp>
 #include <ucxx/connection_request.hpp>
 
 namespace ucxx::impl {
@@ -46,7 +47,7 @@ class reception final : public task {
 
   template <std::invocable<Request&> Function>
   void set_handler(Function function) {
-    handler* old = std::exchange(handler_, new handler_of<Function>(std::move(function)));
+    handler* old = impl::replace(handler_, new handler_of<Function>(std::move(function)));
     if (old == nullptr) owner->ops.add_caller();
     if (old != running_) delete old;
     schedule();
@@ -98,7 +99,7 @@ class reception final : public task {
     struct turn {
       reception& self;
       ~turn() {
-        if (handler* ran = std::exchange(self.running_, nullptr); ran != self.handler_) delete ran;
+        if (handler* ran = impl::replace(self.running_, nullptr); ran != self.handler_) delete ran;
         if (self.dismissed_) delete &self;
       }
     } const current{*this};
@@ -130,9 +131,9 @@ class basic_listener {
 
   basic_listener(impl::engine& worker, std::string_view host, std::uint16_t port)
       : desk_(new reception(worker, host, port)) {}
-  basic_listener(basic_listener&& other) noexcept : desk_(std::exchange(other.desk_, nullptr)) {}
+  basic_listener(basic_listener&& other) noexcept : desk_(impl::replace(other.desk_, nullptr)) {}
   basic_listener& operator=(basic_listener other) noexcept {
-    std::swap(desk_, other.desk_);
+    impl::swap_values(desk_, other.desk_);
     return *this;
   }
   ~basic_listener() {

@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include <ucxx/base/replace.hpp>
 #include <ucxx/payload.hpp>
 #include <ucxx/proto/tagged.hpp>
 #include <ucxx/request.hpp>
@@ -16,11 +17,11 @@ class message : public completion {
   message(impl::engine& worker, impl::unexpected_message& taken) noexcept
       : completion(impl::unexpected_store::summary_of(taken)), engine_(worker), taken_(&taken) {}
   message(message&& other) noexcept
-      : completion(other), engine_(other.engine_), taken_(std::exchange(other.taken_, nullptr)) {}
+      : completion(other), engine_(other.engine_), taken_(impl::replace(other.taken_, nullptr)) {}
   message& operator=(message other) noexcept {
-    std::swap<completion>(*this, other);
-    std::swap(engine_, other.engine_);
-    std::swap(taken_, other.taken_);
+    impl::swap_values<completion>(*this, other);
+    impl::swap_values(engine_, other.engine_);
+    impl::swap_values(taken_, other.taken_);
     return *this;
   }
   ~message() {
@@ -43,7 +44,7 @@ class message : public completion {
         impl::make_operation<impl::receive_operation>(*engine_, impl::op_kind::receive, buffer, chosen);
     if (op != nullptr && !op->ended()) {
       if (taken_ != nullptr) {
-        store().deliver(*std::exchange(taken_, nullptr), *op);
+        store().deliver(*impl::replace(taken_, nullptr), *op);
       } else {
         engine_->ops.end(*op, errc::invalid_argument);
       }

@@ -6,6 +6,7 @@
 #include <span>
 #include <utility>
 
+#include <ucxx/base/replace.hpp>
 #include <ucxx/data.hpp>
 #include <ucxx/proto/core/engine_ref.hpp>
 #include <ucxx/proto/rma/key.hpp>
@@ -77,10 +78,10 @@ class region {
   }
 
   void swap(region& other) noexcept {
-    std::swap(engine_, other.engine_);
-    std::swap(block_, other.block_);
-    std::swap(memory_, other.memory_);
-    std::swap(key_, other.key_);
+    impl::swap_values(engine_, other.engine_);
+    impl::swap_values(block_, other.block_);
+    impl::swap_values(memory_, other.memory_);
+    impl::swap_values(key_, other.key_);
   }
 
   impl::engine_ref engine_;

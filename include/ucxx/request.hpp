@@ -6,6 +6,7 @@
 #include <system_error>
 #include <utility>
 
+#include <ucxx/base/replace.hpp>
 #include <ucxx/base/text.hpp>
 #include <ucxx/proto/core/engine_ref.hpp>
 #include <ucxx/proto/core/wait.hpp>
@@ -45,13 +46,13 @@ class [[nodiscard]] request {
   UCXX_FAST_PATH request(request&& other) noexcept
       : engine_(std::move(other.engine_)),
         tag_(other.tag_),
-        op_(std::exchange(other.op_, nullptr)),
+        op_(impl::replace(other.op_, nullptr)),
         size_(other.size_) {}
   request& operator=(request other) noexcept {
-    std::swap(engine_, other.engine_);
-    std::swap(op_, other.op_);
-    std::swap(tag_, other.tag_);
-    std::swap(size_, other.size_);
+    impl::swap_values(engine_, other.engine_);
+    impl::swap_values(op_, other.op_);
+    impl::swap_values(tag_, other.tag_);
+    impl::swap_values(size_, other.size_);
     return *this;
   }
   UCXX_FAST_PATH ~request() {
@@ -112,7 +113,7 @@ class [[nodiscard]] request {
 
   /// Lets the operation run on unobserved. If a send fails from here on, the endpoint's next flush says so.
   UCXX_FAST_PATH void detach() && noexcept {
-    if (!ended()) std::exchange(op_, nullptr)->held_by = impl::operation::holder::nobody;
+    if (!ended()) impl::replace(op_, nullptr)->held_by = impl::operation::holder::nobody;
     const request spent(std::move(*this));
   }
 
@@ -156,7 +157,7 @@ class [[nodiscard]] request {
   void hand_over(impl::callback& waiter) noexcept {
     if (!ended()) {
       engine_->ops.call_at_end(*op_, waiter);
-      std::exchange(op_, nullptr)->held_by = impl::operation::holder::nobody;
+      impl::replace(op_, nullptr)->held_by = impl::operation::holder::nobody;
     } else if (engine_->closed) {
       waiter.drop(*engine_);
     } else {

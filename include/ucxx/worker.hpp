@@ -8,6 +8,7 @@
 #include <ucxx/active_message.hpp>
 #include <ucxx/base/array.hpp>
 #include <ucxx/base/inlining.hpp>
+#include <ucxx/base/replace.hpp>
 #include <ucxx/config.hpp>
 #include <ucxx/endpoint.hpp>
 #include <ucxx/lifetime.hpp>
@@ -50,7 +51,7 @@ class basic_worker {
 
   basic_worker(basic_worker&&) noexcept = default;
   basic_worker& operator=(basic_worker other) noexcept {
-    std::swap(engine_, other.engine_);
+    impl::swap_values(engine_, other.engine_);
     return *this;
   }
   ~basic_worker() {
@@ -112,14 +113,14 @@ class basic_worker {
   /// Polls once, without running callbacks, and describes the oldest matching message. It stays queued.
   [[nodiscard]] std::optional<completion> peek(tag_match wanted) noexcept {
     const impl::unexpected_message* found = polled_store().peek({wanted.value, wanted.mask, nullptr});
-    if (found == nullptr) return std::nullopt;
+    if (found == nullptr) return {};
     return impl::unexpected_store::summary_of(*found);
   }
 
   /// The same, but takes the message, so that no other receive can get it.
   [[nodiscard]] std::optional<message> probe(tag_match wanted) noexcept {
     impl::unexpected_message* found = polled_store().take({wanted.value, wanted.mask, nullptr});
-    if (found == nullptr) return std::nullopt;
+    if (found == nullptr) return {};
     return message(*engine_, *found);
   }
 

@@ -77,11 +77,11 @@ inline std::string to_json(const impl::opened_address& address) {
       .add("name", header.name ? json::string(impl::name_of(header)) : json::null)
       .add("devices", json::array(address.records.devices, device))
       .add("peer_release", json::integer(header.release()));
-  if (address.trailer) {
+  if (address.has_trailer) {
     // The token is left out: this output ends up in logs and bug reports.
     object.add("ucxx", json::object()
-                           .add("wire_version", json::integer(address.trailer->wire_version))
-                           .add("unified", json::boolean(address.trailer->unified))
+                           .add("wire_version", json::integer(address.trailer.wire_version))
+                           .add("unified", json::boolean(address.trailer.unified))
                            .text());
   }
   return object.text();

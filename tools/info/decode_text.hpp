@@ -91,9 +91,9 @@ inline void print_device(std::ostream& out, const device_entry& device, const ad
 }
 
 inline std::string sender_text(const impl::opened_address& address) {
-  if (address.trailer) {
+  if (address.has_trailer) {
     return impl::text("ucxx, wire version %u, with an admission token (not shown)",
-                      address.trailer->wire_version);
+                      address.trailer.wire_version);
   }
   const address_header& header = address.records.header;
   if (!header.release_nibble) return "UCX, release not stated";

@@ -7,7 +7,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <utility>
 
@@ -99,7 +98,8 @@ constexpr std::size_t find_marker(std::span<const std::byte> address) noexcept {
 
 struct opened_address {
   address_records records{};
-  std::optional<address_trailer> trailer{};  ///< Absent from a stock UCX address.
+  bool has_trailer = false;  ///< A stock UCX address has none.
+  address_trailer trailer{};
 };
 
 /// Decodes a UCX or a ucxx address. A trailer overrides `options.unified`.
@@ -109,6 +109,7 @@ constexpr decoded<opened_address> open_address(std::span<const std::byte> addres
   if (ucx_size != address.size()) {
     const decoded<address_trailer> trailer = read_trailer(address, ucx_size);
     if (!trailer) return trailer.error();
+    opened.has_trailer = true;
     opened.trailer = trailer.value();
     options.unified = trailer.value().unified;
   }
@@ -116,7 +117,7 @@ constexpr decoded<opened_address> open_address(std::span<const std::byte> addres
   if (!records) {
     // A ucxx address that was cut or padded fails as a UCX one, for a reason that would mislead.
     const std::size_t marker = find_marker(address);
-    if (opened.trailer || marker == address.size()) return records.error();
+    if (opened.has_trailer || marker == address.size()) return records.error();
     return address_error{.offset = marker,
                          .reason = "the ucxx trailer is cut short, damaged or followed by other bytes"};
   }

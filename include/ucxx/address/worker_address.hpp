@@ -125,9 +125,9 @@ constexpr worker_address unpack_worker_address(std::span<const std::byte> bytes,
                          .name = name_of(header),
                          .wire_version = 0,
                          .ucx_release = header.release()};
-  if (opened.trailer) {
-    address.token = opened.trailer->token;
-    address.wire_version = opened.trailer->wire_version;
+  if (opened.has_trailer) {
+    address.token = opened.trailer.token;
+    address.wire_version = opened.trailer.wire_version;
   }
   for (const device_entry& device : opened.records.devices) {
     for (const interface_entry& entry : device.interfaces)

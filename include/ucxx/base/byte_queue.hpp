@@ -7,6 +7,7 @@
 #include <ucxx/base/cpu.hpp>
 #include <ucxx/base/order.hpp>
 #include <ucxx/base/pool.hpp>
+#include <ucxx/base/replace.hpp>
 
 namespace ucxx::impl {
 
@@ -41,7 +42,7 @@ class byte_queue {
     size_ -= count;
     head_->begin += count;
     if (head_->begin < head_->end) return;
-    memory.release(std::exchange(head_, head_->next), chunk_size);
+    memory.release(impl::replace(head_, head_->next), chunk_size);
     if (head_ == nullptr) tail_ = nullptr;
   }
 

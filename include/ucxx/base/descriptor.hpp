@@ -3,9 +3,8 @@
 
 #include <unistd.h>
 
-#include <utility>
-
 #include <ucxx/base/error.hpp>
+#include <ucxx/base/replace.hpp>
 
 namespace ucxx::impl {
 
@@ -17,9 +16,9 @@ class descriptor {
   descriptor(int fd, const char* call) : fd_(fd) {
     if (fd < 0) raise_errno(call);
   }
-  descriptor(descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  descriptor(descriptor&& other) noexcept : fd_(impl::replace(other.fd_, -1)) {}
   descriptor& operator=(descriptor other) noexcept {
-    std::swap(fd_, other.fd_);
+    impl::swap_values(fd_, other.fd_);
     return *this;
   }
   ~descriptor() {
@@ -27,7 +26,7 @@ class descriptor {
   }
 
   [[nodiscard]] int get() const noexcept { return fd_; }
-  [[nodiscard]] int release() noexcept { return std::exchange(fd_, -1); }
+  [[nodiscard]] int release() noexcept { return impl::replace(fd_, -1); }
   explicit operator bool() const noexcept { return fd_ >= 0; }
 
  private:

@@ -9,9 +9,9 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <utility>
 
 #include <ucxx/base/array.hpp>
+#include <ucxx/base/replace.hpp>
 
 namespace ucxx::impl {
 
@@ -27,9 +27,9 @@ class fork_guard {
     marks[fd_ / word_bits].fetch_or(bit_of(fd_), std::memory_order_relaxed);
     extent.fetch_or(fd_, std::memory_order_relaxed);
   }
-  fork_guard(fork_guard&& other) noexcept : fd_(std::exchange(other.fd_, capacity)) {}
+  fork_guard(fork_guard&& other) noexcept : fd_(impl::replace(other.fd_, capacity)) {}
   fork_guard& operator=(fork_guard other) noexcept {
-    std::swap(fd_, other.fd_);
+    impl::swap_values(fd_, other.fd_);
     return *this;
   }
   ~fork_guard() {

@@ -6,9 +6,9 @@
 #include <sys/stat.h>
 
 #include <cstddef>
-#include <utility>
 
 #include <ucxx/base/descriptor.hpp>
+#include <ucxx/base/replace.hpp>
 
 namespace ucxx::impl {
 
@@ -36,10 +36,10 @@ class mapping {
     if (start == MAP_FAILED) raise_errno("mmap");
     data_ = static_cast<std::byte*>(start);
   }
-  mapping(mapping&& other) noexcept : data_(std::exchange(other.data_, nullptr)), size_(other.size_) {}
+  mapping(mapping&& other) noexcept : data_(impl::replace(other.data_, nullptr)), size_(other.size_) {}
   mapping& operator=(mapping other) noexcept {
-    std::swap(data_, other.data_);
-    std::swap(size_, other.size_);
+    impl::swap_values(data_, other.data_);
+    impl::swap_values(size_, other.size_);
     return *this;
   }
   ~mapping() {

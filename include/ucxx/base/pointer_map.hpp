@@ -8,6 +8,7 @@
 
 #include <ucxx/base/inlining.hpp>
 #include <ucxx/base/list.hpp>
+#include <ucxx/base/replace.hpp>
 
 namespace ucxx::impl {
 
@@ -64,7 +65,7 @@ class key_index {
     return mask_ == 0 ? only_ : buckets_[(key * 0x9e3779b97f4a7c15 >> 32) & mask_];
   }
 
-  void chain(entry& each) noexcept { each.chained = std::exchange(bucket_of(each.key), &each); }
+  void chain(entry& each) noexcept { each.chained = impl::replace(bucket_of(each.key), &each); }
 
   void free_buckets() noexcept {
     if (mask_ != 0) delete[] buckets_;

@@ -21,6 +21,7 @@
 
 #include <ucxx/base/array.hpp>
 #include <ucxx/base/cpu.hpp>
+#include <ucxx/base/replace.hpp>
 
 namespace ucxx::impl {
 
@@ -111,7 +112,7 @@ class pool {
 #ifdef UCXX_ADDRESS_SANITIZER
     ASAN_UNPOISON_MEMORY_REGION(head, size);
 #endif
-    return std::exchange(head, head->next);
+    return impl::replace(head, head->next);
   }
 
   static void give(block*& head, void* memory, [[maybe_unused]] std::size_t size) noexcept {
@@ -122,7 +123,7 @@ class pool {
   }
 
   static void delete_chain(block* head) noexcept {
-    while (head != nullptr) ::operator delete(std::exchange(head, head->next), heap_alignment);
+    while (head != nullptr) ::operator delete(impl::replace(head, head->next), heap_alignment);
   }
 
   [[gnu::noinline]] void carve_slab(std::size_t size) {

@@ -5,6 +5,7 @@
 
 #include <ucxx/base/array.hpp>
 #include <ucxx/base/order.hpp>
+#include <ucxx/base/replace.hpp>
 #include <ucxx/base/vector.hpp>
 #include <ucxx/proto/assembly.hpp>
 #include <ucxx/proto/budget.hpp>
@@ -84,7 +85,7 @@ class am_service final : public service, offer_listener {
   template <std::derived_from<am_handler> Handler, class Function>
   void set_handler(am_id id, Function&& function) {
     mailbox& box = mailbox_for(static_cast<std::uint16_t>(id));
-    am_handler* old = std::exchange(box.handler, new Handler(std::forward<Function>(function)));
+    am_handler* old = impl::replace(box.handler, new Handler(std::forward<Function>(function)));
     if (old == nullptr) engine_.ops.add_caller();
     retire(old);
     while (!box.backlog.empty()) engine_.ops.make_due(box.backlog.pop_front());
@@ -95,7 +96,7 @@ class am_service final : public service, offer_listener {
       am_handler*& running;
       am_handler* own;
       ~turn() {
-        if (std::exchange(running, nullptr) != own) delete own;
+        if (impl::replace(running, nullptr) != own) delete own;
       }
     } const current{running_, mailboxes_[arrival.id]->handler};
     running_ = current.own;
@@ -108,7 +109,7 @@ class am_service final : public service, offer_listener {
     auto* op = make_operation<receive_operation>(engine_, op_kind::receive, buffer, chosen);
     if (op == nullptr || op->ended()) return op;
     op->match(arrival.origin->remote, 0, arrival.pending.size);
-    if (std::exchange(arrival.at_sender, false)) {
+    if (impl::replace(arrival.at_sender, false)) {
       engine_.use<rendezvous_service>().accept(*op, arrival.pending);
     } else {
       if (arrival.has_data()) op->store(0, arrival.data());
@@ -146,7 +147,7 @@ class am_service final : public service, offer_listener {
   void close() noexcept override {
     for (mailbox* box : mailboxes_) {
       if (box == nullptr) continue;
-      retire(std::exchange(box->handler, nullptr));
+      retire(impl::replace(box->handler, nullptr));
       while (!box->backlog.empty()) box->backlog.pop_front().drop(engine_);
     }
   }

@@ -1,6 +1,7 @@
 // The life of an endpoint's state: pairing it with the peer's, flushing it, and freeing it.
 #pragma once
 
+#include <ucxx/base/replace.hpp>
 #include <ucxx/proto/core/post.hpp>
 
 namespace ucxx::impl {
@@ -60,7 +61,7 @@ class endpoint_service final : public service {
   [[gnu::noinline]] operation* flush_all(const options& chosen) noexcept {
     operation* all = make_operation<flush_operation>(engine_, op_kind::flush, {}, chosen);
     if (all == nullptr || all->ended()) return all;
-    all->status = std::exchange(engine_.peers.forgotten_fault, success);
+    all->status = impl::replace(engine_.peers.forgotten_fault, success);
     try {
       for (peer& each : engine_.peers.known) {
         // All that can wait for a peer that was never used is the news that an endpoint has closed.
@@ -135,14 +136,14 @@ class endpoint_service final : public service {
   void begin_flush(flush_operation& op, endpoint_state& endpoint) noexcept {
     engine_.ops.bind(op, endpoint);
     op.epoch = endpoint.epoch++;
-    op.offset = std::exchange(endpoint.unflushed, 0);
+    op.offset = impl::replace(endpoint.unflushed, 0);
     endpoint.flushes.push_back(op);
     engine_.ops.flag(endpoint);
   }
 
   static bool is_confirmed(flush_operation& op, const peer& with) noexcept {
     if (!with.lane_buffers) return true;
-    if (std::exchange(op.has_asked, true)) return with.confirmations != op.confirmations;
+    if (impl::replace(op.has_asked, true)) return with.confirmations != op.confirmations;
     op.confirmations = with.confirmations;
     return with.confirm();
   }
@@ -151,9 +152,9 @@ class endpoint_service final : public service {
     auto& op = static_cast<flush_operation&>(endpoint.flushes.front());
     if (op.offset != 0) return false;
     // Only now is it known how many frames its operations came to.
-    if (!std::exchange(op.awaits_stores, true)) op.stores = endpoint.stores_sent;
+    if (!impl::replace(op.awaits_stores, true)) op.stores = endpoint.stores_sent;
     if (endpoint.stores_confirmed < op.stores || !is_confirmed(op, endpoint.remote)) return false;
-    const errc outcome = std::exchange(endpoint.fault, success);
+    const errc outcome = impl::replace(endpoint.fault, success);
     engine_.ops.end(op, outcome);
     // The flushes behind it were waiting for the lost data too.
     if (outcome == errc::peer_lost && !endpoint.flushes.empty()) endpoint.fault = outcome;

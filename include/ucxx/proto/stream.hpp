@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ucxx/base/order.hpp>
+#include <ucxx/base/replace.hpp>
 #include <ucxx/proto/budget.hpp>
 #include <ucxx/proto/core/staging.hpp>
 #include <ucxx/proto/endpoints.hpp>
@@ -36,7 +37,7 @@ class stream_service final : public service {
                                     const options& chosen) noexcept {
     auto* op = make_operation<read_operation>(engine_, op_kind::read, buffer, chosen);
     if (op == nullptr) return nullptr;
-    op->capacity = std::exchange(op->size, 0);
+    op->capacity = impl::replace(op->size, 0);
     op->fill = fill;
     if (op->ended()) return op;
     engine_.ops.bind(*op, endpoint);
@@ -50,7 +51,7 @@ class stream_service final : public service {
   /// set, a peer that has no connection hears of it only if one is made.
   void shut(endpoint_state& endpoint, bool dial) noexcept {
     engine_.disown_if_forked();
-    if (!std::exchange(endpoint.open, false) || endpoint.remote.failure != success) return;
+    if (!impl::replace(endpoint.open, false) || endpoint.remote.failure != success) return;
     try {
       operation& op = engine_.ops.create(op_kind::end_stream);
       engine_.ops.bind(op, endpoint);

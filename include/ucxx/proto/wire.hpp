@@ -6,9 +6,9 @@
 #include <cstring>
 #include <exception>
 #include <type_traits>
-#include <utility>
 
 #include <ucxx/base/inlining.hpp>
+#include <ucxx/base/replace.hpp>
 #include <ucxx/transport/types.hpp>
 
 namespace ucxx::impl::wire {
@@ -241,11 +241,11 @@ class reader {
 
   const_bytes take(std::size_t size) {
     require(size <= rest_.size(), too_short);
-    return std::exchange(rest_, rest_.subspan(size)).first(size);
+    return impl::replace(rest_, rest_.subspan(size)).first(size);
   }
   const_bytes take_back(std::size_t size) {
     require(size <= rest_.size(), too_short);
-    return std::exchange(rest_, rest_.first(rest_.size() - size)).last(size);
+    return impl::replace(rest_, rest_.first(rest_.size() - size)).last(size);
   }
 
   [[nodiscard]] const_bytes rest() const noexcept { return rest_; }

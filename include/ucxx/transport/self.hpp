@@ -5,6 +5,7 @@
 
 #include <cstring>
 
+#include <ucxx/base/replace.hpp>
 #include <ucxx/base/vector.hpp>
 #include <ucxx/transport/concepts.hpp>
 
@@ -93,8 +94,8 @@ class self {
 
   unsigned progress(transport_events& events) noexcept {
     if (loop_.filled_ == 0) return 0;
-    std::swap(loop_.filling_, loop_.draining_);
-    const std::size_t end = std::exchange(loop_.filled_, 0);
+    impl::swap_values(loop_.filling_, loop_.draining_);
+    const std::size_t end = impl::replace(loop_.filled_, 0);
     unsigned count = 0;
     for (std::size_t at = 0; at < end; ++count) {
       connection::prefix head{};

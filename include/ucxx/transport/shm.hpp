@@ -7,6 +7,7 @@
 #include <ucxx/base/host.hpp>
 #include <ucxx/base/pointer_map.hpp>
 #include <ucxx/base/poller.hpp>
+#include <ucxx/base/replace.hpp>
 #include <ucxx/base/slice.hpp>
 #include <ucxx/base/vector.hpp>
 #include <ucxx/transport/concepts.hpp>
@@ -105,7 +106,7 @@ class shm {
       if (event.data.ptr != nullptr) attend(*static_cast<connection*>(event.data.ptr), event.events, events);
     }
     // A sleep that merely timed out leaves the wake requests standing, so that the next can rely on them.
-    if (!ready.empty() && std::exchange(slept_, false)) {
+    if (!ready.empty() && impl::replace(slept_, false)) {
       for (connection& link : polled_) link.unpark();
     }
     std::size_t count = ready.size();

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <ucxx/base/pointer_map.hpp>
+#include <ucxx/base/replace.hpp>
 #include <ucxx/proto/core/dialect.hpp>
 #include <ucxx/proto/core/peer.hpp>
 #include <ucxx/proto/core/selector.hpp>
@@ -139,7 +140,7 @@ class directory {
   /// Frees the oldest of the buried that nothing uses, so that a server outlasts any number of clients. It
   /// looks at two for each burial since the previous call.
   void forget_buried() noexcept {
-    for (std::size_t visits = std::exchange(visits_due_, 0); visits != 0 && graves_ > remembered; --visits) {
+    for (std::size_t visits = impl::replace(visits_due_, 0); visits != 0 && graves_ > remembered; --visits) {
       peer& oldest = graveyard_.pop_front().owner;
       if (oldest.is_in_use()) {
         graveyard_.push_back(oldest.fate);
@@ -176,7 +177,7 @@ class directory {
     connection.owner = &to.links.emplace(reinterpret_cast<std::uintptr_t>(&connection), added);
     if (to.failure != success) {
       // Burying it again closes this link too, which is how the peer learns that it is not welcome back.
-      if (std::exchange(to.buried, false)) --graves_;
+      if (impl::replace(to.buried, false)) --graves_;
       to.fate.unlink();
       failing.push_front(to.fate);
     } else if (!to.connected()) {

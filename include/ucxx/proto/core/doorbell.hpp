@@ -11,6 +11,7 @@
 #include <utility>
 
 #include <ucxx/base/descriptor.hpp>
+#include <ucxx/base/replace.hpp>
 #include <ucxx/proto/core/operation.hpp>
 
 namespace ucxx::impl {
@@ -98,7 +99,7 @@ class doorbell {
   [[nodiscard]] bool is_inherited() const noexcept { return ::getpid() != process_; }
 
   void ring_locked() noexcept {
-    if (!std::exchange(rung_, true)) ::eventfd_write(fd(), 1);
+    if (!impl::replace(rung_, true)) ::eventfd_write(fd(), 1);
   }
 
   [[gnu::noinline]] void rouse() noexcept {

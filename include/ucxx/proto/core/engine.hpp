@@ -9,6 +9,7 @@
 #include <ucxx/base/array.hpp>
 #include <ucxx/base/inlining.hpp>
 #include <ucxx/base/pool.hpp>
+#include <ucxx/base/replace.hpp>
 #include <ucxx/proto/core/blocks.hpp>
 #include <ucxx/proto/core/directory.hpp>
 #include <ucxx/proto/core/operations.hpp>
@@ -131,7 +132,7 @@ class engine final : transport_events {
   unsigned poll_and_call() {
     callbacks_follow = !in_callback;
     const unsigned count = poll();
-    if (!std::exchange(callbacks_follow, false) || ops.ready.empty()) [[likely]]
+    if (!impl::replace(callbacks_follow, false) || ops.ready.empty()) [[likely]]
       return count;
     return count + run_ready();
   }
@@ -249,7 +250,7 @@ class engine final : transport_events {
     unsigned count = 0;
     for (const time_point now = clock::now(); ops.deadlines.next_expiry() <= now; ++count) {
       auto& extra = static_cast<extras&>(ops.deadlines.earliest());
-      if (std::exchange(extra.overdue, true)) {
+      if (impl::replace(extra.overdue, true)) {
         give_up(*extra.owner, "it left an operation unfinished for config.linger past its deadline");
       } else {
         ops.deadlines.set(extra, after(linger));
@@ -321,7 +322,7 @@ class engine final : transport_events {
       out.enlist(peers.accept(transports.position_of(*polling_), connection, from));
       connection.unserved = false;
     } catch (const std::exception& error) {
-      if (!std::exchange(connection.unserved, true))
+      if (!impl::replace(connection.unserved, true))
         warn("a peer's connection cannot be served", error.what());
     }
   }
@@ -336,7 +337,7 @@ class engine final : transport_events {
     } catch (const std::exception&) {
       peers.fail_for_exception(*from->remote);
     }
-    return !std::exchange(sated, false);
+    return !impl::replace(sated, false);
   }
 
   void flushed(connection_base& connection) noexcept override {

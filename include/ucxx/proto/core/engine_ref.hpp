@@ -1,8 +1,7 @@
 // How handles keep an engine's memory alive after its worker has gone.
 #pragma once
 
-#include <utility>
-
+#include <ucxx/base/replace.hpp>
 #include <ucxx/proto/core/engine.hpp>
 
 namespace ucxx::impl {
@@ -15,9 +14,9 @@ class engine_ref {
   engine_ref(const engine_ref& other) noexcept : target_(other.target_) {
     if (target_ != nullptr) ++target_->references;
   }
-  engine_ref(engine_ref&& other) noexcept : target_(std::exchange(other.target_, nullptr)) {}
+  engine_ref(engine_ref&& other) noexcept : target_(impl::replace(other.target_, nullptr)) {}
   engine_ref& operator=(engine_ref other) noexcept {
-    std::swap(target_, other.target_);
+    impl::swap_values(target_, other.target_);
     return *this;
   }
   UCXX_FAST_PATH ~engine_ref() {

@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include <ucxx/base/id_table.hpp>
+#include <ucxx/base/replace.hpp>
 #include <ucxx/proto/core/doorbell.hpp>
 #include <ucxx/proto/core/operation.hpp>
 #include <ucxx/proto/core/peer.hpp>
@@ -52,7 +53,7 @@ class operations {
   template <operation_type T = operation>
   T& create(op_kind kind, operation_storage* storage = nullptr) {
     static_assert(sizeof(T) <= sizeof storage->bytes_);
-    const bool provided = storage != nullptr && !std::exchange(storage->in_use_, true);
+    const bool provided = storage != nullptr && !impl::replace(storage->in_use_, true);
     T& op = *new (provided ? storage->bytes_.data() : memory.allocate(sizeof(T))) T;
     op.kind = kind;
     op.footprint = provided ? 0 : sizeof(T);

@@ -7,6 +7,7 @@
 
 #include <ucxx/address/checksum.hpp>
 #include <ucxx/address/worker_address.hpp>
+#include <ucxx/base/replace.hpp>
 #include <ucxx/base/slice.hpp>
 #include <ucxx/base/text.hpp>
 #include <ucxx/base/vector.hpp>
@@ -85,7 +86,7 @@ class transport_set {
 
   void close() noexcept {
     open_.clear();
-    for (member& each : members_) delete std::exchange(each.open, nullptr);
+    for (member& each : members_) delete impl::replace(each.open, nullptr);
   }
 
   [[nodiscard]] slice<member> members() const noexcept { return members_; }

@@ -3,8 +3,8 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <utility>
 
+#include <ucxx/base/replace.hpp>
 #include <ucxx/base/vector.hpp>
 #include <ucxx/proto/match/slab.hpp>
 
@@ -84,7 +84,7 @@ class hash_chains {
 
   [[gnu::noinline]] void grow() {
     vector<slot_id> other(buckets_.empty() ? min_buckets : 2 * buckets_.size(), no_slot);
-    std::swap(buckets_, other);
+    impl::swap_values(buckets_, other);
     for (slot_id id : other) {
       while (id != no_slot) {
         link& leader = links_[id];

@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include <ucxx/base/order.hpp>
+#include <ucxx/base/replace.hpp>
 #include <ucxx/proto/rendezvous/claim.hpp>
 #include <ucxx/proto/rendezvous/sender.hpp>
 #include <ucxx/proto/rendezvous/transfer.hpp>
@@ -122,7 +123,7 @@ inline step pull_if_stalled(engine& worker, operation& task) {
   if (op == nullptr || op->phase != phase::fetching) return step::handled;
   const std::uint64_t sent = op->offset - copy.offset;
   const time_point now = clock::now();
-  if (std::exchange(copy.arrived, sent) != sent || copy.heard == time_point()) copy.heard = now;
+  if (impl::replace(copy.arrived, sent) != sent || copy.heard == time_point()) copy.heard = now;
   // A receiver whose answers are not being read would otherwise run ahead, and queue them without limit.
   if (now - copy.heard < patience || !op->endpoint->remote.control.empty()) return step::blocked;
   // Finding no piece is not yet the end: a sender that has no room gives its piece back.

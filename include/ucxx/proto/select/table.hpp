@@ -1,6 +1,7 @@
 // The threshold table, which gives the protocol for each message size, and the contest that fills it.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -184,11 +185,11 @@ class table_builder {
 }
 
 /// The same without the placeholder: a size that no candidate can send fails the whole selection.
-[[nodiscard]] constexpr std::optional<threshold_table> build_gapless_table(slice<candidate> candidates,
-                                                                           bool multi_send) {
-  const threshold_table table = build_table(candidates, multi_send);
-  for (const threshold_table::entry& each : table) {
-    if (!each.valid) return std::nullopt;
+template <std::convertible_to<slice<candidate>> Candidates>
+[[nodiscard]] constexpr auto build_gapless_table(const Candidates& candidates, bool multi_send) {
+  std::optional table = build_table(candidates, multi_send);
+  for (const threshold_table::entry& each : *table) {
+    if (!each.valid) return decltype(table)();
   }
   return table;
 }

@@ -6,6 +6,7 @@
 #include <ucxx/base/fork_guard.hpp>
 #include <ucxx/base/list.hpp>
 #include <ucxx/base/mapping.hpp>
+#include <ucxx/base/replace.hpp>
 #include <ucxx/base/shared_block.hpp>
 #include <ucxx/transport/shm/consumer.hpp>
 #include <ucxx/transport/shm/process.hpp>
@@ -136,7 +137,7 @@ class connection : public connection_base, public list_node {
 
   /// Whether no frame has come since the previous call.
   [[nodiscard]] bool stayed_idle() noexcept {
-    return std::exchange(frames_at_review_, in_.frames_popped()) == in_.frames_popped();
+    return impl::replace(frames_at_review_, in_.frames_popped()) == in_.frames_popped();
   }
 
   /// Two workers that dial each other at once have two connections, and each sends on the one it had first.

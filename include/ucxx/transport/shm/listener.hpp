@@ -5,6 +5,7 @@
 
 #include <ucxx/base/clock.hpp>
 #include <ucxx/base/mapping.hpp>
+#include <ucxx/base/replace.hpp>
 #include <ucxx/base/text.hpp>
 #include <ucxx/base/vector.hpp>
 #include <ucxx/transport/shm/connection.hpp>
@@ -43,7 +44,7 @@ class listener {
       } while (accept_one());
       starved_ = false;
     } catch (const std::exception& error) {
-      if (!std::exchange(starved_, true)) warn("a shared-memory peer waits to be accepted", error.what());
+      if (!impl::replace(starved_, true)) warn("a shared-memory peer waits to be accepted", error.what());
     }
   }
 

@@ -4,8 +4,8 @@
 #include <atomic>
 #include <cstdint>
 #include <cstring>
-#include <utility>
 
+#include <ucxx/base/replace.hpp>
 #include <ucxx/transport/shm/distance.hpp>
 #include <ucxx/transport/shm/ring.hpp>
 #include <ucxx/transport/types.hpp>
@@ -25,7 +25,7 @@ class producer {
     out.copy_to(target.bytes.data());
     publish(target, out);
     // In a burst, this has the next lines arrive side by side. In an exchange it would only get in the way.
-    if (std::exchange(in_burst_, true)) claim_slot(slots_ + prefetch_distance);
+    if (impl::replace(in_burst_, true)) claim_slot(slots_ + prefetch_distance);
     return true;
   }
 
