@@ -29,7 +29,7 @@ struct row {
 };
 
 constexpr threshold_table table_of(std::initializer_list<candidate> candidates, bool multi_send = false) {
-  return impl::build_table(candidates, multi_send);
+  return impl::build_table({candidates.begin(), candidates.size()}, multi_send);
 }
 
 constexpr bool has_rows(const threshold_table& table, std::initializer_list<row> rows) {
