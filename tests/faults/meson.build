@@ -1,4 +1,6 @@
 unit_tests += ['faults/isolation', 'faults/peers']
+# Its ranks sleep only if the cores are otherwise free.
+serial_tests += ['faults/peers']
 
 # It replaces operator new, so it is a program of its own.
 test(
