@@ -53,10 +53,23 @@ class reception final : public task {
     schedule();
   }
 
-  /// Deletes it, at once or when its handler returns.
+  /// Keeps it alive while callbacks run, as one of those may destroy the listener.
+  class hold {
+   public:
+    explicit hold(reception& kept) noexcept : kept_(kept) { ++kept.holds_; }
+    hold(const hold&) = delete;
+    hold& operator=(const hold&) = delete;
+    ~hold() { kept_.release(); }
+
+   private:
+    reception& kept_;
+  };
+
+  [[nodiscard]] bool is_closed() const noexcept { return dismissed_ || owner->closed; }
+
   void dismiss() noexcept {
     dismissed_ = true;
-    if (running_ == nullptr) delete this;
+    release();
   }
 
  private:
@@ -80,6 +93,10 @@ class reception final : public task {
   /// Each holds a descriptor. One more is hung up on, and calls again if it has a deadline.
   static constexpr std::uint64_t max_waiting = 512;
 
+  void release() noexcept {
+    if (--holds_ == 0) delete this;
+  }
+
   void arrive(T::call&& from, vector<std::byte>&& words) {
     if (owner->closed || arrived_ - taken_ == max_waiting || !exchange<T>(*owner).screen(from, words)) return;
     callers_.emplace(arrived_, caller{std::move(from), std::move(words)});
@@ -95,12 +112,12 @@ class reception final : public task {
     std::optional<Request> next = take();
     schedule();
     if (!next) return;
-    // The handler may replace itself, or destroy the listener.
+    const hold kept(*this);
+    // The handler may replace itself.
     struct turn {
       reception& self;
       ~turn() {
         if (handler* ran = impl::replace(self.running_, nullptr); ran != self.handler_) delete ran;
-        if (self.dismissed_) delete &self;
       }
     } const current{*this};
     running_ = handler_;
@@ -114,6 +131,7 @@ class reception final : public task {
   std::uint64_t taken_ = 0;
   handler* handler_ = nullptr;
   handler* running_ = nullptr;
+  unsigned holds_ = 1;
   bool dismissed_ = false;
   T::door door_;
 };
@@ -146,12 +164,13 @@ class basic_listener {
   /// Makes progress until a client calls. Empty if the deadline comes first; one in the past only looks.
   [[nodiscard]] std::optional<connection_request> next(
       std::chrono::steady_clock::time_point deadline = impl::never) {
-    const impl::engine_ref worker = desk_->owner;
-    if (worker->in_callback) impl::raise(errc::wait_in_callback, "waiting for a client");
+    reception& desk = *desk_;
+    if (desk.owner->in_callback) impl::raise(errc::wait_in_callback, "waiting for a client");
+    const typename reception::hold kept(desk);
     std::optional<connection_request> found;
     impl::drive<impl::callbacks::run>(
-        *worker, [&] { return worker->closed || (found = desk_->take()).has_value(); }, deadline);
-    if (worker->closed) impl::raise(errc::closed, "waiting for a client");
+        *desk.owner, [&] { return desk.is_closed() || (found = desk.take()).has_value(); }, deadline);
+    if (desk.is_closed()) impl::raise(errc::closed, "waiting for a client");
     return found;
   }
 

@@ -167,6 +167,31 @@ TEST_CASE("a listener and a request that outlive their worker are inert") {
   t.second.reset();
   CHECK(thrown_by([&] { request->accept(); }).code == ucxx::errc::closed);
   CHECK(thrown_by([&] { static_cast<void>(listener.next()); }).code == ucxx::errc::closed);
+  worker late(over(plain_tcp));
+  CHECK(thrown_by([&] { static_cast<void>(late.connect("127.0.0.1", listener.port())); }).code ==
+        ucxx::errc::unreachable);
   request.reset();
   CHECK(thrown_by([&] { calling.get(); }).code == ucxx::errc::rejected);
+}
+
+TEST_CASE("a client that was accepted after it had given up can call again") {
+  workers t(plain_tcp, patient());
+  worker::listener listener = t.b.listen("localhost", 0);
+  std::future<endpoint> calling = call(t.a, listener.port(), {.deadline = now() + std::chrono::seconds(1)});
+  worker::connection_request late = listener.next(now() + patience).value();
+  CHECK(thrown_by([&] { calling.get(); }).code == ucxx::errc::timed_out);
+  const endpoint stale = late.accept();
+  CHECK(t.finish(stale.recv(ucxx::any_tag, {})) == ucxx::errc::peer_lost);
+
+  calling = call(t.a, listener.port());
+  const endpoint server = listener.accept(now() + patience);
+  check_paired(t, calling.get(), server);
+  CHECK(t.finish(stale.send(ucxx::tag{1}, {})) == ucxx::errc::peer_lost);
+}
+
+TEST_CASE("a callback may destroy the listener that is being waited on") {
+  worker alone(over(plain_tcp));
+  std::optional<worker::listener> listener = alone.listen("127.0.0.1", 0);
+  alone.post([&] { listener.reset(); });
+  CHECK(thrown_by([&] { static_cast<void>(listener->next(now() + patience)); }).code == ucxx::errc::closed);
 }

@@ -106,7 +106,7 @@ TEST_CASE("a peer on the same host is reached through loopback") {
 }
 
 TEST_CASE("a client on another host needs only the listener's port, by IPv4 or IPv6") {
-  for (const auto& [bound, dialed] : {std::pair("", "10.4.0.2"), {"::", "[fd06::2]"}}) {
+  for (const auto& [bound, dialed] : {std::pair("", "10.4.0.2"), {"", "[fd06::2]"}, {"::", "10.4.0.2"}}) {
     next_host = 0;
     workers t(plain_tcp, on("lo"));
     enter(1);

@@ -126,6 +126,14 @@ class pointer_map {
     delete gone;
   }
 
+  /// The first key must be there, and the second new.
+  void rekey(std::uint64_t from, std::uint64_t to) noexcept {
+    key_index::entry& moved = *index_.find(from);
+    index_.erase(moved);
+    moved.key = to;
+    index_.insert(moved);
+  }
+
   UCXX_TRIVIAL void clear() noexcept {
     while (!index_.entries.empty()) erase(index_.entries.front().key);
   }

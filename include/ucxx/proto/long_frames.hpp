@@ -21,19 +21,18 @@ class long_frame_service final : public service, frame_sink {
  private:
   std::optional<frame_cursor> begin(connection_base& connection, std::uint8_t id, const_bytes start,
                                     std::size_t size) noexcept override {
-    frame_cursor at{id, 0};
-    if (id == wire::eager_only || id == wire::sync_only) {
-      at.owner = reinterpret_cast<std::uintptr_t>(&connection);  // As good as any id that no sender uses.
-      guarded(connection, [&](const link& from) { begin_whole(*from.remote, at, start, size); });
-    } else if (id == wire::eager_first || id == wire::sync_first) {
-      at.owner = wire::reader(start).take<wire::first_header>().message;
-      guarded(connection, [&](const link& from) { engine_.dispatch(from, id, start); });
-    } else if (id == wire::eager_middle || id == wire::data || id == wire::get_reply) {
-      at.owner = wire::reader(start).take<wire::fragment_header>().owner;
-      guarded(connection, [&](const link& from) { engine_.dispatch(from, id, start); });
-    } else {
+    const bool whole = id == wire::eager_only || id == wire::sync_only;
+    const bool first = id == wire::eager_first || id == wire::sync_first;
+    if (!whole && !first && id != wire::eager_middle && id != wire::data && id != wire::get_reply)
       return std::nullopt;
-    }
+    wire::reader body(start);
+    frame_cursor at{
+        id, first ? body.take<wire::first_header>().message : body.take<wire::fragment_header>().owner};
+    if (whole)
+      at.owner = reinterpret_cast<std::uintptr_t>(&connection);  // As good as any id that no sender uses.
+    guarded(connection, [&](const link& from) {
+      whole ? begin_whole(*from.remote, at, start, size) : engine_.dispatch(from, id, start);
+    });
     return at;
   }
 

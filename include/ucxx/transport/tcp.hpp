@@ -11,6 +11,7 @@
 #include <ucxx/transport/tcp/connection.hpp>
 #include <ucxx/transport/tcp/doorman.hpp>
 #include <ucxx/transport/tcp/interfaces.hpp>
+#include <ucxx/transport/tcp/places.hpp>
 
 namespace ucxx::inline v1 {
 
@@ -46,7 +47,7 @@ class tcp {
   tcp(const tcp&) = delete;
   tcp& operator=(const tcp&) = delete;
   ~tcp() {
-    while (!doors_.empty()) doors_.pop_front();  // A listener's may outlive this list.
+    while (!doors_.empty()) doors_.front().shut();
   }
 
   [[nodiscard]] std::span<const interface_address> interfaces() const noexcept {
@@ -62,7 +63,7 @@ class tcp {
     if (!remote.stock) words.introduction = {.from = id_, .to = remote.id, .token = remote.token};
 
     return add(remote.id, remote.stock, [&](connection& link) {
-      link.dial({hub_, interfaces_.candidates(remote.siblings), &interfaces_}, interfaces_, words);
+      link.dial({hub_, interfaces_.candidates(remote.siblings), interfaces_, words});
     });
   }
 
@@ -101,10 +102,8 @@ class tcp {
 
   [[nodiscard]] door listen(std::string_view host, std::uint16_t port,
                             std::function<void(call&&, call_message&&)> called) {
-    const impl::tcp::ip_endpoint place = impl::tcp::resolve(*hub_, host, port).front();
-    std::vector<socket> listening;
-    listening.emplace_back(hub_, place.protocol()).listen(place);
-    auto opened = std::make_unique<doorman>(std::move(listening), hub_->patience,
+    auto opened = std::make_unique<doorman>(impl::tcp::listen_at(hub_, impl::tcp::resolve(*hub_, host, port)),
+                                            hub_->patience,
                                             [called = std::move(called)](socket& caller, transport_events&) {
                                               return hear_client(caller, called);
                                             });
@@ -113,12 +112,12 @@ class tcp {
   }
 
   [[nodiscard]] static std::uint16_t port_of(const impl::tcp::doorman& listening) noexcept {
-    return listening.place().port();
+    return listening.port();
   }
 
   [[nodiscard]] call dial(std::string_view host, std::uint16_t port) {
     try {
-      return call({hub_, impl::tcp::resolve(*hub_, host, port), nullptr});
+      return call({hub_, impl::tcp::resolve(*hub_, host, port)});
     } catch (const std::system_error& error) {
       if (error.code() != errc::unreachable) throw;
       throw call_failed(error.what());  // A name may appear only once its server has started.
@@ -165,8 +164,7 @@ class tcp {
     return add(remote, true, [&](connection& link) {
       link.accompany(std::move(open.line()), open.is_at_server(), impl::after(hub_->patience));
       if (precedes(here, there)) {
-        return link.dial({hub_, {there}, nullptr}, interfaces_,
-                         {.request = {.keyed = 1, .number = theirs.key}});
+        return link.dial({hub_, {there}, interfaces_, {.request = {.keyed = 1, .number = theirs.key}}});
       }
       expected_.emplace(std::uint64_t{open.record.key}, &link);
       entrance_.reconsider();

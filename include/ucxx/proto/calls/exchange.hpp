@@ -63,8 +63,7 @@ class exchange {
     const worker_address remote = engine_.transports.unpack(theirs.worker_address);
     peer& client = meet(remote.id, theirs.worker_address);
     ours.endpoint = endpoint_id::counterpart(theirs.endpoint);
-    if (client.introduced.contains(ours.endpoint))
-      raise(errc::peer_lost, "the client has named that endpoint before");
+
     transport_set::offers offers = engine_.transports.towards(remote);
     const transport_set::offer& best = transport_set::best_of(offers);
     ours.promoted = !client.connected() && (best.score.speed == 0 || best.position == position_);
@@ -79,15 +78,14 @@ class exchange {
     constexpr duration longest_pause = std::chrono::milliseconds(250);
     const std::string where =
         text("connecting to %.*s port %u: ", static_cast<int>(host.size()), host.data(), port);
-    const handshake ours{
-        .endpoint = new_endpoint_id(),
-        .handles_errors = engine_.peers.stock != nullptr && engine_.peers.stock->handles_errors(),
-        .client_id = client_id,
-        .worker_address = engine_.transports.address()};
-    std::string setback = "the server has not answered";
+    handshake ours{.handles_errors = engine_.peers.stock != nullptr && engine_.peers.stock->handles_errors(),
+                   .client_id = client_id,
+                   .worker_address = engine_.transports.address()};
     for (duration pause = std::chrono::milliseconds(1);; pause = std::min(2 * pause, longest_pause)) {
+      std::string setback = "the server has not answered";
       std::optional<call> out;
       std::optional<call_message> answer;
+      ours.endpoint = new_endpoint_id();  // A server may have accepted the previous call after all.
       try {
         answer = ask(out.emplace(transport().dial(host, port)), ours,
                      deadline != never ? deadline : after(engine_.linger));
@@ -158,9 +156,7 @@ class exchange {
   }
 
   peer& meet(worker_id id, const_bytes address) {
-    peer& other = directory::remember(engine_.peers.find_or_add(id), address);
-    if (other.failure != success) raise(other.failure, "that worker was lost before: " + other.reason);
-    return other;
+    return directory::remember(engine_.peers.readmit(id), address);
   }
 
   endpoint_state& conclude(call& line, peer& other, std::uint64_t endpoint, bool promoted) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <ucxx/base/pointer_map.hpp>
+#include <ucxx/base/random.hpp>
 #include <ucxx/base/replace.hpp>
 #include <ucxx/proto/core/dialect.hpp>
 #include <ucxx/proto/core/peer.hpp>
@@ -51,6 +52,15 @@ class directory {
   peer& find_or_add(worker_id id, bool is_stock = false) {
     peer* found = find(id);
     return found != nullptr ? *found : known.emplace(static_cast<std::uint64_t>(id), id, is_stock);
+  }
+
+  /// Lets a lost worker start afresh. The handles to the old record stay failed.
+  peer& readmit(worker_id id) {
+    if (peer* old = find(id); old != nullptr && (old->doomed || old->failure != success)) {
+      const auto key = random_value<std::uint64_t>();
+      known.rekey(std::exchange(old->fate.key, key), key);
+    }
+    return find_or_add(id);
   }
 
   /// A transport that finds only now that it cannot serve gives way to the next best.
@@ -150,7 +160,7 @@ class directory {
         if (forgotten_fault == success) forgotten_fault = each.fault;
       }
       --graves_;
-      known.erase(static_cast<std::uint64_t>(oldest.id));
+      known.erase(oldest.fate.key);
     }
   }
 

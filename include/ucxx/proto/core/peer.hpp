@@ -100,6 +100,7 @@ struct link {
 /// A peer's place among those that are failing, or among the buried.
 struct fate : list_node {
   peer& owner;
+  std::uint64_t key;  ///< In the directory: its id, unless it has come back under a new record.
 };
 
 /// It lives until long after its burial. Its list node is its place among the peers with frames to send.
@@ -145,7 +146,7 @@ struct peer : list_node {
   range_set introduced;    ///< Ids of the endpoints that were made through a listener.
 
   std::uint64_t messages_kept = 0;  ///< Unexpected ones, which name it as their source.
-  impl::fate fate{{}, *this};
+  impl::fate fate{{}, *this, static_cast<std::uint64_t>(id)};
 
   [[nodiscard]] bool connected() const noexcept { return path != nullptr; }
   [[nodiscard]] std::size_t segment_size() const noexcept { return path->link.frames.segment_size; }

@@ -12,19 +12,6 @@
 
 namespace ucxx::impl::tcp {
 
-/// An empty host is every address of this one, for a listener. Throws errc::unreachable. It may wait for DNS.
-inline std::vector<ip_endpoint> resolve(hub& owner, std::string_view host, std::uint16_t port) {
-  using resolver = asio::ip::tcp::resolver;
-  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-  asio_error error;
-  std::vector<ip_endpoint> places;
-  for (const auto& found : resolver(owner.io).resolve(host, std::to_string(port), resolver::passive, error)) {
-    places.push_back(found.endpoint());
-  }
-  if (error) raise(errc::unreachable, "looking up \"" + std::string(host) + "\": " + error.message());
-  return places;
-}
-
 class call {
  public:
   /// Room for a worker's address beside what stock UCX reads.
@@ -58,7 +45,7 @@ class call {
   std::optional<call_message> hear() { return hear(line_); }
 
   static std::optional<call_message> hear(socket& line) {
-    const bool ended = line.state(POLLRDHUP) != 0;
+    const bool ended = line.hung_up();
     std::array<std::byte, sizeof(envelope) + max_message> space{};
     const std::size_t size = line.peek(space).size;
     const auto head = load<envelope>(space);
@@ -75,7 +62,7 @@ class call {
     return heard;
   }
 
-  [[nodiscard]] bool hung_up() const noexcept { return line_.state(POLLRDHUP) != 0; }
+  [[nodiscard]] bool hung_up() const noexcept { return line_.hung_up(); }
 
   /// The IP address and port of the other side.
   [[nodiscard]] std::string origin() const { return text_of(line_.remote()); }

@@ -2,38 +2,23 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 
-#include <ucxx/base/list.hpp>
-#include <ucxx/transport/tcp/dialer.hpp>
-#include <ucxx/transport/tcp/greeting.hpp>
-#include <ucxx/transport/tcp/reader.hpp>
+#include <ucxx/transport/tcp/agenda.hpp>
+#include <ucxx/transport/tcp/approach.hpp>
+#include <ucxx/transport/tcp/probes.hpp>
 #include <ucxx/transport/tcp/receipt.hpp>
-#include <ucxx/transport/tcp/writer.hpp>
+#include <ucxx/transport/tcp/session.hpp>
 
 namespace ucxx::impl::tcp {
-
-class connection;
-
-/// What a worker's connections want of its next polls.
-struct agenda {
-  /// A few hundred microseconds of reading a quiet socket. Then an idle transport costs the others nothing.
-  static constexpr unsigned polls_after_traffic = 1024;
-
-  list<connection> tended;    ///< Those with something to write, or to find out.
-  connection* hot = nullptr;  ///< Read at every poll, without asking epoll first.
-  unsigned lively_polls = 0;  ///< How many more polls are to look for frames.
-  std::uint64_t polls = 0;    ///< Frames sent between the same two polls may be a burst.
-  bool delivering = false;    ///< What is sent now is written before this poll ends.
-  reader::scratch scratch;
-};
 
 /// Its list node is its place among the tended.
 class connection final : public connection_base, public list_node, watcher {
  public:
   connection(agenda& shared, worker_id remote, bool is_stock) noexcept
-      : agenda_(shared), remote_(remote), receipt_(is_stock) {
+      : agenda_(shared), remote_(remote), receipt_(is_stock), probes_(is_stock) {
     stock = is_stock;
   }
   connection(const connection&) = delete;
@@ -51,11 +36,11 @@ class connection final : public connection_base, public list_node, watcher {
     if (!has_room()) return send_result::retry;
     try {
       settle_welcome();
-      if (!may_write() || may_hold(out)) {
+      if (bursts_.may_hold(out, out_.unwritten(), agenda_) || !may_write()) {
         out_.append(out);
       } else {
-        note_write(out_.write(line_, out));
-        last_send_ = clock::now();
+        out_.write(line_, out);
+        bursts_.note_write();
       }
     } catch (const std::bad_alloc&) {
       if (!std::exchange(lacks_memory_, true))
@@ -65,9 +50,8 @@ class connection final : public connection_base, public list_node, watcher {
     }
     lacks_memory_ = false;
     receipt_.note(out, out_);
-    poll_of_last_send_ = agenda_.polls;
     if (agenda_.hot == nullptr || agenda_.hot->remote_ != remote_) agenda_.hot = this;
-    agenda_.lively_polls = agenda::polls_after_traffic;
+    agenda_.note_traffic();
     if (out_.unwritten() == 0) return send_result::done;
     holds_ = true;
     enlist();
@@ -78,7 +62,7 @@ class connection final : public connection_base, public list_node, watcher {
     if (state_ == state::ended) return receipt_.has_awaited(line_, out_);
     if (receipt_.has_all(line_, out_)) return true;
     // A peer that is making progress answers at once. Its kernel alone would take 40 ms.
-    if (receipt_.ask()) probe_due_ = true;
+    if (receipt_.ask()) probes_.want();
     enlist();
     return false;
   }
@@ -90,23 +74,23 @@ class connection final : public connection_base, public list_node, watcher {
 
   /// Ends a session with a stock client or server, once that has read all that was sent.
   void hang_up() noexcept {
-    if (std::exchange(hanging_up_, true)) return;
-    probe_due_ = true;
+    if (!session_ || std::exchange(session_->ending, true)) return;
+    probes_.want();
     enlist();
   }
 
   bool ping() noexcept {
-    if (probe_due_ || probed_) return false;
-    probe_due_ = true;
+    if (probes_.is_wanted() || probes_.is_unanswered()) return false;
+    probes_.want();
     enlist();
     return true;
   }
 
   // The rest is for the transport.
 
-  void dial(dialer&& means, const interfaces& own, const greeting& words) {
-    dialing_ = std::make_unique<dialing>(dialing{std::move(means), own, words});
-    admitted_ = words.request.keyed != 0;  // Such a request is never answered.
+  void dial(approach&& means) {
+    approach_ = std::make_unique<approach>(std::move(means));
+    admitted_ = !approach_->expects_answer();
     advance_dial();
     enlist();
   }
@@ -132,54 +116,41 @@ class connection final : public connection_base, public list_node, watcher {
     if (at_once) settle_welcome();
   }
 
-  /// Stock UCX keeps the socket to its listener open, and closes it to say that it is done.
   void accompany(socket&& handshake, bool as_server, time_point give_up) {
     handshake.watch(EPOLLIN | EPOLLRDHUP | EPOLLET, this);
-    muted_ = as_server;
-    companion_ = std::move(handshake);
-    give_up_ = give_up;
+    session_.emplace(std::move(handshake), as_server, give_up);
   }
 
   /// Reads once, and hands over what came.
   unsigned pull(transport_events& events) noexcept {
     if (state_ != state::open) return 0;
-    try {
+    return guarded(events, [&] {
       taker to{*this, events};
       const auto [size, error] = in_.pull(line_, agenda_.scratch, to);
-      if (error) return lose(events, cause_of(write_error_ ? write_error_ : error));
-      if (size == 0) return 0;
+      if (error) return turn_to_next_address(events, cause_of(out_.error() ? out_.error() : error));
+      if (size == 0) return 0U;
       if (in_.stalled()) enlist();
-    } catch (const std::bad_alloc&) {
-      return starve(events);
-    } catch (const std::exception& error) {
-      return lose(events, error.what());
-    }
-    agenda_.hot = this;
-    agenda_.lively_polls = agenda::polls_after_traffic;
-    return 1;
+      agenda_.hot = this;
+      agenda_.note_traffic();
+      return 1U;
+    });
   }
 
   /// Does what it is among the tended for, and leaves them when nothing is left.
   unsigned tend(transport_events& events) noexcept {
     unsigned count = in_.stalled() ? pull(events) : 0;
-    try {
-      if (state_ == state::connecting && dialing_) count += advance_dial();
-      if (state_ == state::connecting && dialing_ && dialing_->means.exhausted()) {
-        return lose(events, "none of its addresses answers: " + dialing_->means.failures());
-      }
-      if (may_write()) count += flush();
-    } catch (const std::bad_alloc&) {
-      return starve(events);
-    } catch (const std::exception& error) {
-      return lose(events, error.what());
-    }
-    // Its loss would otherwise go unseen until the worker has room to read on.
-    if (write_error_ && in_.stalled()) events.lost(*this, cause_of(write_error_));
+    count += guarded(events, [&] {
+      if (is_dialing() && !advance_dial() && approach_->exhausted())
+        return lose(events, "none of its addresses answers: " + approach_->failures());
+      // Its loss would otherwise go unseen until the worker has room to read on.
+      if (out_.error() && in_.stalled()) events.lost(*this, cause_of(out_.error()));
+      return may_write() ? flush() : 0U;
+    });
     if (out_.unwritten() == 0 && std::exchange(holds_, false)) {
       events.flushed(*this);
       ++count;
     }
-    if (receipt_.collect(line_, out_)) {
+    if (state_ == state::open && receipt_.collect(line_, out_)) {
       events.confirmed(*this);
       ++count;
     }
@@ -189,13 +160,12 @@ class connection final : public connection_base, public list_node, watcher {
 
   /// For one of the tended: by when it must be tended again, if its socket does not wake the worker sooner.
   [[nodiscard]] time_point due() const noexcept {
-    constexpr duration receipt_interval = std::chrono::milliseconds(1);
     constexpr duration memory_interval = std::chrono::milliseconds(5);
     if (lacks_memory_) return after(memory_interval);
-    if (state_ == state::connecting) return dialing_ ? dialing_->means.due() : never;
-    if (muted_ || write_error_ || out_.blocked()) return never;
-    if (out_.unwritten() != 0 || holds_ || can_probe() || owed_ack_) return {};
-    return receipt_.wanted() && !probed_ ? after(receipt_interval) : never;
+    if (is_dialing()) return approach_->due();
+    if (!may_write() || out_.error() || out_.blocked()) return never;
+    if (has_output()) return {};
+    return probes_.is_unanswered() ? never : receipt_.due();
   }
 
   /// Called eight times within `patience`.
@@ -203,7 +173,7 @@ class connection final : public connection_base, public list_node, watcher {
     in_.trim();
     out_.trim();
     lacks_memory_ = false;  // Unless that send has been canceled, it is tried again in this poll.
-    if (state_ != state::ended && !may_write() && clock::now() > give_up_) {
+    if (session_ && state_ != state::ended && !may_write() && clock::now() > session_->give_up) {
       return lose(events, "stock UCX did not open its data connection");
     }
     const duration silence = state_ == state::open ? line_.silence() : duration::zero();
@@ -214,12 +184,6 @@ class connection final : public connection_base, public list_node, watcher {
 
  private:
   enum class state : std::uint8_t { connecting, open, ended };
-
-  struct dialing {
-    dialer means;
-    const interfaces& own;
-    greeting words;
-  };
 
   /// Sorts what the reader finds: the transport's own frames stay here, and the rest go to the worker.
   struct taker {
@@ -245,40 +209,30 @@ class connection final : public connection_base, public list_node, watcher {
     void append(frame_cursor at, const_bytes bytes) const noexcept { events.sink()->append(link, at, bytes); }
   };
 
-  static constexpr const char* closed_by_stock = "stock UCX closed the connection by force";
-
-  /// One write takes this much at most of held frames. A longer frame repays a write of its own.
-  static constexpr std::size_t batch_size = 65536;
-  static constexpr std::size_t max_held_frame = batch_size / 4;
-  /// A send that follows another sooner than this is part of a burst.
-  static constexpr duration burst_gap = std::chrono::microseconds(10);
   /// What may be sent before the peer has answered, while another of its addresses might have to get it all.
   static constexpr std::size_t max_retained = std::size_t{1} << 20;
 
-  [[nodiscard]] bool may_write() const noexcept { return state_ == state::open && !muted_; }
-
-  [[nodiscard]] bool has_room() const noexcept {
-    if (state_ == state::ended || write_error_ || out_.blocked()) return false;
-    if (out_.retaining() && out_.given() >= max_retained) return false;
-    return may_write() || out_.unwritten() < batch_size;
+  [[nodiscard]] bool is_dialing() const noexcept { return state_ == state::connecting && approach_; }
+  [[nodiscard]] bool may_write() const noexcept {
+    return state_ == state::open && !(session_ && session_->is_muted());
+  }
+  [[nodiscard]] bool has_output() const noexcept {
+    return out_.unwritten() != 0 || holds_ || probes_.are_due();
   }
 
-  bool may_hold(const frame& out) noexcept {
-    if (out.size() > max_held_frame || out_.unwritten() + out.size() > batch_size) return false;
-    if (agenda_.delivering) return true;
-    if (!out.awaited || poll_of_last_send_ != agenda_.polls) return false;
-    const time_point now = clock::now();
-    return now - std::exchange(last_send_, now) < burst_gap;
+  [[nodiscard]] bool has_room() const noexcept {
+    if (state_ == state::ended || out_.error() || out_.blocked()) return false;
+    if (out_.retaining() && out_.given() >= max_retained) return false;
+    return may_write() || out_.unwritten() < burst_gauge::batch_size;
+  }
+
+  [[nodiscard]] bool needs_tending() const noexcept {
+    if (state_ != state::open) return is_dialing();
+    return in_.stalled() || lacks_memory_ || (!out_.error() && (has_output() || receipt_.wanted()));
   }
 
   void enlist() noexcept {
     if (!linked() && state_ != state::ended) agenda_.tended.push_back(*this);
-  }
-
-  [[nodiscard]] bool needs_tending() const noexcept {
-    if (state_ != state::open) return state_ == state::connecting && dialing_;
-    return in_.stalled() || lacks_memory_ ||
-           (!write_error_ && (out_.unwritten() != 0 || receipt_.wanted() || can_probe()));
   }
 
   void settle_welcome() {
@@ -286,78 +240,57 @@ class connection final : public connection_base, public list_node, watcher {
     owes_welcome_ = false;
   }
 
-  [[nodiscard]] bool can_probe() const noexcept { return probe_due_ && !probed_; }
-
-  void note_write(const asio_error& error) noexcept {
-    if (error) write_error_ = error;
-  }
-
   unsigned flush() {
     const std::uint64_t before = out_.written();
-    if (!out_.blocked()) {
-      if (owed_ack_) settle_welcome();
-      if (owed_ack_) out_.append({put_ack, bytes_of(*std::exchange(owed_ack_, std::nullopt))});
-      if (can_probe()) {
-        out_.append({put, bytes_of(put_header{0, 0, probes_sent_++})});
-        probe_due_ = false;
-        if (stock) probed_ = out_.given();
-      }
+    if (probes_.are_due() && !out_.blocked()) {
+      settle_welcome();
+      probes_.write_to(out_);
     }
-    if (!write_error_) note_write(out_.flush(line_));
+    out_.flush(line_);
     const std::uint32_t interest = (in_.stalled() ? 0U : EPOLLIN) | (out_.blocked() ? EPOLLOUT : 0U);
     if (std::exchange(interest_, interest) != interest) line_.watch(interest, this);
     return out_.written() != before ? 1 : 0;
   }
 
-  unsigned advance_dial() {
-    socket line = dialing_->means.advance();
-    if (!line) return 0;
-    dialing_->words.listens_at = dialing_->own[dialing_->own.nearest(line.local().address())].place;
-    if (auto& hello = dialing_->words.introduction) hello->wants_answer = !dialing_->means.exhausted();
-    const std::vector<std::byte> words = dialing_->words.pack();
-    // A new socket has room for it. If it has failed already, the first read says so.
-    line.write(asio::buffer(words));
+  bool advance_dial() {
+    socket line = approach_->greet();
+    if (!line) return false;
     prepare_for(line);
     take_over(line);
-    passed_over_ = dialing_->means.failures();
-    out_.retain(!dialing_->means.exhausted());
-    if (!out_.retaining()) dialing_.reset();
-    return 1;
+    passed_over_ = approach_->failures();
+    out_.retain(!approach_->exhausted());
+    if (!out_.retaining()) approach_.reset();
+    return true;
   }
 
   void take_own(std::uint8_t id, const_bytes body, transport_events& events) {
-    if (id == conn) {
-      const auto event = body.size() < sizeof(conn_event) ? conn_event{} : load<conn_event>(body);
-      admitted_ = admitted_ || event == conn_event::ack || event == conn_event::ack_and_send;
-      if (!admitted_) return;
-      if (stock && event == conn_event::finished)
-        companion_ ? events.lost(*this, closed_by_stock) : events.parted(*this);
-      out_.retain(false);
-      dialing_.reset();
-    } else if (id == put) {
-      if (body.size() < sizeof(put_header) || load<put_header>(body).length != 0) {
-        throw std::runtime_error("it sent a TCP put, which was never offered");
+    if (id == conn)
+      take_event(body.size() < sizeof(conn_event) ? conn_event{} : load<conn_event>(body), events);
+    if (id == put) probes_.take_probe(body);
+    if (id == put_ack && probes_.is_unanswered()) {
+      receipt_.note_read(probes_.take_answer());
+      if (session_ && session_->ending && !probes_.is_wanted()) {
+        if (session_->is_closed_by_peer()) events.parted(*this);
+        session_->close();
       }
-      owed_ack_ = std::uint32_t{load<put_header>(body).serial};
-      enlist();
-    } else if (id == put_ack && probed_) {
-      receipt_.note_read(*std::exchange(probed_, std::nullopt));
-      enlist();
-      if (!hanging_up_ || probe_due_ || !companion_) return;
-      if (companion_.state(POLLRDHUP) != 0) events.parted(*this);
-      companion_.stop_writing();
     }
+    enlist();
+  }
+
+  void take_event(conn_event event, transport_events& events) noexcept {
+    admitted_ = admitted_ || event == conn_event::ack || event == conn_event::ack_and_send;
+    if (!admitted_) return;
+    if (stock && event == conn_event::finished)
+      session_ ? events.lost(*this, "stock UCX closed the connection by force") : events.parted(*this);
+    out_.retain(false);
+    approach_.reset();
   }
 
   unsigned ready(transport_events& events) noexcept override {
     const unsigned count = pull(events);
-    if (!companion_ || state_ == state::ended) return count;
-    const bool closed = companion_.state(POLLRDHUP) != 0;
-    if (std::array<std::byte, sizeof(envelope)> word{}; muted_ && companion_.peek(word).size == word.size()) {
-      companion_.skip(word.size());
-      muted_ = false;
-      enlist();
-    }
+    if (!session_ || state_ == state::ended) return count;
+    const bool closed = session_->is_closed_by_peer();
+    if (session_->hear_last_word()) enlist();
     if (closed && !may_write()) return lose(events, "stock UCX hung up before it was connected");
     // It may be closing or dead. Only one that is closing answers the probe.
     if (closed) hang_up();
@@ -366,26 +299,38 @@ class connection final : public connection_base, public list_node, watcher {
 
   [[nodiscard]] std::string cause_of(const asio_error& error) const {
     if (!admitted_) return "its worker or its process has ended, or it did not let this worker in";
-    return error == asio::error::eof ? "its worker or its process has ended" : error.message();
+    const bool closed = error == asio::error::eof || error == asio::error::broken_pipe;
+    return closed ? "its worker or its process has ended" : error.message();
   }
 
-  unsigned starve(transport_events& events) noexcept {
-    starved = true;
-    return lose(events, "this worker had no memory for its connection");
-  }
-
-  /// Unless another of the peer's addresses is left to try.
-  unsigned lose(transport_events& events, std::string_view cause) noexcept {
-    if (state_ == state::open && out_.retaining() && !starved) {
-      dialing_->means.note_failure(far_end_, cause);
-      line_ = {};
-      in_ = {};
-      out_.rewind();
-      write_error_ = {};
-      state_ = state::connecting;
-      enlist();
-      return 1;
+  template <std::invocable Step>
+  unsigned guarded(transport_events& events, Step step) noexcept {
+    try {
+      return step();
+    } catch (const std::runtime_error& error) {
+      const auto* failed_call = dynamic_cast<const std::system_error*>(&error);
+      starved = failed_call != nullptr && failed_call->code() == errc::out_of_resources;
+      return starved ? lose(events, error.what()) : turn_to_next_address(events, error.what());
+    } catch (const std::bad_alloc&) {
+      starved = true;
+      return lose(events, "this worker had no memory for its connection");
     }
+  }
+
+  /// For a socket whose far end has hung up or talked nonsense without a welcome, and so has taken nothing.
+  /// One that has only fallen silent may yet deliver what it got.
+  unsigned turn_to_next_address(transport_events& events, std::string_view cause) noexcept {
+    if (state_ != state::open || !out_.retaining()) return lose(events, cause);
+    approach_->note_failure(far_end_, cause);
+    line_ = {};
+    in_ = {};
+    out_.rewind();
+    state_ = state::connecting;
+    enlist();
+    return 1;
+  }
+
+  unsigned lose(transport_events& events, std::string_view cause) noexcept {
     state_ = state::ended;
     unlink();
     if (line_) line_.watch(0, nullptr);
@@ -400,24 +345,16 @@ class connection final : public connection_base, public list_node, watcher {
   bool holds_ = false;         ///< It has answered `posted` since it last reported `flushed`.
   bool lacks_memory_ = false;  ///< The last `send` found none, so the worker must wake to try again.
   bool owes_welcome_ = false;
-  bool suspect_ = false;
-  bool probe_due_ = false;
-  bool hanging_up_ = false;
-  bool muted_ = false;  ///< A stock client aborts if it is wired up before its last word to the listener.
+  bool suspect_ = false;  ///< The previous `check` found an answer owing.
   std::uint32_t interest_ = 0;
-  std::uint32_t probes_sent_ = 0;
-  std::optional<std::uint32_t> owed_ack_;
-  std::optional<std::uint64_t> probed_;  ///< Where the one probe ends that stock UCX has yet to answer.
-  std::uint64_t poll_of_last_send_ = UINT64_MAX;
-  time_point last_send_;
-  time_point give_up_ = never;
   socket line_;
-  socket companion_;
   reader in_;
   writer out_;
+  burst_gauge bursts_;
   receipt receipt_;
-  asio_error write_error_;
-  std::unique_ptr<dialing> dialing_;
+  probes probes_;
+  std::optional<session> session_;
+  std::unique_ptr<approach> approach_;  ///< While it dials, or may have to again.
   ip_endpoint far_end_;
   std::string passed_over_;  ///< The addresses that failed, and how.
 };

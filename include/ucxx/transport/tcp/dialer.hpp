@@ -2,19 +2,21 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <string>
 #include <vector>
 
-#include <ucxx/transport/tcp/interfaces.hpp>
 #include <ucxx/transport/tcp/socket.hpp>
 
 namespace ucxx::impl::tcp {
 
 class dialer {
  public:
-  /// With `limits`, a connection must leave through one of its devices.
-  dialer(std::shared_ptr<hub> owner, const std::vector<ip_endpoint>& places, const interfaces* limits)
-      : hub_(std::move(owner)), limits_(limits), untried_(places.begin(), places.end()) {}
+  /// Whether a connection may leave from that address of this host.
+  using filter = std::function<bool(const ip_address&)>;
+
+  dialer(std::shared_ptr<hub> owner, const std::vector<ip_endpoint>& places, filter allows = {})
+      : hub_(std::move(owner)), allows_(std::move(allows)), untried_(places.begin(), places.end()) {}
 
   /// The connected socket, once there is one. If it proves to lead nowhere, calling again tries the rest.
   /// Throws if this process lacks the resources.
@@ -59,10 +61,18 @@ class dialer {
 
   void start_next(time_point now) {
     const ip_endpoint place = untried_.front();
-    socket line(hub_, place.protocol());
     untried_.pop_front();
+    socket line;
+    try {
+      line = socket(hub_, place.protocol());
+    } catch (const std::system_error& error) {
+      if (error.code() != std::errc::address_family_not_supported) throw;
+      return note_failure(place, error.code().message());
+    }
     if (const asio_error error = line.start_connect(place)) return note_failure(place, error.message());
-    if (limits_ != nullptr && !limits_->allows(line.local().address())) {
+    // The kernel can give a socket the very port that it dials, and it then talks to itself.
+    if (line.local() == place) return note_failure(place, "Connection refused");
+    if (allows_ && !allows_(line.local().address())) {
       return note_failure(place, "the route to it is through a device that UCXX_NET_DEVICES leaves out");
     }
     line.watch(EPOLLOUT | EPOLLET, nullptr);
@@ -91,7 +101,7 @@ class dialer {
   }
 
   std::shared_ptr<hub> hub_;
-  const interfaces* limits_;
+  filter allows_;
   std::deque<ip_endpoint> untried_;
   std::vector<attempt> attempts_;
   time_point next_start_;

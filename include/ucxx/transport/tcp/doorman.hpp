@@ -18,7 +18,10 @@ class doorman final : watcher, public list_node {
   using listener = std::function<bool(socket&, transport_events&)>;
 
   doorman(std::vector<socket> doors, duration patience, listener hear)
-      : doors_(std::move(doors)), patience_(patience), hear_(std::move(hear)) {
+      : doors_(std::move(doors)),
+        port_(doors_.front().local().port()),
+        patience_(patience),
+        hear_(std::move(hear)) {
     // Edge-triggered, so that a caller we have no descriptor for does not keep the worker awake.
     for (const socket& door : doors_) door.watch(EPOLLIN | EPOLLET, this);
   }
@@ -26,7 +29,14 @@ class doorman final : watcher, public list_node {
   doorman& operator=(const doorman&) = delete;
   ~doorman() { unlink(); }
 
-  [[nodiscard]] ip_endpoint place() const noexcept { return doors_.front().local(); }
+  [[nodiscard]] std::uint16_t port() const noexcept { return port_; }
+
+  /// For one that outlives its transport.
+  void shut() noexcept {
+    unlink();
+    callers_.clear();
+    doors_.clear();
+  }
 
   /// When `ready` must be called, even if no socket reports anything.
   [[nodiscard]] time_point due() const noexcept {
@@ -63,8 +73,9 @@ class doorman final : watcher, public list_node {
   static constexpr duration retry_interval = std::chrono::milliseconds(5);
 
   bool is_settled(socket& line, transport_events& events) {
-    // Asked first: whatever came before the end is then there to be heard.
-    const bool ended = line.state(POLLRDHUP) != 0;
+    if (!line) return true;  // It was taken by a call that then threw.
+                             // Asked first: whatever came before the end is then there to be heard.
+    const bool ended = line.hung_up();
     return hear_(line, events) || ended;
   }
 
@@ -88,6 +99,7 @@ class doorman final : watcher, public list_node {
   }
 
   std::vector<socket> doors_;
+  std::uint16_t port_;
   duration patience_;
   listener hear_;
   std::list<caller> callers_;

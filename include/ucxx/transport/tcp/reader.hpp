@@ -56,8 +56,9 @@ class reader {
   /// Whether it holds frames that were not wanted yet.
   [[nodiscard]] bool stalled() const noexcept { return stalled_; }
 
+  /// Frees the buffers that are not in use, nor have been since the previous call.
   void trim() noexcept {
-    if (missing_ == 0 && !expects_long_) gathered_ = {};
+    if (!std::exchange(has_gathered_, false) && missing_ == 0) gathered_ = {};
     if (carried_.empty()) carried_.shrink_to_fit();
   }
 
@@ -122,6 +123,7 @@ class reader {
     current_ = head;
     cursor_ = taker.begin(head.id, start, head.length);
     if (!cursor_) {
+      has_gathered_ = true;
       if (gathered_.capacity < head.length) {
         gathered_ = {std::make_unique_for_overwrite<std::byte[]>(head.length),
                      head.length};  // NOLINT(*-c-arrays)
@@ -148,6 +150,7 @@ class reader {
   std::size_t missing_ = 0;
   std::optional<frame_cursor> cursor_;
   buffer gathered_;
+  bool has_gathered_ = false;
 };
 
 }  // namespace ucxx::impl::tcp

@@ -35,10 +35,19 @@ class receipt {
 
   /// Waits from now on for all that has been sent. False if it was waiting for just that.
   bool ask() noexcept {
+    asked_ = clock::now();
     wanted_read_ = awaited_;
     return std::exchange(wanted_, all_) != all_;
   }
   [[nodiscard]] bool wanted() const noexcept { return wanted_ != 0; }
+
+  /// When to look again, as no socket reports an acknowledgement. The longer it has taken, the less often.
+  [[nodiscard]] time_point due() const noexcept {
+    using std::chrono::milliseconds;
+    return wanted()
+               ? after(std::clamp<duration>((clock::now() - asked_) / 8, milliseconds(1), milliseconds(100)))
+               : never;
+  }
 
   /// True once, when what was asked for has happened.
   bool collect(const socket& line, const writer& stream) noexcept {
@@ -51,6 +60,8 @@ class receipt {
   static bool has_reached(std::uint64_t position, const socket& line, const writer& stream) noexcept {
     return position == 0 || (line && stream.written() >= position + line.unacknowledged());
   }
+
+  time_point asked_;
 
   // Positions in the stream.
   std::uint64_t all_ = 0;

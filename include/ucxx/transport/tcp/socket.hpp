@@ -37,6 +37,8 @@ class socket {
 
   explicit operator bool() const noexcept { return open_ != nullptr; }
 
+  void refuse_ipv4() const noexcept { set(IPPROTO_IPV6, IPV6_V6ONLY, 1); }
+
   /// Starts listening. A restarted server gets its port back at once.
   void listen(const ip_endpoint& at) {
     asio_error error;
@@ -71,6 +73,8 @@ class socket {
     pollfd entry{fd(), wanted, 0};
     return ::poll(&entry, 1, 0) > 0 ? entry.revents : 0;
   }
+
+  [[nodiscard]] bool hung_up() const noexcept { return state(POLLRDHUP) != 0; }
 
   [[nodiscard]] asio_error take_error() const noexcept {
     return {get<int>(SOL_SOCKET, SO_ERROR), boost::system::system_category()};
@@ -131,19 +135,20 @@ class socket {
   /// busy the process is. TCP_USER_TIMEOUT would not do: it also ends a connection that is merely unread.
   [[nodiscard]] duration silence() const noexcept {
     const auto info = get<tcp_info>(IPPROTO_TCP, TCP_INFO);
-    const bool owed = info.tcpi_retransmits != 0 || info.tcpi_probes != 0;
+    // The probes of a full window can be minutes apart, and one of them can simply be lost.
+    const bool owed = info.tcpi_retransmits != 0 || info.tcpi_probes > (unacknowledged() != 0 ? 1 : 0);
     return std::chrono::milliseconds(owed ? std::min(info.tcpi_last_ack_recv, info.tcpi_last_data_recv) : 0);
   }
 
   [[nodiscard]] ip_endpoint local() const noexcept {
     asio_error ignored;
-    return open_->stream.local_endpoint(ignored);
+    return unmapped(open_->stream.local_endpoint(ignored));
   }
 
   /// Unspecified if the connection is gone.
   [[nodiscard]] ip_endpoint remote() const noexcept {
     asio_error ignored;
-    return open_->stream.remote_endpoint(ignored);
+    return unmapped(open_->stream.remote_endpoint(ignored));
   }
 
   /// `interest` is a set of epoll events; 0 ends the watch.
@@ -175,6 +180,12 @@ class socket {
     check(stream().assign(protocol, file.get(), error), "epoll_ctl");
     open_->guard = fork_guard(file.release());
     check(stream().non_blocking(true, error), "ioctl");
+  }
+
+  /// An IPv6 listener also takes IPv4 callers.
+  static ip_endpoint unmapped(const ip_endpoint& place) noexcept {
+    if (place.address().is_v4() || !place.address().to_v6().is_v4_mapped()) return place;
+    return {asio::ip::make_address_v4(asio::ip::v4_mapped, place.address().to_v6()), place.port()};
   }
 
   static int whole_seconds(duration span) noexcept {

@@ -21,6 +21,9 @@ class writer {
   /// Whether the socket had no room for all of the last write.
   [[nodiscard]] bool blocked() const noexcept { return blocked_; }
 
+  /// Why the socket takes no more, if it is broken.
+  [[nodiscard]] const asio_error& error() const noexcept { return error_; }
+
   void append(const frame& out) {
     const prefix head = prefix_of(out);
     reserve(sizeof head + out.size());
@@ -29,16 +32,15 @@ class writer {
     end_ += out.size();
   }
 
-  asio_error flush(socket& line) noexcept {
-    if (unwritten() == 0) return {};
+  void flush(socket& line) noexcept {
+    if (unwritten() == 0 || error_) return;
     const auto [size, error] = line.write(asio::buffer(&bytes_[begin_], unwritten()));
     consume(size);
-    blocked_ = unwritten() != 0 && !error;
-    return error;
+    conclude(error);
   }
 
   /// Writes what is held and then the frame, which is copied only as far as the socket does not take it.
-  asio_error write(socket& line, const frame& out) {
+  void write(socket& line, const frame& out) {
     if (out.size() < least_uncopied || retaining_) {
       append(out);
       return flush(line);
@@ -58,18 +60,21 @@ class writer {
       size -= taken;
       written_ += taken;
     }
-    blocked_ = unwritten() != 0 && !error;
-    return error;
+    conclude(error);
   }
 
   /// While this is on, all that has been written is kept as well, for `rewind`.
-  void retain(bool on) noexcept { retaining_ = on; }
+  void retain(bool on) noexcept {
+    retaining_ = on;
+    consume(0);
+  }
   [[nodiscard]] bool retaining() const noexcept { return retaining_; }
 
   /// Starts the stream again, for another socket.
   void rewind() noexcept {
     begin_ = written_ = 0;
     blocked_ = false;
+    error_.clear();
   }
 
   /// Frees the buffer if nothing has been written since the previous call.
@@ -102,6 +107,11 @@ class writer {
     end_ += part.size();
   }
 
+  void conclude(const asio_error& outcome) noexcept {
+    error_ = outcome;
+    blocked_ = unwritten() != 0 && !outcome;
+  }
+
   /// Returns how many of that many written bytes came from the buffer.
   std::size_t consume(std::size_t size) noexcept {
     size = std::min(size, unwritten());
@@ -117,6 +127,7 @@ class writer {
   std::size_t end_ = 0;
   std::uint64_t written_ = 0;
   std::uint64_t written_at_trim_ = 0;
+  asio_error error_;
   bool blocked_ = false;
   bool retaining_ = false;
 };

@@ -1,0 +1,54 @@
+// What a worker's connections want of its next polls, and which frames may wait for one.
+#pragma once
+
+#include <cstdint>
+#include <utility>
+
+#include <ucxx/base/clock.hpp>
+#include <ucxx/base/list.hpp>
+#include <ucxx/transport/tcp/reader.hpp>
+
+namespace ucxx::impl::tcp {
+
+class connection;
+
+struct agenda {
+  list<connection> tended;    ///< Those with something to write, or to find out.
+  connection* hot = nullptr;  ///< Read at every poll, without asking epoll first.
+  unsigned lively_polls = 0;  ///< How many more polls are to look for frames.
+  std::uint64_t polls = 0;
+  bool delivering = false;  ///< What is sent now is written before this poll ends.
+  reader::scratch scratch;
+
+  /// A few hundred microseconds of reading a quiet socket. Then an idle transport costs the others nothing.
+  void note_traffic() noexcept { lively_polls = 1024; }
+};
+
+/// Tells a burst of sends on one connection from a lone one.
+class burst_gauge {
+ public:
+  /// One write takes this much at most of held frames.
+  static constexpr std::size_t batch_size = 65536;
+
+  [[nodiscard]] bool may_hold(const frame& out, std::size_t held, const agenda& worker) noexcept {
+    const bool same_poll = std::exchange(poll_, worker.polls) == worker.polls;
+    if (out.size() > max_held_frame || held + out.size() > batch_size) return false;
+    if (worker.delivering) return true;
+    if (!out.awaited || !same_poll) return false;
+    const time_point now = clock::now();
+    return now - std::exchange(last_send_, now) < gap;
+  }
+
+  /// After a write, which may itself take as long as the gap.
+  void note_write() noexcept { last_send_ = clock::now(); }
+
+ private:
+  /// A longer frame repays a write of its own.
+  static constexpr std::size_t max_held_frame = batch_size / 4;
+  static constexpr duration gap = std::chrono::microseconds(10);
+
+  std::uint64_t poll_ = UINT64_MAX;
+  time_point last_send_;
+};
+
+}  // namespace ucxx::impl::tcp

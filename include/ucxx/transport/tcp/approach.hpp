@@ -1,0 +1,41 @@
+// Dialing a worker: a socket to one of its addresses, with the greeting on it.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include <ucxx/transport/tcp/dialer.hpp>
+#include <ucxx/transport/tcp/greeting.hpp>
+#include <ucxx/transport/tcp/interfaces.hpp>
+
+namespace ucxx::impl::tcp {
+
+class approach : public dialer {
+ public:
+  approach(std::shared_ptr<hub> owner, const std::vector<ip_endpoint>& places, const interfaces& own,
+           const greeting& words)
+      : dialer(std::move(owner), places, [&own](const ip_address& source) { return own.allows(source); }),
+        own_(own),
+        words_(words) {}
+
+  /// As `advance`.
+  socket greet() {
+    socket line = advance();
+    if (!line) return line;
+    words_.listens_at = own_[own_.nearest(line.local().address())].place;
+    if (words_.introduction) words_.introduction->wants_answer = exhausted() ? 0 : 1;
+    const std::vector<std::byte> bytes = words_.pack();
+    // A new socket has room for it. If it has failed already, the first read says so.
+    line.write(asio::buffer(bytes));
+    return line;
+  }
+
+  /// Stock UCX never answers a request that quotes a key.
+  [[nodiscard]] bool expects_answer() const noexcept { return words_.request.keyed == 0; }
+
+ private:
+  const interfaces& own_;
+  greeting words_;
+};
+
+}  // namespace ucxx::impl::tcp
