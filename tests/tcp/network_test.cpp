@@ -45,9 +45,8 @@ TEST_CASE("what was sent to an address where another program answers goes again 
   linked t = apart("all", "dead0,wire4");
   // The first host takes over the dead address, and something there listens at the very port.
   enter(0);
-  const auto run = [](const char* command) {
-    REQUIRE(std::system(command) == 0);
-  };  // NOLINT(concurrency-mt-unsafe)
+  // NOLINTNEXTLINE(concurrency-mt-unsafe)
+  const auto run = [](const char* command) { REQUIRE(std::system(command) == 0); };
   run("ip route add local 10.8.0.2 dev lo src 10.8.0.1");
   boost::asio::io_context io;
   const ucxx::worker_address address = unpack(t.b);

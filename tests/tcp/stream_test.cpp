@@ -49,6 +49,7 @@ TEST_CASE("a lone send leaves at once, and a send that is held for a burst stays
   t.transfer(t.ab, t.b, 8);
   t.spin();
   std::vector<ucxx::request> sends;
+  sends.reserve(1000);
   for (std::uint64_t index = 0; index < 1000; ++index) sends.push_back(t.ab.send(ucxx::tag{index}, {}));
   CHECK(sends.front().ended());
 

@@ -67,14 +67,16 @@ class key_index {
 
   void chain(entry& each) noexcept { each.chained = impl::replace(bucket_of(each.key), &each); }
 
-  void free_buckets() noexcept {
+  void free_buckets() const noexcept {
     if (mask_ != 0) delete[] buckets_;
   }
 
+  // NOLINTBEGIN(readability-identifier-naming): they are private, though the union's are not
   union {
     entry* only_ = nullptr;  ///< While `mask_` is 0.
     entry** buckets_;
   };
+  // NOLINTEND(readability-identifier-naming)
   std::uint32_t mask_ = 0;
   std::uint32_t size_ = 0;
 };

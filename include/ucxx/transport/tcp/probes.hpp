@@ -38,7 +38,8 @@ class probes {
     if (body.size() < sizeof(put_header) || load<put_header>(body).length != 0) {
       throw std::runtime_error("it sent a TCP put, which was never offered");
     }
-    owed_ = std::uint32_t{load<put_header>(body).serial};
+    const std::uint32_t serial = load<put_header>(body).serial;  // No reference can bind to the field.
+    owed_ = serial;
   }
 
   /// Returns how far into the stream the peer is now known to have read; 0 if that was not asked.

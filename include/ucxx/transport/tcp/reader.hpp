@@ -68,8 +68,8 @@ class reader {
   static constexpr std::size_t peek_size = 512;
 
   struct buffer {
-    std::unique_ptr<std::byte[]>
-        bytes;  // NOLINT(*-avoid-c-arrays): only the pages that data fills are touched
+    // NOLINTNEXTLINE(*-avoid-c-arrays): only the pages that data fills are touched
+    std::unique_ptr<std::byte[]> bytes;
     std::size_t capacity = 0;
   };
 
@@ -125,8 +125,8 @@ class reader {
     if (!cursor_) {
       has_gathered_ = true;
       if (gathered_.capacity < head.length) {
-        gathered_ = {std::make_unique_for_overwrite<std::byte[]>(head.length),
-                     head.length};  // NOLINT(*-c-arrays)
+        // NOLINTNEXTLINE(*-avoid-c-arrays)
+        gathered_ = {std::make_unique_for_overwrite<std::byte[]>(head.length), head.length};
       }
       copy_bytes(gathered_.bytes.get(), start.data(), start.size());
     }

@@ -62,7 +62,7 @@ class socket {
   }
 
   /// Asio's own `connect` would wait for the outcome.
-  asio_error start_connect(const ip_endpoint& to) const noexcept {
+  [[nodiscard]] asio_error start_connect(const ip_endpoint& to) const noexcept {
     const bool started =
         ::connect(fd(), to.data(), static_cast<socklen_t>(to.size())) == 0 || errno == EINPROGRESS;
     return started ? asio_error() : asio_error(errno, boost::system::system_category());
@@ -118,7 +118,7 @@ class socket {
 
   void stop_writing() noexcept {
     asio_error ignored;  // A connection that is already gone needs no notice.
-    stream().shutdown(asio::socket_base::shutdown_send, ignored);
+    stream().shutdown(asio::socket_base::shutdown_send, ignored);  // NOLINT(bugprone-unused-return-value)
   }
 
   /// Sends the acknowledgement that the kernel may be holding back.
