@@ -6,6 +6,8 @@
 
 namespace fuzz {
 
+namespace wire = ucxx::impl::wire;
+
 class callers {
  public:
   enum class move : std::uint8_t {
@@ -16,6 +18,7 @@ class callers {
     pick_up,
     serve_client,
     be_addressed,
+    overhear,
     write,
     write_frame,
     write_message,
@@ -49,13 +52,15 @@ class callers {
         message(start(), move::serve_client, handshake(stock, mode != 0));
         go_on(all.back(), stock, mode);
       }
-      for (const int type : {wire_up_request, wire_up_reply}) {
-        const ucxx::impl::tcp::greeting words{.request = {.number = 0}, .listens_at = own_place()};
-        chunk(start().add(move::dial_worker, 0, move::write, 0), words.pack()).add(move::progress, 0);
-        traffic(wire_up(all.back(), 0, type, mode, 0).add(move::be_addressed, 0), 0, mode);
+      const std::uint64_t first = ucxx::impl::endpoint_id::make(ucxx::impl::endpoint_id::paired, 0);
+      const ucxx::impl::tcp::greeting words{.request = {.number = 0}, .listens_at = own_place()};
+      chunk(start().add(move::dial_worker, 0, move::write, 0), words.pack()).add(move::progress, 0);
+      wire_up(all.back(), 0, wireup_type::request, mode, 0).add(move::be_addressed, 0);
+      traffic(all.back(), 0, mode, first);
+      for (const wireup_type answer : {wireup_type::request, wireup_type::reply}) {
         start().add(move::be_addressed, 0, move::act, 0, action::send_sync, 0, 0, move::progress, 0);
         frame(all.back().add(move::pick_up, 0), 0, ucxx::impl::tcp::conn, seed().add(3, 0, 0, 0));
-        traffic(wire_up(all.back(), 0, type, mode, 0), 0, mode);
+        traffic(wire_up(all.back(), 0, answer, mode, first), 0, mode, first);
       }
     }
     return all;
@@ -64,9 +69,11 @@ class callers {
  private:
   static constexpr std::uint16_t listener_port = 7001;
   static constexpr ucxx::worker_id own_id{0x5151};
-  static constexpr int wire_up_request = 1;
-  static constexpr int wire_up_reply = 2;
-  static constexpr int wire_up_last = 5;
+  // In an input, these stand for what `overhear` has learnt.
+  static constexpr std::uint64_t session_mark = 0x5e5e5e5e5e5e5e5e;
+  static constexpr std::uint64_t key_mark = 0x6b6b6b6b6b6b6b6b;
+
+  using wireup_type = ucxx::impl::ucx::wireup_type;
 
   explicit callers(const ucxx::config& chosen) : victim_(chosen) {
     listener_.on_request([this](worker::connection_request& request) { victim_.link(request.accept()); });
@@ -81,8 +88,9 @@ class callers {
       case move::pick_up: chosen = door_.accept(); return;
       case move::serve_client: return serve_client(chosen, enveloped(in));
       case move::be_addressed: return victim_.link(victim_.self.connect(address_at_own_port(own_id, {})));
-      case move::write: return chosen.write(in.take(in.number()));
-      case move::write_frame: return chosen.write(framed(in));
+      case move::overhear: return overhear(chosen);
+      case move::write: return chosen.write(filled_in(in.take(in.number())));
+      case move::write_frame: return chosen.write(filled_in(framed(in)));
       case move::write_message: return chosen.write(enveloped(in));
       default: chosen = {};
     }
@@ -98,6 +106,28 @@ class callers {
     });
     victim_.link(victim_.self.connect("127.0.0.1", own_port,
                                       {.deadline = ucxx::impl::after(std::chrono::milliseconds(20))}));
+  }
+
+  /// Learns from the worker's handshake the two random numbers that a stock peer has to quote.
+  void overhear(const line& from) {
+    namespace tcp = ucxx::impl::tcp;
+    bytes heard;
+    from.read_into(heard);
+    if (heard.size() < sizeof(tcp::envelope)) return;
+    const ucxx::const_bytes body = std::span(heard).subspan(sizeof(tcp::envelope));
+    const auto words = ucxx::impl::handshake::unpack(
+        body.first(std::min<std::size_t>(body.size(), tcp::load<tcp::envelope>(heard).length)));
+    session_ = words.endpoint;
+    key_ = tcp::load<tcp::endpoint_record>(words.stock_record).key;
+  }
+
+  [[nodiscard]] bytes filled_in(bytes data) const {
+    for (std::size_t at = 0; at + 8 <= data.size(); ++at) {
+      const auto found = ucxx::impl::tcp::load<std::uint64_t>(std::span(data).subspan(at));
+      if (found == session_mark) std::memcpy(&data[at], &session_, 8);
+      if (found == key_mark) std::memcpy(&data[at], &key_, 8);
+    }
+    return data;
   }
 
   // These get the length right, which the fuzzer would seldom do.
@@ -158,45 +188,44 @@ class callers {
     return chunk(made.add(move::write_frame, through, id, 0), body).add(move::progress, 0);
   }
 
-  static seed& wire_up(seed& made, int through, int type, int mode, int number) {
-    using namespace ucxx;
-    const address_records records{.header = {.id = own_id}, .devices = {impl::device_of(own_interface())}};
-    const std::array<std::uint64_t, 2> ids{0x11, type == wire_up_request ? 0 : first_endpoint()};
-    seed body = seed().add(type, mode, number, number).append(impl::wire::bytes_of(ids));
-    body.append(encode_address(records, pack_flag::worker_address | pack_flag::resource_index));
-    return frame(made, through, 1, body);
-  }
-
-  static std::uint64_t first_endpoint() {
-    return ucxx::impl::endpoint_id::make(ucxx::impl::endpoint_id::paired, 0);
+  static seed& wire_up(seed& made, int through, wireup_type type, int mode, std::uint64_t destination) {
+    namespace ucx = ucxx::impl::ucx;
+    const ucx::wireup_header header{type, static_cast<std::uint8_t>(mode), 0, 0x11, destination};
+    const auto address = ucx::pack_wireup_address({.header = {.id = own_id}, .devices = {own_device()}});
+    return frame(made, through, wire::wireup, seed().append(wire::bytes_of(header)).append(address));
   }
 
   /// After a handshake. Stock UCX has a second connection for its frames, which the lower port dials.
   static void go_on(seed& made, bool stock, int mode) {
+    made.add(move::overhear, 0);
     if (stock) {
-      // The key that it must quote is the same in each run, and the fuzzer sees it being compared.
-      const ucxx::impl::tcp::greeting words{.request = {.keyed = 1, .number = 9}, .listens_at = own_place()};
+      const ucxx::impl::tcp::greeting words{.request = {.keyed = 1, .number = key_mark},
+                                            .listens_at = own_place()};
       chunk(made.add(move::dial_worker, 1, move::write, 1), words.pack()).add(move::progress, 0);
-      for (int type = 0; type < 4; ++type) wire_up(made, 1, type, mode, 0xff);
+      for (const wireup_type type : {wireup_type::pre_request, wireup_type::request, wireup_type::reply})
+        wire_up(made, 1, type, mode, session_mark);
     }
-    traffic(made, stock ? 1 : 0, mode);
+    traffic(made, stock ? 1 : 0, mode, session_mark);
   }
 
-  static void traffic(seed& made, int through, int mode) {
-    namespace wire = ucxx::impl::wire;
+  static void traffic(seed& made, int through, int mode, std::uint64_t endpoint) {
     made.add(move::act, 0, action::receive, 0, 0, move::act, 0, action::write, 0, 0);
-    const wire::sync_only_header header{7, {first_endpoint(), 1}};
-    frame(made, through, wire::sync_only, seed().append(wire::bytes_of(header)));
-    frame(made, through, wire::stream, seed().append(wire::bytes_of(first_endpoint())).add(1));
+    const wire::sync_only_header sync{7, {endpoint, 1}};
+    frame(made, through, wire::sync_only, seed().append(wire::bytes_of(sync)));
+    const wire::rts_header offer{7, endpoint, 2, 0, 300, wire::offer_kind::tagged};
+    frame(made, through, wire::rts, seed().append(wire::bytes_of(offer)));
+    frame(made, through, wire::stream, seed().append(wire::bytes_of(endpoint)).add(1));
     frame(made, through, ucxx::impl::tcp::put, seed().append(bytes(sizeof(ucxx::impl::tcp::put_header))));
-    wire_up(made, through, wire_up_last - mode, mode, 0)
-        .add(move::act, 0, action::close, 0, 0, move::progress, 0);
+    made.add(move::act, 0, action::receive, 2, 0, move::act, 0, action::close, 0, 0, move::progress, 0);
+    wire_up(made, through, wireup_type::check, mode, endpoint).add(move::hang_up, through, move::progress, 0);
   }
 
   line door_ = line::listen(own_port);
   party victim_;
   worker::listener listener_ = victim_.self.listen("127.0.0.1", listener_port);
   std::array<line, 2> lines_;
+  std::uint64_t session_ = 0;
+  std::uint64_t key_ = 0;
 };
 
 }  // namespace fuzz
