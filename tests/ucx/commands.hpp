@@ -97,7 +97,7 @@ class channel {
   template <class Record>
   [[nodiscard]] Record receive() const {
     Record record;
-    std::apply([this](auto&... each) { (take(each), ...); }, record.fields());
+    std::apply([&](auto&... each) { (take(each), ...); }, record.fields());
     return record;
   }
 

@@ -178,7 +178,7 @@ struct setting {
 /// INTEROP_STOCK names the stock program. INTEROP_DEVICE, INTEROP_HOST and INTEROP_STOCK_HOST are for a run
 /// in which that is a wrapper that enters another network namespace.
 inline void become_stock(const setting& how) {
-  // Hooking the allocator takes the newer releases longer than most tests do, and TCP has no use for it.
+  // Hooking mmap takes the newer releases longer than most tests do.
   std::vector<std::string> words{"env", "UCX_TLS=tcp", "UCX_NET_DEVICES=" + variable("INTEROP_DEVICE", "lo"),
                                  "UCX_MEM_EVENTS=no"};
   words.insert(words.end(), how.environment.begin(), how.environment.end());

@@ -140,7 +140,8 @@ TEST_CASE("an access by stock outside a region touches nothing, and fails its en
 TEST_CASE("when stock closes an endpoint by force, whatever waits for that endpoint ends") {
   const bool first_connection = GENERATE(false, true);
   CAPTURE(first_connection);
-  pairing both({meeting::by_address, ucx_error_mode::peer, {"UCX_RNDV_THRESH=100000"}});
+  // Without its memory hooks, stock crashes when it aborts a rendezvous.
+  pairing both({meeting::by_address, ucx_error_mode::peer, {"UCX_RNDV_THRESH=100000", "UCX_MEM_EVENTS=yes"}});
   const party& ours = both.ours;
   move_stream(both.stock, ours);
   both.meet(meeting::by_address);

@@ -88,6 +88,7 @@ TEST_CASE("active messages") {
     for (const std::size_t size : {std::size_t{10}, mib})
       from.perform(
           {.what = verb::call, .subject = from.endpoint, .word = dropping_handler, .data = pattern(size, 0)});
+    move_active(from, to, 0, 1);
   });
 }
 
