@@ -1,6 +1,7 @@
 // The counted reference behind every handle to an endpoint.
 #pragma once
 
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/base/replace.hpp>
 #include <ucxx/proto/core/engine_ref.hpp>
 #include <ucxx/proto/stream.hpp>
@@ -25,8 +26,8 @@ class endpoint_ref {
     engine_->ops.drop_user(*state_);
   }
 
-  [[nodiscard]] engine& worker() const noexcept { return *engine_; }
-  [[nodiscard]] endpoint_state& state() const noexcept { return *state_; }
+  [[nodiscard]] UCXX_TRIVIAL engine& worker() const noexcept { return *engine_; }
+  [[nodiscard]] UCXX_TRIVIAL endpoint_state& state() const noexcept { return *state_; }
 
  private:
   engine_ref engine_;

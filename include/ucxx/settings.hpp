@@ -77,6 +77,11 @@ constexpr bool valid_keepalive(std::chrono::nanoseconds span) noexcept {
   return span >= least;
 }
 
+template <auto Field, auto Parse>
+bool parse_field(std::string_view text, config& into) noexcept {
+  return Parse(text, into.*Field);
+}
+
 struct setting {
   const char* variable;
   const char* default_value;
@@ -102,18 +107,18 @@ inline constexpr array<setting, 21> setting_table{{
        return true;
      }},
     {"UCXX_BCOPY_THRESH", "auto", "The size from which buffered copies are used", any_threshold, "auto, inf",
-     [](std::string_view text, config& c) { return parse_threshold(text, c.bcopy_threshold); }},
+     parse_field<&config::bcopy_threshold, parse_threshold>},
     {"UCXX_ZCOPY_THRESH", "auto", "The size from which zero copy is used", any_threshold, "auto, inf",
-     [](std::string_view text, config& c) { return parse_threshold(text, c.zcopy_threshold); }},
+     parse_field<&config::zcopy_threshold, parse_threshold>},
     {"UCXX_RNDV_THRESH", "auto", "The size from which rendezvous is used",
      "a size such as 8K or 1.5M, auto, inf or intra:X,inter:Y", "auto, inf", parse_rendezvous_thresholds},
     {"UCXX_RNDV_SEND_NBR_THRESH", "256K",
      "The same under the fast-completion hint, if UCXX_RNDV_THRESH is auto", any_threshold, "auto, inf",
-     [](std::string_view text, config& c) { return parse_threshold(text, c.fast_completion_threshold); }},
+     parse_field<&config::fast_completion_threshold, parse_threshold>},
     {"UCXX_RNDV_SCHEME", "auto", "How a rendezvous moves its data",
      "auto, messages (am), get (get_zcopy), put (put_zcopy), split or mapped (rkey_ptr)",
      "auto, messages, am, get, get_zcopy, put, put_zcopy, split, mapped, rkey_ptr",
-     [](std::string_view text, config& c) { return parse_scheme(text, c.rendezvous_scheme); }},
+     parse_field<&config::rendezvous_scheme, parse_scheme>},
     {"UCXX_RNDV_PERF_DIFF", "1", "The percentage taken off the estimated cost of a rendezvous",
      "a percentage from 0 to below 100", "",
      [](std::string_view text, config& c) {
@@ -132,22 +137,20 @@ inline constexpr array<setting, 21> setting_table{{
               (parse_size(text, c.segment_size) && valid_segment(c.segment_size));
      }},
     {"UCXX_SHM_CMA", "y", "Whether shm may copy straight between processes", any_switch, switch_words,
-     [](std::string_view text, config& c) { return parse_switch(text, c.cross_process_copy); }},
+     parse_field<&config::cross_process_copy, parse_switch>},
     {"UCXX_UNEXPECTED_LIMIT", "64M", "How much unexpected data a worker buffers",
      "a size such as 64M, or inf", "inf",
      [](std::string_view text, config& c) {
        return parse_word(text, "inf", SIZE_MAX, c.unexpected_limit) || parse_size(text, c.unexpected_limit);
      }},
     {"UCXX_LINGER", "30s", "How long a destructor waits for unfinished operations",
-     "a time such as 500ms, 2s or 1m, or inf", "inf",
-     [](std::string_view text, config& c) { return parse_time(text, c.linger); }},
+     "a time such as 500ms, 2s or 1m, or inf", "inf", parse_field<&config::linger, parse_time>},
     {"UCXX_ADDRESS_VERSION", "v1", "The format of this worker's address", "v1 or v2", "v1, v2",
-     [](std::string_view text, config& c) { return parse_address_version(text, c.address_version); }},
+     parse_field<&config::address_version, parse_address_version>},
     {"UCXX_UNIFIED_MODE", "n", "Whether all peers have the same hardware, which shortens addresses",
-     any_switch, switch_words,
-     [](std::string_view text, config& c) { return parse_switch(text, c.unified_mode); }},
+     any_switch, switch_words, parse_field<&config::unified_mode, parse_switch>},
     {"UCXX_ADDRESS_DEBUG_INFO", "n", "Whether the address carries host:pid", any_switch, switch_words,
-     [](std::string_view text, config& c) { return parse_switch(text, c.address_debug_info); }},
+     parse_field<&config::address_debug_info, parse_switch>},
     {"UCXX_NUM_PPN", "auto", "How many processes share this host's bandwidth; auto is 1",
      "a whole number from 1, or auto", "auto",
      [](std::string_view text, config& c) {
@@ -166,7 +169,7 @@ inline constexpr array<setting, 21> setting_table{{
        return parse_time(text, c.keepalive_timeout) && valid_keepalive(c.keepalive_timeout);
      }},
     {"UCXX_UCX_PEERS", "n", "Whether stock UCX is admitted and connected to", any_switch, switch_words,
-     [](std::string_view text, config& c) { return parse_switch(text, c.ucx_peers); }},
+     parse_field<&config::ucx_peers, parse_switch>},
     {"UCXX_UCX_ERROR_MODE", "none", "The error mode of the stock endpoints that this worker addresses first",
      "none or peer", "none, peer",
      [](std::string_view text, config& c) {

@@ -113,14 +113,14 @@ class basic_worker {
   /// Polls once, without running callbacks, and describes the oldest matching message. It stays queued.
   [[nodiscard]] std::optional<completion> peek(tag_match wanted) noexcept {
     const impl::unexpected_message* found = polled_store().peek({wanted.value, wanted.mask, nullptr});
-    if (found == nullptr) return {};
+    if (found == nullptr) return std::nullopt;
     return impl::unexpected_store::summary_of(*found);
   }
 
   /// The same, but takes the message, so that no other receive can get it.
   [[nodiscard]] std::optional<message> probe(tag_match wanted) noexcept {
     impl::unexpected_message* found = polled_store().take({wanted.value, wanted.mask, nullptr});
-    if (found == nullptr) return {};
+    if (found == nullptr) return std::nullopt;
     return message(*engine_, *found);
   }
 

@@ -10,6 +10,7 @@
 #include <ucxx/address/decoded.hpp>
 #include <ucxx/address/records.hpp>
 #include <ucxx/base/bytes.hpp>
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/base/slice.hpp>
 
 namespace ucxx::inline v1 {
@@ -76,7 +77,7 @@ class address_decoder {
   }
 
   template <std::unsigned_integral T = std::uint8_t>
-  constexpr T read(const char* if_cut) noexcept {
+  UCXX_TRIVIAL constexpr T read(const char* if_cut) noexcept {
     return byte_reader(take(sizeof(T), if_cut)).read<T>();
   }
 

@@ -10,6 +10,7 @@
 #include <ucxx/address/records.hpp>
 #include <ucxx/base/bytes.hpp>
 #include <ucxx/base/error.hpp>
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/base/slice.hpp>
 #include <ucxx/base/text.hpp>
 
@@ -54,9 +55,9 @@ class address_encoder {
   }
 
  private:
-  [[nodiscard]] constexpr bool is_v1() const noexcept { return header_.version == address_v1; }
+  [[nodiscard]] UCXX_TRIVIAL constexpr bool is_v1() const noexcept { return header_.version == address_v1; }
   [[nodiscard]] constexpr bool packs(unsigned flag) const noexcept { return (pack_flags_ & flag) != 0; }
-  static constexpr unsigned bit_if(bool set, unsigned bit) noexcept { return set ? bit : 0; }
+  UCXX_TRIVIAL static constexpr unsigned bit_if(bool set, unsigned bit) noexcept { return set ? bit : 0; }
 
   constexpr void write_byte(std::size_t value) { out_.write(static_cast<std::uint8_t>(value)); }
 

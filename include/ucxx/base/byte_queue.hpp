@@ -5,6 +5,7 @@
 #include <span>
 
 #include <ucxx/base/cpu.hpp>
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/base/order.hpp>
 #include <ucxx/base/pool.hpp>
 #include <ucxx/base/replace.hpp>
@@ -14,8 +15,8 @@ namespace ucxx::impl {
 /// Its owner empties it before destroying it.
 class byte_queue {
  public:
-  [[nodiscard]] bool empty() const noexcept { return size_ == 0; }
-  [[nodiscard]] std::size_t size() const noexcept { return size_; }
+  [[nodiscard]] UCXX_TRIVIAL bool empty() const noexcept { return size_ == 0; }
+  [[nodiscard]] UCXX_TRIVIAL std::size_t size() const noexcept { return size_; }
 
   void push(pool& memory, std::span<const std::byte> bytes) {
     while (!bytes.empty()) {
@@ -51,7 +52,7 @@ class byte_queue {
     chunk* next = nullptr;
     std::size_t begin = 0;
     std::size_t end = 0;
-    std::byte* data() noexcept { return reinterpret_cast<std::byte*>(this + 1); }
+    UCXX_TRIVIAL std::byte* data() noexcept { return reinterpret_cast<std::byte*>(this + 1); }
   };
 
   static constexpr std::size_t chunk_size = 8192;

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <span>
 
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/base/slice.hpp>
 #include <ucxx/base/vector.hpp>
 
@@ -32,11 +33,11 @@ class byte_reader {
     for (std::size_t i = 0; i < bytes.size(); ++i) value |= static_cast<std::uint64_t>(bytes[i]) << (8 * i);
     return static_cast<T>(value);
   }
-  constexpr float read_float() noexcept { return std::bit_cast<float>(read<std::uint32_t>()); }
+  UCXX_TRIVIAL constexpr float read_float() noexcept { return std::bit_cast<float>(read<std::uint32_t>()); }
 
-  [[nodiscard]] constexpr bool ok() const noexcept { return ok_; }
+  [[nodiscard]] UCXX_TRIVIAL constexpr bool ok() const noexcept { return ok_; }
   /// Where the next read starts; after a failure, where the read that failed started.
-  [[nodiscard]] constexpr std::size_t offset() const noexcept { return offset_; }
+  [[nodiscard]] UCXX_TRIVIAL constexpr std::size_t offset() const noexcept { return offset_; }
   [[nodiscard]] constexpr std::size_t remaining() const noexcept { return bytes_.size() - offset_; }
 
  private:

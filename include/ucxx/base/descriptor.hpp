@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <ucxx/base/error.hpp>
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/base/replace.hpp>
 
 namespace ucxx::impl {
@@ -25,9 +26,9 @@ class descriptor {
     if (fd_ >= 0) ::close(fd_);
   }
 
-  [[nodiscard]] int get() const noexcept { return fd_; }
+  [[nodiscard]] UCXX_TRIVIAL int get() const noexcept { return fd_; }
   [[nodiscard]] int release() noexcept { return impl::replace(fd_, -1); }
-  explicit operator bool() const noexcept { return fd_ >= 0; }
+  UCXX_TRIVIAL explicit operator bool() const noexcept { return fd_ >= 0; }
 
  private:
   int fd_ = -1;

@@ -91,6 +91,11 @@ namespace ucxx::impl {
   throw std::system_error(make_error_code(code), cause);
 }
 
+/// Spares each caller the code that makes and destroys a string.
+[[noreturn, gnu::cold, gnu::noinline]] inline void raise(errc code, const char* cause) {
+  throw std::system_error(make_error_code(code), cause);
+}
+
 /// Throws for the system call that has just failed. Exhaustion gets one code, whichever call met it.
 [[noreturn, gnu::cold, gnu::noinline]] inline void raise_errno(const char* call) {
   const std::error_code code(errno, std::generic_category());

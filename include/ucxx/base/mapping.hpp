@@ -8,6 +8,7 @@
 #include <cstddef>
 
 #include <ucxx/base/descriptor.hpp>
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/base/replace.hpp>
 
 namespace ucxx::impl {
@@ -46,8 +47,8 @@ class mapping {
     if (data_ != nullptr) ::munmap(data_, size_);
   }
 
-  [[nodiscard]] std::byte* data() const noexcept { return data_; }
-  [[nodiscard]] std::size_t size() const noexcept { return size_; }
+  [[nodiscard]] UCXX_TRIVIAL std::byte* data() const noexcept { return data_; }
+  [[nodiscard]] UCXX_TRIVIAL std::size_t size() const noexcept { return size_; }
 
  private:
   std::byte* data_ = nullptr;

@@ -114,7 +114,7 @@ class pointer_map {
   /// The key must be new.
   template <class... Arguments>
     requires std::constructible_from<T, Arguments...>
-  T& emplace(std::uint64_t key, Arguments&&... arguments) {
+  UCXX_TRIVIAL T& emplace(std::uint64_t key, Arguments&&... arguments) {
     index_.make_room();
     auto* added = new entry{{{}, key}, T(std::forward<Arguments>(arguments)...)};
     index_.insert(*added);

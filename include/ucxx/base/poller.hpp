@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include <ucxx/base/descriptor.hpp>
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/base/slice.hpp>
 
 namespace ucxx::impl {
@@ -32,7 +33,7 @@ class poller {
     return {space.data(), count > 0 ? static_cast<std::size_t>(count) : 0};
   }
 
-  [[nodiscard]] int fd() const noexcept { return set_.get(); }
+  [[nodiscard]] UCXX_TRIVIAL int fd() const noexcept { return set_.get(); }
 
  private:
   descriptor set_;

@@ -19,7 +19,7 @@ class static_vector {
     for (const T& item : items) push_back(item);
   }
 
-  constexpr T& push_back(const T& item) {
+  UCXX_TRIVIAL constexpr T& push_back(const T& item) {
     if (size_ == Capacity) raise(errc::out_of_range, "a fixed-size table is full");
     return items_[size_++] = item;
   }

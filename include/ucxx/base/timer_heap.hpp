@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include <ucxx/base/clock.hpp>
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/base/vector.hpp>
 
 namespace ucxx::impl {
@@ -15,8 +16,8 @@ struct timer {
 
 class timer_heap {
  public:
-  [[nodiscard]] bool empty() const noexcept { return heap_.empty(); }
-  [[nodiscard]] timer& earliest() const noexcept { return *heap_.front(); }
+  [[nodiscard]] UCXX_TRIVIAL bool empty() const noexcept { return heap_.empty(); }
+  [[nodiscard]] UCXX_TRIVIAL timer& earliest() const noexcept { return *heap_.front(); }
   [[nodiscard]] time_point next_expiry() const noexcept { return empty() ? never : earliest().expiry; }
 
   /// Starts or moves a timer; `never` stops it. Only starting one can throw.

@@ -58,7 +58,7 @@ class vector {
     if (size_ == capacity_) reallocate(2 * size_ + 4);
   }
 
-  constexpr T& push_back(T item) {
+  UCXX_TRIVIAL constexpr T& push_back(T item) {
     make_room();
     return data_[size_++] = static_cast<T&&>(item);
   }

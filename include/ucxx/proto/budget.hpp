@@ -2,6 +2,7 @@
 // wanted.
 #pragma once
 
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/proto/core/engine.hpp>
 
 namespace ucxx::impl {
@@ -14,7 +15,7 @@ class budget final : public service {
     owner.handle(wire::throttle, engine::member<budget, &budget::on_throttle>);
   }
 
-  [[nodiscard]] bool full() const noexcept { return held() > limit_; }
+  [[nodiscard]] UCXX_TRIVIAL bool full() const noexcept { return held() > limit_; }
 
   /// A buffer for data from `source` that nothing has asked for yet. It is never refused: what is already on
   /// its way must land somewhere, which is why the limit can be passed by that much.

@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include <ucxx/base/array.hpp>
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/proto/custom.hpp>
 #include <ucxx/proto/eager.hpp>
 #include <ucxx/proto/rendezvous/schemes.hpp>
@@ -54,7 +55,7 @@ struct protocol_table {
 
  private:
   template <built_in_protocol P>
-  static void install_one([[maybe_unused]] engine& worker) noexcept {
+  UCXX_TRIVIAL static void install_one([[maybe_unused]] engine& worker) noexcept {
     if constexpr (requires { P::install(worker); }) P::install(worker);
   }
 };

@@ -1,6 +1,7 @@
 // Tagged messages that came before their receive: keeping them, and handing them over when it comes.
 #pragma once
 
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/proto/assembly.hpp>
 #include <ucxx/proto/budget.hpp>
 #include <ucxx/proto/match/unexpected.hpp>
@@ -26,7 +27,7 @@ class unexpected_store {
  public:
   explicit unexpected_store(engine& owner) noexcept : engine_(owner), budget_(owner.use<budget>()) {}
 
-  [[nodiscard]] bool empty() const noexcept { return queue_.empty(); }
+  [[nodiscard]] UCXX_TRIVIAL bool empty() const noexcept { return queue_.empty(); }
 
   [[gnu::noinline]] void keep(peer& from, std::uint64_t tag, std::uint64_t request, const_bytes data) {
     unexpected_message& message = keep_buffer(from, tag, request, data.size());

@@ -248,7 +248,7 @@ class reader {
     return impl::replace(rest_, rest_.first(rest_.size() - size)).last(size);
   }
 
-  [[nodiscard]] const_bytes rest() const noexcept { return rest_; }
+  [[nodiscard]] UCXX_TRIVIAL const_bytes rest() const noexcept { return rest_; }
 
  private:
   static constexpr const char* too_short = "a frame is shorter than its header";

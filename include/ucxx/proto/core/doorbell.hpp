@@ -11,6 +11,7 @@
 #include <utility>
 
 #include <ucxx/base/descriptor.hpp>
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/base/replace.hpp>
 #include <ucxx/proto/core/operation.hpp>
 
@@ -36,7 +37,7 @@ class doorbell {
 
   event_loop* loop = nullptr;
 
-  [[nodiscard]] int fd() const noexcept { return event_.get(); }
+  [[nodiscard]] UCXX_TRIVIAL int fd() const noexcept { return event_.get(); }
 
   /// Null only wakes the worker. All of it is under the lock, so `job` may destroy the worker.
   [[gnu::noinline]] void post(task* job) noexcept {
@@ -77,7 +78,7 @@ class doorbell {
   /// An event loop is going to sleep, and whatever is done to the worker meanwhile must `stir` it.
   void arm() noexcept { armed_ = ever_armed_ = true; }
   void disarm() noexcept { armed_ = false; }
-  [[nodiscard]] bool ever_armed() const noexcept { return ever_armed_; }
+  [[nodiscard]] UCXX_TRIVIAL bool ever_armed() const noexcept { return ever_armed_; }
 
   /// For whatever leaves work for the next poll, and can happen outside one.
   void stir() noexcept {
@@ -96,7 +97,7 @@ class doorbell {
   };
 
   /// A forked child that drops its handles must not ring or silence its parent's bell.
-  [[nodiscard]] bool is_inherited() const noexcept { return ::getpid() != process_; }
+  [[nodiscard]] UCXX_TRIVIAL bool is_inherited() const noexcept { return ::getpid() != process_; }
 
   void ring_locked() noexcept {
     if (!impl::replace(rung_, true)) ::eventfd_write(fd(), 1);

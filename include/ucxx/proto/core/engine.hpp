@@ -81,7 +81,7 @@ class engine final : transport_events {
   }
 
   /// False in a forked child, whose copy must leave the parent's connections alone.
-  [[nodiscard]] bool is_in_own_process() const noexcept { return ::getpid() == process_; }
+  [[nodiscard]] UCXX_TRIVIAL bool is_in_own_process() const noexcept { return ::getpid() == process_; }
 
   /// For a destructor that is about to send or wait. In a forked child it fails every peer first, and forgets
   /// their connections without closing them.

@@ -1,6 +1,7 @@
 // How handles keep an engine's memory alive after its worker has gone.
 #pragma once
 
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/base/replace.hpp>
 #include <ucxx/proto/core/engine.hpp>
 
@@ -25,9 +26,9 @@ class engine_ref {
   }
 
   [[nodiscard]] engine* get() const noexcept { return target_; }
-  engine& operator*() const noexcept { return *target_; }
-  engine* operator->() const noexcept { return target_; }
-  explicit operator bool() const noexcept { return target_ != nullptr; }
+  UCXX_TRIVIAL engine& operator*() const noexcept { return *target_; }
+  UCXX_TRIVIAL engine* operator->() const noexcept { return target_; }
+  UCXX_TRIVIAL explicit operator bool() const noexcept { return target_ != nullptr; }
 
  private:
   [[gnu::noinline]] static void destroy(engine* last) noexcept { delete last; }

@@ -6,6 +6,7 @@
 #include <system_error>
 
 #include <ucxx/base/error.hpp>
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/base/list.hpp>
 #include <ucxx/base/pool.hpp>
 #include <ucxx/base/timer_heap.hpp>
@@ -130,15 +131,15 @@ struct operation : list_node {
   bool acknowledged = false;  ///< A synchronous send has been matched.
   bool emulated = false;      ///< It counts in its endpoint's `emulating`.
 
-  [[nodiscard]] bool ended() const noexcept { return phase == phase::ended; }
-  [[nodiscard]] bool is_outgoing() const noexcept { return kind <= op_kind::atomic; }
+  [[nodiscard]] UCXX_TRIVIAL bool ended() const noexcept { return phase == phase::ended; }
+  [[nodiscard]] UCXX_TRIVIAL bool is_outgoing() const noexcept { return kind <= op_kind::atomic; }
   [[nodiscard]] bool is_unmatched_receive() const noexcept {
     return (kind == op_kind::receive || kind == op_kind::read) && phase == phase::unstarted;
   }
   /// Whether a request holds it and nothing is attached, so that ending it takes no tidying of those.
   [[nodiscard]] bool is_plain() const noexcept { return extra == nullptr && held_by == holder::request; }
   /// Whether it keeps its endpoint's state alive.
-  [[nodiscard]] bool uses_endpoint() const noexcept { return kind <= op_kind::flush; }
+  [[nodiscard]] UCXX_TRIVIAL bool uses_endpoint() const noexcept { return kind <= op_kind::flush; }
 
   [[nodiscard]] const_bytes user_header() const noexcept {
     if (extra == nullptr || extra->user_header.empty()) return {};

@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include <ucxx/base/id_table.hpp>
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/base/replace.hpp>
 #include <ucxx/proto/core/doorbell.hpp>
 #include <ucxx/proto/core/operation.hpp>
@@ -104,7 +105,7 @@ class operations {
     return op.id;
   }
 
-  [[nodiscard]] operation* find(std::uint64_t id) const noexcept { return ids_.find(id); }
+  [[nodiscard]] UCXX_TRIVIAL operation* find(std::uint64_t id) const noexcept { return ids_.find(id); }
 
   /// The operation that a frame names. It must be one of that peer's, and expect such a frame.
   [[nodiscard]] operation& named(std::uint64_t id, const peer& by, phase expected) const {
@@ -164,7 +165,7 @@ class operations {
     return endpoint.unflushed;
   }
 
-  [[nodiscard]] bool any_outgoing() const noexcept { return outgoing_ != 0; }
+  [[nodiscard]] UCXX_TRIVIAL bool any_outgoing() const noexcept { return outgoing_ != 0; }
 
  private:
   [[gnu::noinline]] void release_in_general(operation& op) noexcept {

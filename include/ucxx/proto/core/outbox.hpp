@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ucxx/base/array.hpp>
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/proto/core/directory.hpp>
 #include <ucxx/proto/core/operations.hpp>
 
@@ -19,11 +20,11 @@ class outbox {
   outbox(engine& owner, operations& ops, directory& peers) noexcept
       : owner_(owner), ops_(ops), peers_(peers) {}
 
-  [[nodiscard]] bool must_poll() const noexcept { return since_poll_ > poll_interval; }
+  [[nodiscard]] UCXX_TRIVIAL bool must_poll() const noexcept { return since_poll_ > poll_interval; }
   void note_poll() noexcept { since_poll_ = 0; }
   void demand_poll() noexcept { since_poll_ = poll_interval + 1; }
   void note_frame(std::size_t size) noexcept { since_poll_ += size + cache_line; }
-  [[nodiscard]] bool has_backlog() const noexcept { return !backlog_.empty(); }
+  [[nodiscard]] UCXX_TRIVIAL bool has_backlog() const noexcept { return !backlog_.empty(); }
 
   /// Runs `op.advance` now if nothing is ahead of it, and again in later polls for as long as it is blocked.
   void submit(operation& op) noexcept {

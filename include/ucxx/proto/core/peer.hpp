@@ -5,6 +5,7 @@
 #include <string>
 
 #include <ucxx/base/byte_queue.hpp>
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/base/list.hpp>
 #include <ucxx/base/pointer_map.hpp>
 #include <ucxx/base/range_set.hpp>
@@ -29,8 +30,8 @@ struct endpoint_id {
   static constexpr std::uint64_t make(unsigned kind, std::uint64_t number) noexcept {
     return number << 3 | kind;
   }
-  static constexpr unsigned kind_of(std::uint64_t id) noexcept { return id & 7; }
-  static constexpr std::uint64_t number_of(std::uint64_t id) noexcept { return id >> 3; }
+  UCXX_TRIVIAL static constexpr unsigned kind_of(std::uint64_t id) noexcept { return id & 7; }
+  UCXX_TRIVIAL static constexpr std::uint64_t number_of(std::uint64_t id) noexcept { return id >> 3; }
   static constexpr std::uint64_t counterpart(std::uint64_t id) noexcept {
     return kind_of(id) >= crossed ? id ^ 1 : id;
   }
@@ -148,7 +149,7 @@ struct peer : list_node {
   std::uint64_t messages_kept = 0;  ///< Unexpected ones, which name it as their source.
   impl::fate fate{{}, *this, static_cast<std::uint64_t>(id)};
 
-  [[nodiscard]] bool connected() const noexcept { return path != nullptr; }
+  [[nodiscard]] UCXX_TRIVIAL bool connected() const noexcept { return path != nullptr; }
   [[nodiscard]] std::size_t segment_size() const noexcept { return path->link.frames.segment_size; }
 
   endpoint_state& need_implicit() {

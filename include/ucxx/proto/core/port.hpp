@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include <ucxx/base/clock.hpp>
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/base/order.hpp>
 #include <ucxx/proto/select/selection.hpp>
 #include <ucxx/transport/concepts.hpp>
@@ -20,8 +21,8 @@ class port {
   port& operator=(const port&) = delete;
   virtual ~port() = default;
 
-  [[nodiscard]] const link_attributes& nominal() const noexcept { return nominal_; }
-  [[nodiscard]] bool buffers() const noexcept { return buffers_; }
+  [[nodiscard]] UCXX_TRIVIAL const link_attributes& nominal() const noexcept { return nominal_; }
+  [[nodiscard]] UCXX_TRIVIAL bool buffers() const noexcept { return buffers_; }
 
   [[nodiscard]] virtual std::span<const interface_address> interfaces() const = 0;
   [[nodiscard]] virtual std::string_view why_unreachable(const remote_interface& remote) const = 0;

@@ -7,6 +7,7 @@
 
 #include <ucxx/address/checksum.hpp>
 #include <ucxx/address/worker_address.hpp>
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/base/replace.hpp>
 #include <ucxx/base/slice.hpp>
 #include <ucxx/base/text.hpp>
@@ -89,7 +90,7 @@ class transport_set {
     for (member& each : members_) delete impl::replace(each.open, nullptr);
   }
 
-  [[nodiscard]] slice<member> members() const noexcept { return members_; }
+  [[nodiscard]] UCXX_TRIVIAL slice<member> members() const noexcept { return members_; }
   [[nodiscard]] const static_vector<port*, max_transports>& open() const noexcept { return open_; }
   [[nodiscard]] std::size_t position_of(const port& transport) const noexcept {
     std::size_t position = 0;

@@ -8,6 +8,7 @@
 #include <new>
 
 #include <ucxx/base/array.hpp>
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/proto/match/chains.hpp>
 #include <ucxx/proto/match/pattern.hpp>
 #include <ucxx/proto/match/slab.hpp>
@@ -19,7 +20,7 @@ class posted_entry {
  public:
   match_pattern pattern;
 
-  [[nodiscard]] bool is_posted() const noexcept { return slot_ != no_slot; }
+  [[nodiscard]] UCXX_TRIVIAL bool is_posted() const noexcept { return slot_ != no_slot; }
 
  private:
   friend class posted_queue;
@@ -39,7 +40,7 @@ class posted_queue {
   posted_queue& operator=(const posted_queue&) = delete;
   ~posted_queue() = default;
 
-  [[nodiscard]] bool empty() const noexcept { return head_ == nullptr; }
+  [[nodiscard]] UCXX_TRIVIAL bool empty() const noexcept { return head_ == nullptr; }
 
   void push(posted_entry& entry) noexcept {
     entry.next_ = nullptr;

@@ -7,6 +7,7 @@
 #include <new>
 
 #include <ucxx/base/array.hpp>
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/proto/match/chains.hpp>
 #include <ucxx/proto/match/pattern.hpp>
 #include <ucxx/proto/match/slab.hpp>
@@ -41,10 +42,10 @@ class unexpected_queue {
   unexpected_queue& operator=(const unexpected_queue&) = delete;
   ~unexpected_queue() = default;
 
-  [[nodiscard]] bool empty() const noexcept { return head_ == no_slot; }
+  [[nodiscard]] UCXX_TRIVIAL bool empty() const noexcept { return head_ == no_slot; }
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
   /// The oldest message, or null.
-  unexpected_message* front() noexcept { return empty() ? nullptr : &messages_[head_]; }
+  UCXX_TRIVIAL unexpected_message* front() noexcept { return empty() ? nullptr : &messages_[head_]; }
 
   /// The message stays at its address until it is released. Throws std::bad_alloc, and then changes nothing.
   unexpected_message& push(std::uint64_t tag, void* source) {

@@ -4,6 +4,8 @@
 #include <atomic>
 #include <cstdint>
 
+#include <ucxx/base/inlining.hpp>
+
 namespace ucxx::impl {
 
 /// The receiver takes pieces from the front and the sender from the back, until they meet. A side that is
@@ -32,8 +34,8 @@ class claim {
     return {word, fresh.generation};
   }
 
-  explicit operator bool() const noexcept { return word_ != nullptr; }
-  [[nodiscard]] std::uint32_t generation() const noexcept { return generation_; }
+  UCXX_TRIVIAL explicit operator bool() const noexcept { return word_ != nullptr; }
+  [[nodiscard]] UCXX_TRIVIAL std::uint32_t generation() const noexcept { return generation_; }
 
   /// The index of a piece that is now this side's, or `none`.
   [[nodiscard]] std::uint64_t take(side from) const noexcept {

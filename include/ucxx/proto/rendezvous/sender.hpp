@@ -1,6 +1,7 @@
 // The sending side of a rendezvous: the offer, and the data in frames if the receiver asks for that.
 #pragma once
 
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/proto/core/staging.hpp>
 #include <ucxx/proto/estimates.hpp>
 #include <ucxx/proto/rendezvous/transfer.hpp>
@@ -78,7 +79,7 @@ struct rendezvous_protocol {
     }
   }
 
-  static step advance(engine& worker, operation& op) { return send_offer(worker, op); }
+  UCXX_TRIVIAL static step advance(engine& worker, operation& op) { return send_offer(worker, op); }
 
  private:
   static constexpr threshold user_threshold(const selection& request) noexcept {

@@ -1,6 +1,7 @@
 // What both sides of a rendezvous share: the offer, the receive that takes it, and how a buffer is described.
 #pragma once
 
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/proto/core/engine.hpp>
 #include <ucxx/proto/match/posted.hpp>
 
@@ -64,8 +65,8 @@ class buffer_description {
     size_ = wire_.place.nonce != 0 ? sizeof wire_ : sizeof wire_.key;
   }
 
-  [[nodiscard]] std::uint64_t address() const noexcept { return address_; }
-  [[nodiscard]] const_bytes bytes() const noexcept { return wire::bytes_of(wire_).first(size_); }
+  [[nodiscard]] UCXX_TRIVIAL std::uint64_t address() const noexcept { return address_; }
+  [[nodiscard]] UCXX_TRIVIAL const_bytes bytes() const noexcept { return wire::bytes_of(wire_).first(size_); }
 
   static remote_buffer read(std::uint64_t address, wire::reader body) {
     if (address == 0 || body.rest().size() < sizeof(layout)) return {address, {}};

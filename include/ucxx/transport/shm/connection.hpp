@@ -4,6 +4,7 @@
 #include <ucxx/base/array.hpp>
 #include <ucxx/base/clock.hpp>
 #include <ucxx/base/fork_guard.hpp>
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/base/list.hpp>
 #include <ucxx/base/mapping.hpp>
 #include <ucxx/base/replace.hpp>
@@ -45,7 +46,7 @@ class connection : public connection_base, public list_node {
     return send_result::done;
   }
 
-  [[nodiscard]] std::string_view why_no_copy() const noexcept { return peer_.why_no_copy(); }
+  [[nodiscard]] UCXX_TRIVIAL std::string_view why_no_copy() const noexcept { return peer_.why_no_copy(); }
 
   /// The check comes after: only a peer that is still there vouches for what its buffer held.
   bool read(mutable_bytes to, std::uint64_t address) noexcept {
@@ -143,9 +144,9 @@ class connection : public connection_base, public list_node {
   /// Two workers that dial each other at once have two connections, and each sends on the one it had first.
   void expect_replies_on(connection& other) noexcept { replies_ = &other; }
 
-  [[nodiscard]] worker_id remote() const noexcept { return remote_; }
-  [[nodiscard]] const descriptor& socket() const noexcept { return socket_; }
-  [[nodiscard]] const process& peer() const noexcept { return peer_; }
+  [[nodiscard]] UCXX_TRIVIAL worker_id remote() const noexcept { return remote_; }
+  [[nodiscard]] UCXX_TRIVIAL const descriptor& socket() const noexcept { return socket_; }
+  [[nodiscard]] UCXX_TRIVIAL const process& peer() const noexcept { return peer_; }
 
  private:
   [[nodiscard]] ring_pair& rings() const noexcept { return *reinterpret_cast<ring_pair*>(memory_.data()); }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/transport/shm/ring.hpp>
 #include <ucxx/transport/types.hpp>
 
@@ -64,8 +65,8 @@ class consumer {
     ring_->consumer_parked.store(0, std::memory_order_relaxed);
   }
 
-  [[nodiscard]] std::uint32_t frames_popped() const noexcept { return slots_; }
-  [[nodiscard]] ring& shared() const noexcept { return *ring_; }
+  [[nodiscard]] UCXX_TRIVIAL std::uint32_t frames_popped() const noexcept { return slots_; }
+  [[nodiscard]] UCXX_TRIVIAL ring& shared() const noexcept { return *ring_; }
 
  private:
   [[gnu::noinline]] bool release_now() noexcept {

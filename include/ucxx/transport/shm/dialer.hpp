@@ -3,6 +3,7 @@
 
 #include <string_view>
 
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/transport/shm/connection.hpp>
 #include <ucxx/transport/shm/socket.hpp>
 
@@ -37,9 +38,9 @@ class dialer {
     return state::refused;
   }
 
-  [[nodiscard]] connection& link() const noexcept { return *link_; }
-  [[nodiscard]] pid_t peer_pid() const noexcept { return peer_.pid; }
-  [[nodiscard]] std::string_view refusal() const noexcept { return refusal_; }
+  [[nodiscard]] UCXX_TRIVIAL connection& link() const noexcept { return *link_; }
+  [[nodiscard]] UCXX_TRIVIAL pid_t peer_pid() const noexcept { return peer_.pid; }
+  [[nodiscard]] UCXX_TRIVIAL std::string_view refusal() const noexcept { return refusal_; }
 
  private:
   state setback() noexcept {

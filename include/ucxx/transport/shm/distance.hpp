@@ -13,6 +13,7 @@
 
 #include <ucxx/base/clock.hpp>
 #include <ucxx/base/cpu.hpp>
+#include <ucxx/base/inlining.hpp>
 
 namespace ucxx::impl::shm {
 
@@ -27,7 +28,7 @@ class distance_gauge {
 #endif
   }
 
-  [[nodiscard]] bool far() const noexcept { return votes_ > max_votes / 2; }
+  [[nodiscard]] UCXX_TRIVIAL bool far() const noexcept { return votes_ > max_votes / 2; }
 
   /// Takes how long it took to read a line that the other end had just written.
   void record(duration miss) noexcept {

@@ -4,6 +4,7 @@
 #include <concepts>
 
 #include <ucxx/base/clock.hpp>
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/base/mapping.hpp>
 #include <ucxx/base/replace.hpp>
 #include <ucxx/base/text.hpp>
@@ -23,10 +24,10 @@ class listener {
 
   listener(worker_id worker, const admission_token& token) : socket_(listen_as(worker)), token_(token) {}
 
-  [[nodiscard]] const descriptor& socket() const noexcept { return socket_; }
+  [[nodiscard]] UCXX_TRIVIAL const descriptor& socket() const noexcept { return socket_; }
 
   /// Whether `admit` must be called again although the socket reports nothing new.
-  [[nodiscard]] bool unfinished() const noexcept { return starved_ || !callers_.empty(); }
+  [[nodiscard]] UCXX_TRIVIAL bool unfinished() const noexcept { return starved_ || !callers_.empty(); }
 
   /// Calls `welcome(caller, file, id)` for each caller whose hello is in order. When resources run out the
   /// caller stays queued, because it may have written messages that it counts as sent.

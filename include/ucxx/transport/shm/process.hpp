@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include <ucxx/base/descriptor.hpp>
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/transport/types.hpp>
 
 namespace ucxx::impl::shm {
@@ -21,13 +22,13 @@ class process {
         exit_notice_(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0))),
         why_no_copy_(probe(may_copy)) {}
 
-  [[nodiscard]] pid_t pid() const noexcept { return pid_; }
+  [[nodiscard]] UCXX_TRIVIAL pid_t pid() const noexcept { return pid_; }
 
   /// Readable once the process has exited, even if a child that it forked keeps its sockets open. It may be
   /// absent, and the socket's hang-up is then the only notice.
-  [[nodiscard]] const descriptor& exit_notice() const noexcept { return exit_notice_; }
+  [[nodiscard]] UCXX_TRIVIAL const descriptor& exit_notice() const noexcept { return exit_notice_; }
 
-  [[nodiscard]] std::string_view why_no_copy() const noexcept { return why_no_copy_; }
+  [[nodiscard]] UCXX_TRIVIAL std::string_view why_no_copy() const noexcept { return why_no_copy_; }
 
   bool read(mutable_bytes to, std::uint64_t address) noexcept {
     return check(transfer(::process_vm_readv, to.data(), address, to.size()));

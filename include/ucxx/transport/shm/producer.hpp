@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/base/replace.hpp>
 #include <ucxx/transport/shm/distance.hpp>
 #include <ucxx/transport/shm/ring.hpp>
@@ -48,14 +49,14 @@ class producer {
     return ring_->released.load(std::memory_order_relaxed) != released_;
   }
 
-  [[nodiscard]] ring& shared() const noexcept { return *ring_; }
+  [[nodiscard]] UCXX_TRIVIAL ring& shared() const noexcept { return *ring_; }
 
  private:
   /// From this size, a payload for a distant consumer goes around the caches.
   static constexpr std::uint32_t least_uncached = 4096;
   static constexpr std::uint32_t prefetch_distance = 4;
 
-  [[nodiscard]] slot& next_slot() const noexcept { return ring_->slots[slots_ % slot_count]; }
+  [[nodiscard]] UCXX_TRIVIAL slot& next_slot() const noexcept { return ring_->slots[slots_ % slot_count]; }
 
   void claim_slot(std::uint32_t turn) const noexcept {
     prefetch_for_write(ring_->slots[turn % slot_count].bytes.data());

@@ -12,6 +12,7 @@
 #include <ucxx/address/attributes.hpp>
 #include <ucxx/base/array.hpp>
 #include <ucxx/base/descriptor.hpp>
+#include <ucxx/base/inlining.hpp>
 
 namespace ucxx::impl::shm {
 
@@ -38,7 +39,7 @@ class socket_name {
   }
 
   [[nodiscard]] const sockaddr* get() const noexcept { return reinterpret_cast<const sockaddr*>(&address_); }
-  [[nodiscard]] socklen_t size() const noexcept { return size_; }
+  [[nodiscard]] UCXX_TRIVIAL socklen_t size() const noexcept { return size_; }
 
  private:
   sockaddr_un address_{};
@@ -100,10 +101,10 @@ class hello_packet {
   }
 
   [[nodiscard]] bool file_was_withheld() const noexcept { return (message_.msg_flags & MSG_CTRUNC) != 0; }
-  [[nodiscard]] const hello& content() const noexcept { return content_; }
+  [[nodiscard]] UCXX_TRIVIAL const hello& content() const noexcept { return content_; }
 
  private:
-  cmsghdr& header() noexcept { return *reinterpret_cast<cmsghdr*>(control_.data()); }
+  UCXX_TRIVIAL cmsghdr& header() noexcept { return *reinterpret_cast<cmsghdr*>(control_.data()); }
 
   hello content_;
   iovec piece_{&content_, sizeof content_};
