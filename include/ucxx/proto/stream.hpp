@@ -107,7 +107,7 @@ class stream_service final : public service {
 
     /// Returns how many of the bytes it took.
     std::size_t take(const_bytes bytes) noexcept {
-      const std::size_t count = impl::min<std::uint64_t>(bytes.size(), capacity - size);
+      const auto count = impl::min<std::size_t>(bytes.size(), capacity - size);
       store(size, bytes.first(count));
       size += count;
       if (size != 0) phase = phase::moving;
