@@ -3,6 +3,8 @@
 #include "faults/heap.hpp"
 #include "faults/kills.hpp"
 
+#include <deque>
+
 namespace {
 
 using namespace faults;
@@ -267,6 +269,51 @@ TEST_CASE("whichever allocation fails, new work ends with a named error and an o
     for (; !famine(chosen, allowance).endure(); ++allowance) expect(allowance < 1000);
     expect(allowance > 10);
     expect(holdings() == before);
+  });
+}
+
+TEST_CASE("messages that come while there is no memory wait without spinning, and all arrive") {
+  const std::size_t allowance = GENERATE(0U, 1U, 2U, 5U);
+  CAPTURE(allowance);
+  on_each_transport(2, [&](rank& self, const ucxx::config& /*chosen*/) {
+    constexpr std::array<std::size_t, 4> sizes{3, 5000, 20'000, 300'000};
+    constexpr std::size_t count = 48;
+    const auto data_of = [&](std::size_t index) {
+      return processes::pattern(sizes.at(index / 3 % 4), index);
+    };
+    converse(self.peer());
+    self.job.barrier();
+    if (self.index == 1) {
+      std::vector<ucxx::request> sends;
+      for (std::size_t index = 0; index < count; ++index) {
+        const std::size_t kind = (index + allowance) % 3;
+        if (kind == 0) sends.push_back(self.peer().send(tag{40}, data_of(index)));
+        if (kind == 1) sends.push_back(self.peer().write(data_of(index)));
+        if (kind == 2) sends.push_back(self.peer().send(ucxx::am_id{40}, {}, data_of(index)));
+      }
+      return ucxx::wait_all(sends);
+    }
+    heap::refusals = 0;
+    heap::allowance = allowance;
+    const bool starved = self.worker.progress_until([] { return heap::refusals > 10; }, clock::now() + 30s);
+    const bool slept = sleeps_when_idle(self.worker, 400);
+    heap::allowance = SIZE_MAX;
+    expect(starved && slept);
+
+    std::deque<stack::active_message> kept;
+    self.worker.on(ucxx::am_id{40}, [&](auto& message) { kept.push_back(message.keep()); });
+    for (std::size_t index = 0; index < count; ++index) {
+      const std::size_t kind = (index + allowance) % 3;
+      std::vector<char> got(data_of(index).size());
+      if (kind == 0) self.peer().recv(tag{40}, got).wait();
+      if (kind == 1) self.peer().read(got).wait();
+      if (kind == 2) {
+        self.worker.progress_until([&] { return !kept.empty(); });
+        kept.front().receive(got).wait();
+        kept.pop_front();
+      }
+      expect(got == data_of(index));
+    }
   });
 }
 

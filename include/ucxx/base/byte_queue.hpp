@@ -18,18 +18,21 @@ class byte_queue {
   [[nodiscard]] UCXX_TRIVIAL bool empty() const noexcept { return size_ == 0; }
   [[nodiscard]] UCXX_TRIVIAL std::size_t size() const noexcept { return size_; }
 
+  /// If this throws, nothing has changed.
   void push(pool& memory, std::span<const std::byte> bytes) {
-    while (!bytes.empty()) {
-      if (tail_ == nullptr || tail_->end == capacity) {
-        auto* fresh = new (memory.allocate(chunk_size)) chunk;
-        (tail_ != nullptr ? tail_->next : head_) = fresh;
-        tail_ = fresh;
-      }
-      const std::size_t count = impl::min(bytes.size(), capacity - tail_->end);
-      copy_bytes(tail_->data() + tail_->end, bytes.data(), count);
-      tail_->end += count;
-      size_ += count;
+    chunk* at = tail_ != nullptr && tail_->end < capacity ? tail_ : nullptr;
+    const std::size_t room = at != nullptr ? capacity - at->end : 0;
+    if (bytes.size() > room) {
+      chunk* fresh = make_chain(memory, (bytes.size() - room - 1) / capacity + 1);
+      (tail_ != nullptr ? tail_->next : head_) = fresh;
+      if (at == nullptr) at = fresh;
+    }
+    for (size_ += bytes.size(); !bytes.empty(); at = at->next) {
+      const std::size_t count = bytes.size() < capacity - at->end ? bytes.size() : capacity - at->end;
+      copy_bytes(at->data() + at->end, bytes.data(), count);
+      at->end += count;
       bytes = bytes.subspan(count);
+      tail_ = at;
     }
   }
 
@@ -57,6 +60,17 @@ class byte_queue {
 
   static constexpr std::size_t chunk_size = 8192;
   static constexpr std::size_t capacity = chunk_size - sizeof(chunk);
+
+  static chunk* make_chain(pool& memory, std::size_t length) {
+    chunk* first = nullptr;
+    try {
+      for (; length != 0; --length) first = new (memory.allocate(chunk_size)) chunk{first};
+    } catch (...) {
+      while (first != nullptr) memory.release(impl::replace(first, first->next), chunk_size);
+      throw;
+    }
+    return first;
+  }
 
   chunk* head_ = nullptr;
   chunk* tail_ = nullptr;

@@ -20,7 +20,8 @@ class budget final : public service {
   /// A buffer for data from `source` that nothing has asked for yet. It is never refused: what is already on
   /// its way must land somewhere, which is why the limit can be passed by that much.
   std::byte* acquire(peer& source, std::size_t size) {
-    if (size > max_buffer) throw std::bad_alloc();
+    // Unlike std::bad_alloc, this does not make the message wait for memory.
+    if (size > max_buffer) raise(errc::out_of_resources, "an eager message is longer than 1 TiB");
     auto* buffer = static_cast<std::byte*>(engine_.memory.allocate(aligned(size)));
     charge(cost(size));
     hold_back_if_full(source);
@@ -47,7 +48,7 @@ class budget final : public service {
   }
 
  private:
-  static constexpr std::size_t max_buffer = std::size_t{1} << 46;
+  static constexpr std::size_t max_buffer = std::size_t{1} << 40;
   /// For the entry that queues a message, so that empty ones count too.
   static constexpr std::size_t entry_cost = 64;
 

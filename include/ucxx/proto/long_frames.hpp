@@ -30,7 +30,7 @@ class long_frame_service final : public service, frame_sink {
         id, first ? body.take<wire::first_header>().message : body.take<wire::fragment_header>().owner};
     if (whole)
       at.owner = reinterpret_cast<std::uintptr_t>(&connection);  // As good as any id that no sender uses.
-    guarded(connection, [&](const link& from) {
+    guarded(connection, is_repeatable(id), [&](const link& from) {
       whole ? begin_whole(*from.remote, at, start, size) : engine_.dispatch(from, id, start);
     });
     return at;
@@ -38,7 +38,7 @@ class long_frame_service final : public service, frame_sink {
 
   mutable_bytes room(connection_base& connection, frame_cursor at) noexcept override {
     mutable_bytes rest;
-    guarded(connection, [&](const link& from) {
+    guarded(connection, false, [&](const link& from) {
       const operation& op = find(*from.remote, at);
       if (!op.packed && op.status == success) rest = {op.data + op.offset, op.size - op.offset};
     });
@@ -46,12 +46,16 @@ class long_frame_service final : public service, frame_sink {
   }
 
   void append(connection_base& connection, frame_cursor at, const_bytes bytes) noexcept override {
-    guarded(connection, [&](const link& from) {
+    guarded(connection, false, [&](const link& from) {
       operation& op = find(*from.remote, at);
       const bool in_place = !op.packed && op.status == success && bytes.data() == op.data + op.offset;
       if (in_place) op.offset += bytes.size();
       assembly::append(engine_, op, in_place ? const_bytes() : bytes);
     });
+  }
+
+  void refuse(connection_base& connection) noexcept override {
+    if (const auto* from = static_cast<const link*>(connection.owner)) engine_.refuse(*from, true);
   }
 
   /// A message that has begun has its memory already, and only its end can free that.
@@ -76,13 +80,13 @@ class long_frame_service final : public service, frame_sink {
   }
 
   template <std::invocable<const link&> Action>
-  void guarded(connection_base& connection, Action action) noexcept {
+  void guarded(connection_base& connection, bool repeatable, Action action) noexcept {
     const auto* from = static_cast<const link*>(connection.owner);
     if (from == nullptr || from->remote->failure != success) return;
     try {
       action(*from);
     } catch (const std::exception&) {
-      engine_.peers.fail_for_exception(*from->remote);
+      engine_.refuse(*from, repeatable);
     }
   }
 

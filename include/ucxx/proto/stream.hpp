@@ -119,6 +119,16 @@ class stream_service final : public service {
     return static_cast<read_operation&>(stream.reads.front());
   }
 
+  /// How many of the next `size` bytes the pending reads take.
+  static std::size_t room_of_reads(stream_state& stream, std::size_t size) noexcept {
+    std::size_t room = 0;
+    for (const operation& each : stream.reads) {
+      room += static_cast<const read_operation&>(each).capacity - each.size;
+      if (room >= size) return size;
+    }
+    return room;
+  }
+
   void end_all(list<operation>& pending, errc reason) noexcept {
     while (!pending.empty()) engine_.ops.end(pending.front(), reason);
   }
@@ -219,17 +229,19 @@ class stream_service final : public service {
       return send_credit(from, endpoint_id::counterpart(id), 0);
     }
     stream_state& stream = endpoint->stream;
-    const_bytes bytes = body.rest();
+    const const_bytes bytes = body.rest();
     wire::require(bytes.size() <= stream.peer_credit, "a stream overran its window");
+    // What no read has room for is kept first, because only that can fail.
+    const_bytes wanted = bytes.first(room_of_reads(stream, bytes.size()));
+    stream.unread.push(engine_.memory, bytes.subspan(wanted.size()));
+    budget_.charge(bytes.size() - wanted.size());
     stream.peer_credit -= bytes.size();
-    while (!bytes.empty() && !stream.reads.empty()) {
+    while (!wanted.empty()) {
       read_operation& op = first_read(stream);
-      bytes = bytes.subspan(op.take(bytes));
+      wanted = wanted.subspan(op.take(wanted));
       if (op.size == op.capacity || !op.fill) engine_.ops.end(op);
     }
-    budget_.charge(bytes.size());
     if (from.stock) budget_.hold_back_if_full(from);
-    stream.unread.push(engine_.memory, bytes);
     serve_reads(*endpoint);
   }
 

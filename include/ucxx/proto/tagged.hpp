@@ -51,8 +51,9 @@ class tag_service final : public service, offer_listener {
   [[gnu::noinline, gnu::flatten]] void arrive(peer& from, std::uint64_t tag, const_bytes data,
                                               std::uint64_t request = 0) {
     receive_operation* op = match(from, tag, data.size());
+    if (op == nullptr) unexpected_.keep(from, tag, request, data);
     count_eager(op != nullptr, request);
-    if (op == nullptr) return unexpected_.keep(from, tag, request, data);
+    if (op == nullptr) return;
     acknowledge(engine_, *op, request);
     op->store(0, data);
     engine_.ops.end(*op);
@@ -62,13 +63,14 @@ class tag_service final : public service, offer_listener {
   /// The start of an eager message whose rest is to follow.
   void arrive_first(peer& from, const wire::first_header& header, const_bytes data, std::uint64_t request) {
     operation* filling = match(from, header.tag, header.total);
-    count_eager(filling != nullptr, request);
-    if (filling == nullptr) {
+    const bool expected = filling != nullptr;
+    if (!expected) {
       filling = &unexpected_.keep_first(from, header, request);
     } else {
       assembly::begin(from, *filling, header.message);
       acknowledge(engine_, static_cast<receive_operation&>(*filling), request);
     }
+    count_eager(expected, request);
     assembly::append(engine_, *filling, data);
   }
 
@@ -215,8 +217,9 @@ class tag_service final : public service, offer_listener {
   void offered(peer& from, const wire::rts_header& header, const offer& message,
                const_bytes /*user_header*/) override {
     receive_operation* op = match(from, header.word, message.size);
+    if (op == nullptr) unexpected_.keep_offer(from, header.word, message);
     ++(op != nullptr ? engine_.counters.expected_rendezvous : engine_.counters.unexpected_rendezvous);
-    if (op == nullptr) return unexpected_.keep_offer(from, header.word, message);
+    if (op == nullptr) return;
     engine_.use<rendezvous_service>().accept(*op, message, !posted_.empty());
   }
 

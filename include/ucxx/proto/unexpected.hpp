@@ -37,13 +37,14 @@ class unexpected_store {
   /// Returns the operation that its fragments go to.
   operation& keep_first(peer& from, const wire::first_header& header, std::uint64_t request) {
     unexpected_message& message = keep_buffer(from, header.tag, request, header.total);
-    set_broken(message, errc::out_of_resources);  // If the next line throws.
-    operation& filling = assembly::begin_buffered(engine_, from, header.message,
-                                                  {static_cast<std::byte*>(message.storage), message.size},
-                                                  &message, on_filled);
-    message.kind = partial;
-    message.address = reinterpret_cast<std::uintptr_t>(&filling);
-    return filling;
+    return or_forget(message, [&]() -> operation& {
+      operation& filling = assembly::begin_buffered(engine_, from, header.message,
+                                                    {static_cast<std::byte*>(message.storage), message.size},
+                                                    &message, on_filled);
+      message.kind = partial;
+      message.address = reinterpret_cast<std::uintptr_t>(&filling);
+      return filling;
+    });
   }
 
   void keep_offer(peer& from, std::uint64_t tag, const offer& made) {
@@ -53,7 +54,8 @@ class unexpected_store {
     message.request = made.request;
     message.address = made.buffer.address;
     if (made.buffer.place.nonce != 0)
-      message.storage = &engine_.memory.create<wire::block_place>(made.buffer.place);
+      or_forget(message,
+                [&] { message.storage = &engine_.memory.create<wire::block_place>(made.buffer.place); });
   }
 
   [[nodiscard]] const unexpected_message* peek(const match_pattern& pattern) noexcept {
@@ -156,6 +158,18 @@ class unexpected_store {
   void abandon(operation& filling) noexcept {
     filling.held_by = operation::holder::nobody;
     engine_.ops.end(filling);
+  }
+
+  /// If the rest of keeping a message throws, no trace of it is left, so that it can come again.
+  template <std::invocable Rest>
+  std::invoke_result_t<Rest> or_forget(unexpected_message& message, Rest rest) {
+    try {
+      return rest();
+    } catch (...) {
+      queue_.remove(message);
+      release(message);
+      throw;
+    }
   }
 
   unexpected_message& push(peer& from, std::uint64_t tag) {

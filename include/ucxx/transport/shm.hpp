@@ -125,7 +125,8 @@ class shm {
     impl::duration longest = dialers_.empty() && !has_callers_waiting() ? impl::forever : retry_interval;
     for (connection& link : polled_) {
       if (!link.request_wake()) longest = impl::shm::store_delay;
-      if (link.has_work()) return {};
+      if (!link.waits_for_memory() && link.has_work()) return {};
+      if (link.waits_for_memory() && longest > retry_interval) longest = retry_interval;
     }
     return longest;
   }

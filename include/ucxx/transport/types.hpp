@@ -50,6 +50,10 @@ struct connection_base {
   /// Set by `accepted` if the worker has no memory for it. The transport then drops it, or offers it again
   /// later.
   bool unserved = false;
+  /// Set by a transport that can offer a frame again. If the worker has no memory for one, `received` then
+  /// sets `refused` and returns false. The transport clears that, and tries again within milliseconds.
+  bool repeats = false;
+  bool refused = false;
   bool stock = false;    ///< Set by a transport: the far end is stock UCX.
   bool starved = false;  ///< Set by a transport: it is lost because this process ran out of memory.
 };
@@ -70,6 +74,8 @@ class frame_sink {
   virtual mutable_bytes room(connection_base& connection, frame_cursor at) noexcept = 0;
   /// The next bytes, which may lie in the room already.
   virtual void append(connection_base& connection, frame_cursor at, const_bytes bytes) noexcept = 0;
+  /// While std::bad_alloc is being handled, which the transport has met over a frame. It may set `refused`.
+  virtual void refuse(connection_base& connection) noexcept = 0;
   /// False while the worker has no room for a peer that cannot be told so.
   virtual bool wants_more(connection_base& connection) noexcept = 0;
 

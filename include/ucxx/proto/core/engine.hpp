@@ -16,6 +16,7 @@
 #include <ucxx/proto/core/outbox.hpp>
 #include <ucxx/proto/core/selector.hpp>
 #include <ucxx/proto/core/service.hpp>
+#include <ucxx/proto/core/shortage.hpp>
 #include <ucxx/proto/core/transport_set.hpp>
 #include <ucxx/proto/core/unreceived.hpp>
 #include <ucxx/proto/wire.hpp>
@@ -99,6 +100,19 @@ class engine final : transport_events {
   /// Throws what the handler does.
   void dispatch(const link& from, std::uint8_t frame_id, const_bytes body) {
     handlers_[frame_id](*this, from, wire::reader(body));
+  }
+
+  /// For the exception being handled, which a frame has caused. Returns whether it is to come again.
+  [[gnu::cold, gnu::noinline]] bool refuse(const link& from, bool repeatable) noexcept {
+    try {
+      throw;
+    } catch (const std::bad_alloc&) {
+      if (repeatable && shortage_.postpones(*from.connection, linger)) return true;
+      peers.fail_for_exception(*from.remote);
+    } catch (const std::exception&) {
+      peers.fail_for_exception(*from.remote);
+    }
+    return false;
   }
 
   /// A frame handler that is a member function of a service.
@@ -335,7 +349,7 @@ class engine final : transport_events {
     try {
       dispatch(*from, frame_id, body);
     } catch (const std::exception&) {
-      peers.fail_for_exception(*from->remote);
+      return !refuse(*from, is_repeatable(frame_id));
     }
     return !impl::replace(sated, false);
   }
@@ -369,6 +383,7 @@ class engine final : transport_events {
   unsigned polls_until_service_ = 1;
   port* polling_ = nullptr;
   time_point next_service_;
+  shortage shortage_;
   pid_t process_ = ::getpid();
   array<service*, static_cast<std::size_t>(service_slot::count)> services_{};
   array<frame_handler, 256> handlers_{};

@@ -36,7 +36,9 @@ class connection : public connection_base, public list_node {
         in_(side == role::dialer ? rings().to_dialer : rings().from_dialer),
         remote_(remote),
         polled_(polled),
-        socket_(std::move(socket)) {}
+        socket_(std::move(socket)) {
+    repeats = true;
+  }
 
   UCXX_FAST_PATH send_result send(const frame& out) noexcept {
     if (!open_ || !out_.push(out)) [[unlikely]]
@@ -104,6 +106,8 @@ class connection : public connection_base, public list_node {
     for (; state == consumer::state::ready; state = in_.pop(next)) {
       ++count;
       const bool go_on = events.received(*this, next.id, next.body) && count < slot_count;
+      if (!go_on && refused) [[unlikely]]
+        return hold_back(count);
       // Short frames are given back after the batch, and long ones at once: the producer may be waiting.
       if ((!go_on || next.body.size() > slot::capacity) && in_.release()) [[unlikely]]
         ring_doorbell(socket_);
@@ -124,6 +128,8 @@ class connection : public connection_base, public list_node {
     if (for_frames || for_room) reliable_from_ = now + store_delay;
     return now >= reliable_from_;
   }
+
+  [[nodiscard]] bool waits_for_memory() const noexcept { return refused_turn_ == in_.frames_popped(); }
 
   [[nodiscard]] bool has_work() noexcept {
     const bool unblocked = blocked_ && out_.has_news();
@@ -151,6 +157,14 @@ class connection : public connection_base, public list_node {
  private:
   [[nodiscard]] ring_pair& rings() const noexcept { return *reinterpret_cast<ring_pair*>(memory_.data()); }
 
+  /// Returns how many of the frames were taken.
+  [[gnu::noinline]] unsigned hold_back(unsigned offered) noexcept {
+    refused = false;
+    in_.unpop();
+    refused_turn_ = in_.frames_popped();
+    return offered - 1;
+  }
+
   /// A broken connection also answers `retry`: `service` reports the loss, with its reason.
   [[gnu::noinline]] send_result refuse() noexcept {
     blocked_ = open_;
@@ -172,6 +186,7 @@ class connection : public connection_base, public list_node {
   connection* replies_ = this;
   worker_id remote_;
   std::uint32_t frames_at_review_ = 0;
+  std::uint64_t refused_turn_ = UINT64_MAX;
   time_point reliable_from_;
   list<connection>& polled_;
   descriptor socket_;

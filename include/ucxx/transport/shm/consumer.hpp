@@ -44,6 +44,9 @@ class consumer {
     return state::ready;
   }
 
+  /// Makes the last frame the next again. No `release` may come before it is popped.
+  void unpop() noexcept { --slots_; }
+
   /// For an idle poll. The next frame is likely to be like the last, and watching its lines too has them
   /// arrive together with its slot.
   void watch() const noexcept {

@@ -20,6 +20,7 @@ class connection final : public connection_base, public list_node, watcher {
   connection(agenda& shared, worker_id remote, bool is_stock) noexcept
       : agenda_(shared), remote_(remote), receipt_(is_stock), probes_(is_stock) {
     stock = is_stock;
+    repeats = true;
   }
   connection(const connection&) = delete;
   connection& operator=(const connection&) = delete;
@@ -143,7 +144,7 @@ class connection final : public connection_base, public list_node, watcher {
       if (is_dialing() && !advance_dial() && approach_->exhausted())
         return lose(events, "none of its addresses answers: " + approach_->failures());
       // Its loss would otherwise go unseen until the worker has room to read on.
-      if (out_.error() && in_.stalled()) events.lost(*this, cause_of(out_.error()));
+      if (out_.error() && in_.stalled() && !lacks_memory_) events.lost(*this, cause_of(out_.error()));
       return may_write() ? flush() : 0U;
     });
     if (out_.unwritten() == 0 && std::exchange(holds_, false)) {
@@ -172,7 +173,8 @@ class connection final : public connection_base, public list_node, watcher {
   unsigned check(transport_events& events, duration patience) noexcept {
     in_.trim();
     out_.trim();
-    lacks_memory_ = false;  // Unless that send has been canceled, it is tried again in this poll.
+    // A send that found no memory is tried again in this poll, unless it has been canceled.
+    lacks_memory_ = lacks_memory_ && in_.stalled();
     if (session_ && state_ != state::ended && !may_write() && clock::now() > session_->give_up) {
       return lose(events, "stock UCX did not open its data connection");
     }
@@ -204,6 +206,11 @@ class connection final : public connection_base, public list_node, watcher {
     [[nodiscard]] std::optional<frame_cursor> begin(std::uint8_t id, const_bytes start,
                                                     std::size_t size) const {
       return events.sink()->begin(link, id, start, size);
+    }
+    void refuse() const noexcept { events.sink()->refuse(link); }
+    [[nodiscard]] bool has_refused() const noexcept {
+      link.lacks_memory_ = link.lacks_memory_ || link.refused;
+      return std::exchange(link.refused, false);
     }
     [[nodiscard]] mutable_bytes room(frame_cursor at) const noexcept { return events.sink()->room(link, at); }
     void append(frame_cursor at, const_bytes bytes) const noexcept { events.sink()->append(link, at, bytes); }
@@ -343,7 +350,7 @@ class connection final : public connection_base, public list_node, watcher {
   state state_ = state::connecting;
   bool admitted_ = true;       ///< False while a worker that we dialed has yet to answer.
   bool holds_ = false;         ///< It has answered `posted` since it last reported `flushed`.
-  bool lacks_memory_ = false;  ///< The last `send` found none, so the worker must wake to try again.
+  bool lacks_memory_ = false;  ///< A frame found none lately, so the worker must wake to try again.
   bool owes_welcome_ = false;
   bool suspect_ = false;  ///< The previous `check` found an answer owing.
   std::uint32_t interest_ = 0;

@@ -22,6 +22,10 @@ concept frame_taker =
       /// False leaves the next frame, and the socket, unread.
       { taker.wants_more() } -> std::same_as<bool>;
       taker.take(id, bytes);
+      /// For the exception being handled: asks the worker whether the frame may wait.
+      taker.refuse();
+      /// True once after a `take` or a `begin` that must be repeated later.
+      { taker.has_refused() } -> std::same_as<bool>;
       { taker.begin(id, bytes, bytes.size()) } -> std::same_as<std::optional<frame_cursor>>;
       { taker.room(cursor) } -> std::same_as<mutable_bytes>;
       taker.append(cursor, bytes);
@@ -33,7 +37,13 @@ class reader {
   static constexpr std::size_t least_long = 8192;
   static constexpr std::size_t block = 32768;
   /// All the readers of a worker share one, so a connection holds only the ends of frames.
-  using scratch = std::array<std::byte, least_long + block>;
+  struct scratch {
+    scratch() { replenish(); }  // NOLINT(*-member-init): a read fills it
+    void replenish() { spare.reserve(bytes.size()); }
+
+    std::array<std::byte, least_long + block> bytes;
+    std::vector<std::byte> spare;  ///< For a reader that has bytes left over, and finds no memory for them.
+  };
 
   /// Reads once. The size is 0 if nothing happened.
   template <frame_taker Taker>
@@ -42,14 +52,14 @@ class reader {
     const mutable_bytes direct = missing_ != 0 ? destination(taker) : mutable_bytes();
     // One long frame tends to follow another, and whatever of it lands in the scratch space is copied twice.
     const std::size_t ahead = expects_long_ && direct.size() == missing_ ? peek_size : block;
-    const asio::mutable_buffer next(&space[carried_.size()], ahead);
+    const asio::mutable_buffer next(&space.bytes[carried_.size()], ahead);
     const socket::moved got =
         direct.empty() ? line.read(next)
                        : line.read(std::array{asio::mutable_buffer(direct.data(), direct.size()), next});
     if (got.size == 0) return got;
     const std::size_t placed = std::min(got.size, direct.size());
     if (placed != 0) extend(direct.first(placed), taker);
-    parse(restore(space, got.size - placed), taker);
+    carry(parse(restore(space, got.size - placed), taker), space);
     return got;
   }
 
@@ -58,7 +68,7 @@ class reader {
 
   /// Frees the buffers that are not in use, nor have been since the previous call.
   void trim() noexcept {
-    if (!std::exchange(has_gathered_, false) && missing_ == 0) gathered_ = {};
+    if (!std::exchange(has_gathered_, false) && missing_ == 0 && !awaits_taking_) gathered_ = {};
     if (carried_.empty()) carried_.shrink_to_fit();
   }
 
@@ -76,14 +86,27 @@ class reader {
   template <frame_taker Taker>
   unsigned resume(scratch& space, Taker& taker) {
     stalled_ = false;
-    parse(restore(space, 0), taker);
-    return 1;
+    const bool had_gathered = awaits_taking_;
+    if (had_gathered) take_gathered(taker);
+    const const_bytes bytes = restore(space, 0);
+    carry(parse(bytes, taker), space);
+    return carried_.size() != bytes.size() || had_gathered != awaits_taking_ ? 1 : 0;
+  }
+
+  void carry(const_bytes rest, scratch& space) {
+    try {
+      if (rest.size() > carried_.capacity()) space.replenish();
+      carried_.reserve(rest.size());
+    } catch (const std::bad_alloc&) {
+      carried_.swap(space.spare);
+    }
+    carried_.assign(rest.begin(), rest.end());
   }
 
   /// Puts the carried bytes in front of those just read.
   const_bytes restore(scratch& space, std::size_t fresh) noexcept {
-    const const_bytes all(space.data(), carried_.size() + fresh);
-    copy_bytes(space.data(), carried_.data(), carried_.size());
+    const const_bytes all(space.bytes.data(), carried_.size() + fresh);
+    copy_bytes(space.bytes.data(), carried_.data(), carried_.size());
     carried_.clear();
     return all;
   }
@@ -95,42 +118,54 @@ class reader {
     return room.first(std::min(room.size(), missing_));
   }
 
+  /// Returns the bytes that cannot be handed over yet.
   template <frame_taker Taker>
-  void parse(const_bytes bytes, Taker& taker) {
+  const_bytes parse(const_bytes bytes, Taker& taker) {
     if (const std::size_t rest = std::min(bytes.size(), missing_); rest != 0) {
       extend(bytes.first(rest), taker);
       bytes = bytes.subspan(rest);
     }
-    while (bytes.size() >= sizeof(prefix)) {
-      stalled_ = !taker.wants_more();
-      if (stalled_) break;
+    while (!stalled_ && bytes.size() >= sizeof(prefix)) {
       const auto head = load<prefix>(bytes);
       const const_bytes body = bytes.subspan(sizeof head);
       taker.expect(head);
       expects_long_ = sizeof head + head.length > least_long;
-      if (body.size() < head.length) {
-        if (expects_long_ && body.size() >= least_start) return begin(head, body, taker);
-        break;
-      }
-      taker.take(head.id, body.first(head.length));
-      bytes = body.subspan(head.length);
+      const bool whole = body.size() >= head.length;
+      if (!whole && (!expects_long_ || body.size() < least_start)) break;
+      stalled_ = !taker.wants_more() ||
+                 !(whole ? take(head.id, body.first(head.length), taker) : begin(head, body, taker));
+      if (!stalled_) bytes = body.subspan(std::min<std::size_t>(head.length, body.size()));
     }
-    carried_.assign(bytes.begin(), bytes.end());
+    return bytes;
+  }
+
+  /// This and `begin` return false if there is no memory for the frame.
+  template <frame_taker Taker>
+  static bool take(std::uint8_t id, const_bytes body, Taker& taker) {
+    taker.take(id, body);
+    return !taker.has_refused();
   }
 
   template <frame_taker Taker>
-  void begin(prefix head, const_bytes start, Taker& taker) {
-    current_ = head;
+  bool begin(prefix head, const_bytes start, Taker& taker) {
     cursor_ = taker.begin(head.id, start, head.length);
+    if (taker.has_refused()) return false;
     if (!cursor_) {
       has_gathered_ = true;
-      if (gathered_.capacity < head.length) {
+      try {
         // NOLINTNEXTLINE(*-avoid-c-arrays)
-        gathered_ = {std::make_unique_for_overwrite<std::byte[]>(head.length), head.length};
+        if (gathered_.capacity < head.length)
+          gathered_ = {std::make_unique_for_overwrite<std::byte[]>(head.length), head.length};
+      } catch (const std::bad_alloc&) {
+        taker.refuse();
+        if (taker.has_refused()) return false;
+        throw;
       }
       copy_bytes(gathered_.bytes.get(), start.data(), start.size());
     }
+    current_ = head;
     missing_ = head.length - start.size();
+    return true;
   }
 
   /// The next bytes of a long frame. Unless a sink takes them, they lie in `gathered_` already.
@@ -138,7 +173,12 @@ class reader {
   void extend(const_bytes bytes, Taker& taker) {
     missing_ -= bytes.size();
     if (cursor_) return taker.append(*cursor_, bytes);
-    if (missing_ == 0) taker.take(current_.id, {gathered_.bytes.get(), current_.length});
+    if (missing_ == 0) take_gathered(taker);
+  }
+
+  template <frame_taker Taker>
+  void take_gathered(Taker& taker) {
+    stalled_ = awaits_taking_ = !take(current_.id, {gathered_.bytes.get(), current_.length}, taker);
   }
 
   std::vector<std::byte> carried_;  ///< Read, but not yet handed over.
@@ -151,6 +191,7 @@ class reader {
   std::optional<frame_cursor> cursor_;
   buffer gathered_;
   bool has_gathered_ = false;
+  bool awaits_taking_ = false;
 };
 
 }  // namespace ucxx::impl::tcp
