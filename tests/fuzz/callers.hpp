@@ -134,7 +134,7 @@ class callers {
 
   static bytes framed(input& in) {
     const auto id = in.number();
-    const std::size_t padding = in.one_of<std::size_t>({0, 0, 0, 9000});
+    const auto padding = in.one_of<std::size_t>({0, 0, 0, 9000});
     bytes body = in.take(in.number());
     body.resize(body.size() + padding);
     const ucxx::impl::tcp::prefix head{id, static_cast<std::uint32_t>(body.size())};

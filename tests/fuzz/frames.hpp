@@ -131,7 +131,7 @@ struct frames {
       case move::damage: damage(chosen.body, in); break;
       case move::resize: chosen.body.resize(in.number()); break;
       case move::relabel: chosen.id = in.number(); break;
-      case move::repeat: inbox.push_back(tapped::packet(chosen)); break;
+      case move::repeat: inbox.push_back(chosen); break;
       default:
         if (!inbox.empty()) inbox.erase(inbox.begin() + static_cast<std::ptrdiff_t>(index % inbox.size()));
     }
