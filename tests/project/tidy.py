@@ -37,7 +37,7 @@ def unused_usings(sources: list[Path]) -> str:
     found = []
     for source in sources:
         text = source.read_text("utf-8")
-        code = re.sub(r'"(?:\\.|[^"\\\n])*"|//.*', "", USING.sub("", text))
+        code = re.sub(r'"(?:\\.|[^"\\\n])*"|//.*|#include.*', "", USING.sub("", text))
         unused = (name for name in USING.findall(text) if not re.search(rf"(?<!::)(?<!\.)\b{name}\b", code))
         found += [f"{source}: the using-declaration of {name} is unused" for name in unused]
     return "\n".join(found)
