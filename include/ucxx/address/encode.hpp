@@ -221,9 +221,7 @@ constexpr std::vector<std::byte> encode_address(const address_records& records,
                                                 unsigned pack_flags = pack_flag::worker_address) {
   impl::vector<std::byte> bytes;
   impl::address_encoder(bytes, records, pack_flags).write();
-  std::vector<std::byte> result(bytes.size());
-  for (std::size_t i = 0; i < bytes.size(); ++i) result[i] = bytes[i];
-  return result;
+  return {bytes.begin(), bytes.end()};
 }
 
 }  // namespace ucxx::inline v1
