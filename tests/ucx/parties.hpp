@@ -93,7 +93,7 @@ struct party {
   std::function<void()> yield;
   /// The endpoint that scenarios use.
   std::size_t endpoint = 0;
-  /// From 1.16, stock starts none over TCP in error mode peer, whoever its peer is.
+  /// Stock 1.22 starts none over TCP in error mode peer, whoever its peer is.
   bool starts_atomics = true;
 
   [[nodiscard]] bool is_stock() const { return name == "stock"; }
