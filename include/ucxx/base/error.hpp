@@ -93,7 +93,7 @@ namespace ucxx::impl {
 
 /// Spares each caller the code that makes and destroys a string.
 [[noreturn, gnu::cold, gnu::noinline]] inline void raise(errc code, const char* cause) {
-  throw std::system_error(make_error_code(code), cause);
+  raise(code, std::string(cause));
 }
 
 /// Throws for the system call that has just failed. Exhaustion gets one code, whichever call met it.
@@ -103,7 +103,7 @@ namespace ucxx::impl {
   if (value == EMFILE || value == ENFILE || value == ENOMEM || value == ENOBUFS || value == ENOSPC) {
     raise(errc::out_of_resources, std::string(call).append(": ").append(code.message()));
   }
-  throw std::system_error(code, call);
+  throw std::system_error(code, std::string(call));
 }
 
 }  // namespace ucxx::impl

@@ -2,6 +2,7 @@
 // that endpoint any more, so whatever waits for such an answer has to be ended here.
 #pragma once
 
+#include <ucxx/base/replace.hpp>
 #include <ucxx/proto/endpoints.hpp>
 #include <ucxx/proto/rendezvous/transfer.hpp>
 #include <ucxx/proto/ucx/roster.hpp>
@@ -28,7 +29,7 @@ inline void lose_counterpart(engine& worker, const link& from, endpoint_state& e
 inline void end_orphaned_sends(engine& worker, endpoint_state& endpoint) noexcept {
   if (endpoint.adopted) endpoint.open = false;
   endpoint.stream.unwritable = true;
-  if (std::exchange(endpoint.stores_confirmed, endpoint.stores_sent) != endpoint.stores_sent)
+  if (impl::replace(endpoint.stores_confirmed, endpoint.stores_sent) != endpoint.stores_sent)
     endpoint.fault = errc::peer_lost;
   for (list<operation>* pending : {&endpoint.remote.waiting, &endpoint.remote.queue}) {
     for (operation& op : *pending) {

@@ -6,6 +6,7 @@
 
 #include <ucxx/base/pointer_map.hpp>
 #include <ucxx/base/random.hpp>
+#include <ucxx/base/slice.hpp>
 #include <ucxx/proto/core/directory.hpp>
 
 namespace ucxx::impl::ucx {
@@ -31,7 +32,8 @@ struct stock_worker {
   peer& remote;
   std::optional<worker_id> uuid;  ///< Its own id for itself, once it has told it.
   vector<worker_id> names;
-  std::optional<ucx::session> session;
+  bool in_session = false;
+  ucx::session session;
 
   pointer_map<question> questions;  ///< By the endpoint's id.
   std::uint64_t unpaired_count = 0;
@@ -65,7 +67,7 @@ class roster {
     return *found;
   }
 
-  stock_worker& addressee(worker_id uuid, std::span<const worker_id> names) {
+  stock_worker& addressee(worker_id uuid, slice<worker_id> names) {
     stock_worker* found = living(uuid);
     for (const worker_id name : names) {
       // One that has told another id is an earlier user of the port.

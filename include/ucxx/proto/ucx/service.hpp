@@ -1,9 +1,10 @@
 // The dialect of stock UCX: which frames it may be sent, and when to stop waiting for it.
 #pragma once
 
-#include <algorithm>
 #include <chrono>
 
+#include <ucxx/base/order.hpp>
+#include <ucxx/base/replace.hpp>
 #include <ucxx/proto/core/dialect.hpp>
 #include <ucxx/proto/core/engine.hpp>
 #include <ucxx/proto/ucx/parting.hpp>
@@ -34,7 +35,7 @@ class stock_service final : public service, dialect {
   bool cancel(operation& op) noexcept override {
     stock_worker* other = op.kind == op_kind::internal ? roster_.find(op.endpoint->remote) : nullptr;
     if (other == nullptr || other->timer != &op) return false;
-    engine_.ops.end(*std::exchange(other->timer, nullptr));
+    engine_.ops.end(*impl::replace(other->timer, nullptr));
     guarded(other->remote, [&] { end_round(*other); });
     return true;
   }
@@ -43,7 +44,7 @@ class stock_service final : public service, dialect {
     stock_worker* other = endpoint.remote.stock ? roster_.find(endpoint.remote) : nullptr;
     if (other == nullptr || !other->remote.connected()) return;
     if (has_lost_counterpart(endpoint)) end_orphaned_sends(engine_, endpoint);
-    if (other->session) return guarded(other->remote, [&] { hang_up_if_closed(*other); });
+    if (other->in_session) return guarded(other->remote, [&] { hang_up_if_closed(*other); });
     if (&endpoint != other->remote.implicit) return;
     end_orphaned_receives(engine_, other->remote);
     close_spent_links(*other);
@@ -88,7 +89,7 @@ class stock_service final : public service, dialect {
 
   endpoint_state& for_replies(endpoint_state& implicit) noexcept override {
     const stock_worker* other = roster_.find(implicit.remote);
-    return other != nullptr && other->session ? endpoint_of_session(*other) : implicit;
+    return other != nullptr && other->in_session ? endpoint_of_session(*other) : implicit;
   }
 
   verdict screen(endpoint_state& through, const frame& out) noexcept override {
@@ -118,7 +119,7 @@ class stock_service final : public service, dialect {
   void parted(const link& over) noexcept override {
     guarded(*over.remote, [&] {
       stock_worker& other = roster_.of(*over.remote);
-      if (other.session) return end_stream(engine_, over, other.session->own_id);
+      if (other.in_session) return end_stream(engine_, over, other.session.own_id);
       if (const std::uint64_t* id = other.counterparts.find(key_of(over))) {
         if (endpoint_state* endpoint = endpoint_service::find(other.remote, *id))
           lose_counterpart(engine_, over, *endpoint);
@@ -127,7 +128,7 @@ class stock_service final : public service, dialect {
       if (!is_lane(over)) other.spent_links.push_back(key_of(over));
       engine_.ops.flag(*other.remote.implicit);
       for (question& open : other.questions)
-        open.rounds_left = std::min(open.rounds_left, rounds_after_parting);
+        open.rounds_left = impl::min(open.rounds_left, rounds_after_parting);
     });
   }
 
@@ -155,7 +156,7 @@ class stock_service final : public service, dialect {
 
   /// Its question keeps it until it is wired up, and its counterpart's id from then on.
   static endpoint_state& endpoint_of_session(const stock_worker& other) noexcept {
-    return *endpoint_service::find(other.remote, other.session->own_id);
+    return *endpoint_service::find(other.remote, other.session.own_id);
   }
 
   template <std::invocable Action>
@@ -176,7 +177,7 @@ class stock_service final : public service, dialect {
   }
 
   void end_round(stock_worker& other) {
-    if (other.session) hang_up_if_closed(other);
+    if (other.in_session) hang_up_if_closed(other);
     if (other.questions.empty()) return;
     start_round(other);
     if (!lane_of(other).ping()) return;

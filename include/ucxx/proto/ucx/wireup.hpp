@@ -2,9 +2,10 @@
 // id.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 
+#include <ucxx/base/order.hpp>
+#include <ucxx/base/replace.hpp>
 #include <ucxx/proto/endpoints.hpp>
 #include <ucxx/proto/ucx/roster.hpp>
 #include <ucxx/proto/ucx/wireup_message.hpp>
@@ -40,15 +41,16 @@ class wireup {
                                      : wireup_header::unpaired;
     send(other,
          {wireup_type::request, error_mode_,
-          static_cast<std::uint16_t>(std::min<std::uint64_t>(number, wireup_header::unpaired)), endpoint.id},
+          static_cast<std::uint16_t>(impl::min<std::uint64_t>(number, wireup_header::unpaired)), endpoint.id},
          own_address());
   }
 
   /// The handshake has told both ids, but stock UCX uses the endpoint only after a round of four messages.
   void begin_session(stock_worker& other, endpoint_state& endpoint, const device_entry& own,
                      bool handles_errors, bool as_server) {
-    other.session = {endpoint.id, std::exchange(endpoint.remote_id, 0), std::uint8_t{handles_errors},
+    other.session = {endpoint.id, impl::replace(endpoint.remote_id, 0), std::uint8_t{handles_errors},
                      pack_wireup_address({.header = {.id = engine_.id}, .devices = {own}})};
+    other.in_session = true;
     await(other, endpoint);
     if (as_server) send_in_session(other, wireup_type::pre_request);
   }
@@ -58,7 +60,7 @@ class wireup {
     const auto header = body.take<wireup_header>();
     wire::require(header.source != 0, "a wire-up names no endpoint");
     if (header.type == wireup_type::check) return hear_check(other, header);
-    if (other.session) return hear_in_session(other, header);
+    if (other.in_session) return hear_in_session(other, header);
 
     const worker_id sender = sender_of(body.rest());
     if (other.uuid.value_or(sender) != sender)
@@ -87,7 +89,7 @@ class wireup {
   }
 
   void send_in_session(const stock_worker& to, wireup_type type) {
-    const session& with = *to.session;
+    const session& with = to.session;
     send(to, {type, with.error_mode, wireup_header::unpaired, with.own_id, with.remote_id}, with.address);
   }
 
@@ -150,7 +152,7 @@ class wireup {
       case wireup_type::ack: return;
       default: wire::reject("a wire-up is of an unknown type");
     }
-    conclude(other, endpoint, other.session->remote_id);
+    conclude(other, endpoint, other.session.remote_id);
   }
 
   /// Stock's keepalive. Silence says that the endpoint is still there.
