@@ -166,7 +166,8 @@ class tcp {
       if (precedes(here, there)) {
         return link.dial({hub_, {there}, interfaces_, {.request = {.keyed = 1, .number = theirs.key}}});
       }
-      expected_.emplace(std::uint64_t{open.record.key}, &link);
+      const std::uint64_t key = open.record.key;  // No reference can bind to the field.
+      expected_.emplace(key, &link);
       entrance_.reconsider();
     });
   }

@@ -13,10 +13,10 @@ namespace ucxx::impl::tcp {
 class approach : public dialer {
  public:
   approach(std::shared_ptr<hub> owner, const std::vector<ip_endpoint>& places, const interfaces& own,
-           const greeting& words)
+           greeting words)
       : dialer(std::move(owner), places, [&own](const ip_address& source) { return own.allows(source); }),
         own_(own),
-        words_(words) {}
+        words_(std::move(words)) {}
 
   /// As `advance`.
   socket greet() {

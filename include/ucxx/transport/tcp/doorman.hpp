@@ -73,8 +73,9 @@ class doorman final : watcher, public list_node {
   static constexpr duration retry_interval = std::chrono::milliseconds(5);
 
   bool is_settled(socket& line, transport_events& events) {
-    if (!line) return true;  // It was taken by a call that then threw.
-                             // Asked first: whatever came before the end is then there to be heard.
+    if (!line)
+      return true;  // It was taken by a call that then threw.
+                    // Asked first: whatever came before the end is then there to be heard.
     const bool ended = line.hung_up();
     return hear_(line, events) || ended;
   }
