@@ -153,9 +153,10 @@ class reader {
     if (!cursor_) {
       has_gathered_ = true;
       try {
-        // NOLINTNEXTLINE(*-avoid-c-arrays)
-        if (gathered_.capacity < head.length)
+        if (gathered_.capacity < head.length) {
+          // NOLINTNEXTLINE(*-avoid-c-arrays)
           gathered_ = {std::make_unique_for_overwrite<std::byte[]>(head.length), head.length};
+        }
       } catch (const std::bad_alloc&) {
         taker.refuse();
         if (taker.has_refused()) return false;
