@@ -98,16 +98,18 @@ inline step advance_single(engine& worker, operation& op, bool staged) {
 
 inline step advance_multi(engine& worker, operation& op, bool staged) {
   const peer& to = op.endpoint->remote;
+  const std::size_t segment =
+      staged || op.kind == op_kind::am_send ? to.segment_size() : to.direct_segment_size();
   if (op.phase == phase::unstarted) {
     const std::size_t room = to.path->link.max_frame - max_protocol_header / 2 - op.user_header().size();
-    const const_bytes data = piece(worker, op, impl::min(to.segment_size(), room), staged);
+    const const_bytes data = piece(worker, op, impl::min(segment, room), staged);
     if (op.status != success) return step::finished;
     if (!send_first(worker, op, data)) return step::blocked;
     op.offset = data.size();
     note_started(worker, op);
   }
   while (op.offset < op.size && op.status == success) {
-    const const_bytes data = piece(worker, op, to.segment_size(), staged);
+    const const_bytes data = piece(worker, op, segment, staged);
     if (op.status != success) break;
     if (!send_middle(worker, op, data)) return step::blocked;
     op.offset += data.size();

@@ -64,11 +64,14 @@ class tcp {
 
     return add(remote.id, remote.stock, [&](connection& link) {
       link.dial({hub_, interfaces_.candidates(remote.siblings), interfaces_, words});
+      if (!remote.stock) dialed_[remote.id] = &link;
     });
   }
 
   void close(connection& link) noexcept {
     std::erase_if(expected_, [&](const auto& entry) { return entry.second == &link; });
+    if (const auto found = dialed_.find(link.remote()); found != dialed_.end() && found->second == &link)
+      dialed_.erase(found);
     connections_.erase(&link);
   }
 
@@ -81,7 +84,9 @@ class tcp {
   [[nodiscard]] int descriptor() const noexcept { return hub_->descriptor(); }
 
   unsigned service(transport_events& events) noexcept {
-    unsigned count = deliver(events, [&] { return hub_->dispatch(events); });
+    unsigned count = deliver(events, [&] {
+      return hub_->dispatch(events) + (agenda_.unwatched != nullptr ? agenda_.unwatched->pull(events) : 0);
+    });
     const impl::time_point now = impl::clock::now();
     for (doorman& each : doors_) count += each.due() <= now ? each.ready(events) : 0;
     if (now >= next_check_) {
@@ -92,6 +97,10 @@ class tcp {
   }
 
   std::chrono::nanoseconds prepare_sleep() noexcept {
+    if (agenda_.unwatched != nullptr) {
+      agenda_.unwatched->watch_again();
+      return {};
+    }
     impl::time_point due = connections_.empty() ? impl::never : next_check_;
     for (const connection& link : agenda_.tended) due = std::min(due, link.due());
     for (const doorman& each : doors_) due = std::min(due, each.due());
@@ -201,6 +210,7 @@ class tcp {
 
   [[gnu::noinline]] unsigned work(transport_events& events) noexcept {
     ++agenda_.polls;
+    if (agenda_.unwatched != nullptr && agenda_.unwatched != agenda_.hot) agenda_.unwatched->watch_again();
     // Whoever waited for that write has better to do than read.
     if (const unsigned count = tend(events); count != 0 || agenda_.lively_polls == 0) return count;
     --agenda_.lively_polls;
@@ -247,6 +257,7 @@ class tcp {
         impl::raise(errc::out_of_resources, "the worker has no memory for it");
       }
       link.take_over(caller, heard.size);
+      if (const auto own = dialed_.find(from); own != dialed_.end()) own->second->meet_twin(link, id_ < from);
     });
     return true;
   }
@@ -293,6 +304,7 @@ class tcp {
   impl::list<doorman> doors_;
   doorman entrance_;
   std::unordered_map<const connection*, std::unique_ptr<connection>> connections_;
+  std::unordered_map<worker_id, connection*> dialed_;
   std::unordered_map<std::uint64_t, connection*> expected_;  ///< By the key that stock UCX will quote.
 };
 

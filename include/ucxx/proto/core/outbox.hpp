@@ -39,6 +39,8 @@ class outbox {
   /// For a step. False means `step::blocked`.
   [[nodiscard]] bool send(operation& op, frame out) noexcept {
     out.awaited = op.is_outgoing() && op.kind != op_kind::end_stream;
+    out.continued =
+        out.payload.size() >= op.endpoint->remote.segment_size() && op.size - op.offset > out.payload.size();
     if (since_poll_ > burst_limit || !transmit(op.endpoint->remote, out, op.endpoint)) return false;
     if (op.phase == phase::unstarted) op.phase = phase::moving;
     return true;

@@ -152,6 +152,11 @@ struct peer : list_node {
   [[nodiscard]] UCXX_TRIVIAL bool connected() const noexcept { return path != nullptr; }
   [[nodiscard]] std::size_t segment_size() const noexcept { return path->link.frames.segment_size; }
 
+  /// For tagged data that needs no staging. Where that is also read in place, short fragments gain nothing.
+  [[nodiscard]] std::size_t direct_segment_size() const noexcept {
+    return lane_buffers ? fit_segment(4 * segment_size(), path->link.max_frame) : segment_size();
+  }
+
   endpoint_state& need_implicit() {
     if (implicit == nullptr) {
       implicit = &endpoints.emplace(endpoint_id::implicit, *this, endpoint_id::implicit);

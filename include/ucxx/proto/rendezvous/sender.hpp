@@ -33,8 +33,9 @@ inline step send_written(engine& worker, operation& op) {
 }
 
 inline step send_data(engine& worker, operation& op) {
+  const peer& to = op.endpoint->remote;
   while (op.offset < op.size && op.status == success) {
-    const const_bytes data = piece(worker, op, op.endpoint->remote.segment_size());
+    const const_bytes data = piece(worker, op, op.packed ? to.segment_size() : to.direct_segment_size());
     if (op.status != success) break;
     if (!worker.out.send(op,
                          {wire::data, wire::bytes_of(wire::fragment_header{op.remote, op.offset}), data})) {

@@ -15,6 +15,9 @@ class connection;
 struct agenda {
   list<connection> tended;    ///< Those with something to write, or to find out.
   connection* hot = nullptr;  ///< Read at every poll, without asking epoll first.
+  /// Has been the hot one for long, and is left out of the epoll set, which costs each of its packets time.
+  connection* unwatched = nullptr;
+  unsigned streak = 0;        ///< How many reads in a row the hot one has had.
   unsigned lively_polls = 0;  ///< How many more polls are to look for frames.
   std::uint64_t polls = 0;
   bool delivering = false;  ///< What is sent now is written before this poll ends.

@@ -8,6 +8,7 @@
 
 #include <ucxx/transport/tcp/agenda.hpp>
 #include <ucxx/transport/tcp/approach.hpp>
+#include <ucxx/transport/tcp/merger.hpp>
 #include <ucxx/transport/tcp/probes.hpp>
 #include <ucxx/transport/tcp/receipt.hpp>
 #include <ucxx/transport/tcp/session.hpp>
@@ -27,13 +28,17 @@ class connection final : public connection_base, public list_node, watcher {
   ~connection() {
     unlink();
     if (agenda_.hot == this) agenda_.hot = nullptr;
+    if (agenda_.unwatched == this) agenda_.unwatched = nullptr;
     // Closing with unread bytes sends a reset, from which the peer would not learn what has arrived.
     if (line_) line_.acknowledge();
   }
 
   /// A broken connection also answers `retry`: a later poll reports the loss, after what is still to be read.
   /// By value, so that another transport's short path need not lay a frame out in memory for it.
-  [[gnu::noinline]] send_result send(const frame out) noexcept {
+  [[gnu::noinline, gnu::flatten]] send_result send(const frame out) noexcept {
+    if (merger_.is_invited()) [[unlikely]]
+      try_to_leave();
+    if (connection* next = merger_.successor()) return next->send(out);
     if (!has_room()) return send_result::retry;
     try {
       settle_welcome();
@@ -53,6 +58,7 @@ class connection final : public connection_base, public list_node, watcher {
     receipt_.note(out, out_);
     if (agenda_.hot == nullptr || agenda_.hot->remote_ != remote_) agenda_.hot = this;
     agenda_.note_traffic();
+    if (out_.corked()) enlist();
     if (out_.unwritten() == 0) return send_result::done;
     holds_ = true;
     enlist();
@@ -60,6 +66,7 @@ class connection final : public connection_base, public list_node, watcher {
   }
 
   bool confirm() noexcept {
+    if (connection* next = merger_.successor()) return next->confirm();
     if (state_ == state::ended) return receipt_.has_awaited(line_, out_);
     if (receipt_.has_all(line_, out_)) return true;
     // A peer that is making progress answers at once. Its kernel alone would take 40 ms.
@@ -69,6 +76,7 @@ class connection final : public connection_base, public list_node, watcher {
   }
 
   [[nodiscard]] std::string path() const {
+    if (const connection* next = merger_.successor()) return next->path();
     std::string out = line_ ? text_of(line_.local()) + " to " + text_of(far_end_) : "connecting";
     return out.append(passed_over_.empty() ? "" : "; not ").append(passed_over_);
   }
@@ -88,6 +96,8 @@ class connection final : public connection_base, public list_node, watcher {
   }
 
   // The rest is for the transport.
+
+  [[nodiscard]] worker_id remote() const noexcept { return remote_; }
 
   void dial(approach&& means) {
     approach_ = std::make_unique<approach>(std::move(means));
@@ -117,13 +127,27 @@ class connection final : public connection_base, public list_node, watcher {
     if (at_once) settle_welcome();
   }
 
+  /// For a connection that this worker has dialed, when the peer proves to have dialed too.
+  void meet_twin(connection& accepted, bool invites) noexcept {
+    if (merger_.twin() != nullptr) return;
+    merger::pair(merger_, *this, accepted.merger_, accepted);
+    if (invites && make_room_for_event()) say(conn_event::invite);
+  }
+
   void accompany(socket&& handshake, bool as_server, time_point give_up) {
     handshake.watch(EPOLLIN | EPOLLRDHUP | EPOLLET, this);
     session_.emplace(std::move(handshake), as_server, give_up);
   }
 
+  /// For the unwatched one. It takes effect when it is next tended.
+  void watch_again() noexcept {
+    agenda_.unwatched = nullptr;
+    agenda_.streak = 0;
+    enlist();
+  }
+
   /// Reads once, and hands over what came.
-  unsigned pull(transport_events& events) noexcept {
+  [[gnu::noinline, gnu::flatten]] unsigned pull(transport_events& events) noexcept {
     if (state_ != state::open) return 0;
     return guarded(events, [&] {
       taker to{*this, events};
@@ -131,8 +155,7 @@ class connection final : public connection_base, public list_node, watcher {
       if (error) return turn_to_next_address(events, cause_of(out_.error() ? out_.error() : error));
       if (size == 0) return 0U;
       if (in_.stalled()) enlist();
-      agenda_.hot = this;
-      agenda_.note_traffic();
+      note_read();
       return 1U;
     });
   }
@@ -198,7 +221,9 @@ class connection final : public connection_base, public list_node, watcher {
       if (head.length > (link.stock ? max_stock_frame : max_frame))
         throw std::runtime_error("it announced a frame that is too long");
     }
-    [[nodiscard]] bool wants_more() const noexcept { return !link.stock || events.sink()->wants_more(link); }
+    [[nodiscard]] bool wants_more() const noexcept {
+      return link.stock ? events.sink()->wants_more(link) : !link.merger_.awaits_twin();
+    }
     void take(std::uint8_t id, const_bytes body) const {
       if (id >= conn && id <= keepalive) return link.take_own(id, body, events);
       events.received(link, id, body);
@@ -224,7 +249,7 @@ class connection final : public connection_base, public list_node, watcher {
     return state_ == state::open && !(session_ && session_->is_muted());
   }
   [[nodiscard]] bool has_output() const noexcept {
-    return out_.unwritten() != 0 || holds_ || probes_.are_due();
+    return out_.unwritten() != 0 || out_.corked() || holds_ || probes_.are_due();
   }
 
   [[nodiscard]] bool has_room() const noexcept {
@@ -242,9 +267,46 @@ class connection final : public connection_base, public list_node, watcher {
     if (!linked() && state_ != state::ended) agenda_.tended.push_back(*this);
   }
 
+  void note_read() noexcept {
+    constexpr unsigned long_streak = 64;  // Enough to repay two calls of epoll_ctl.
+    agenda_.streak = std::exchange(agenda_.hot, this) == this ? agenda_.streak + 1 : 0;
+    agenda_.note_traffic();
+    if (agenda_.streak < long_streak || agenda_.unwatched != nullptr) return;
+    agenda_.unwatched = this;
+    enlist();
+  }
+
   void settle_welcome() {
     if (owes_welcome_) out_.append({conn, bytes_of(conn_event::ack_and_send)});
     owes_welcome_ = false;
+  }
+
+  /// Without the memory, the two connections just stay apart.
+  bool make_room_for_event() noexcept {
+    try {
+      settle_welcome();
+      out_.reserve(sizeof(prefix) + sizeof(conn_event));
+      return true;
+    } catch (const std::bad_alloc&) {
+      return false;
+    }
+  }
+
+  void say(conn_event event) noexcept {
+    out_.append({conn, bytes_of(event)});
+    enlist();
+  }
+
+  /// Only at a moment when this connection owes the worker nothing, so that the other's events say it all.
+  [[gnu::noinline]] void try_to_leave() noexcept {
+    connection& next = *merger_.twin();
+    const bool settled = may_write() && !out_.retaining() && !has_output() && !receipt_.wanted();
+    if (!settled || !receipt_.has_all(line_, out_) || !next.make_room_for_event() || !make_room_for_event())
+      return;
+    say(conn_event::leave);
+    out_.flush(line_);
+    next.say(conn_event::follow);
+    merger_.leave();
   }
 
   unsigned flush() {
@@ -254,7 +316,8 @@ class connection final : public connection_base, public list_node, watcher {
       probes_.write_to(out_);
     }
     out_.flush(line_);
-    const std::uint32_t interest = (in_.stalled() ? 0U : EPOLLIN) | (out_.blocked() ? EPOLLOUT : 0U);
+    const std::uint32_t interest =
+        (in_.stalled() || agenda_.unwatched == this ? 0U : EPOLLIN) | (out_.blocked() ? EPOLLOUT : 0U);
     if (std::exchange(interest_, interest) != interest) line_.watch(interest, this);
     return out_.written() != before ? 1 : 0;
   }
@@ -270,7 +333,8 @@ class connection final : public connection_base, public list_node, watcher {
     return true;
   }
 
-  void take_own(std::uint8_t id, const_bytes body, transport_events& events) {
+  [[gnu::noinline]] void take_own(std::uint8_t id, const_bytes body, transport_events& events) {
+    if (id == keepalive) return;
     if (id == conn)
       take_event(body.size() < sizeof(conn_event) ? conn_event{} : load<conn_event>(body), events);
     if (id == put) probes_.take_probe(body);
@@ -285,6 +349,7 @@ class connection final : public connection_base, public list_node, watcher {
   }
 
   void take_event(conn_event event, transport_events& events) noexcept {
+    merger_.hear(event);
     admitted_ = admitted_ || event == conn_event::ack || event == conn_event::ack_and_send;
     if (!admitted_) return;
     if (stock && event == conn_event::finished)
@@ -304,7 +369,7 @@ class connection final : public connection_base, public list_node, watcher {
     return count;
   }
 
-  [[nodiscard]] std::string cause_of(const asio_error& error) const {
+  [[nodiscard, gnu::cold, gnu::noinline]] std::string cause_of(const asio_error& error) const {
     if (!admitted_) return "its worker or its process has ended, or it did not let this worker in";
     const bool closed = error == asio::error::eof || error == asio::error::broken_pipe;
     return closed ? "its worker or its process has ended" : error.message();
@@ -326,7 +391,8 @@ class connection final : public connection_base, public list_node, watcher {
 
   /// For a socket whose far end has hung up or talked nonsense without a welcome, and so has taken nothing.
   /// One that has only fallen silent may yet deliver what it got.
-  unsigned turn_to_next_address(transport_events& events, std::string_view cause) noexcept {
+  [[gnu::cold, gnu::noinline]] unsigned turn_to_next_address(transport_events& events,
+                                                             std::string_view cause) noexcept {
     if (state_ != state::open || !out_.retaining()) return lose(events, cause);
     approach_->note_failure(far_end_, cause);
     line_ = {};
@@ -337,7 +403,7 @@ class connection final : public connection_base, public list_node, watcher {
     return 1;
   }
 
-  unsigned lose(transport_events& events, std::string_view cause) noexcept {
+  [[gnu::cold, gnu::noinline]] unsigned lose(transport_events& events, std::string_view cause) noexcept {
     state_ = state::ended;
     unlink();
     if (line_) line_.watch(0, nullptr);
@@ -360,6 +426,7 @@ class connection final : public connection_base, public list_node, watcher {
   burst_gauge bursts_;
   receipt receipt_;
   probes probes_;
+  merger merger_;
   std::optional<session> session_;
   std::unique_ptr<approach> approach_;  ///< While it dials, or may have to again.
   ip_endpoint far_end_;

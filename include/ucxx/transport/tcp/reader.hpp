@@ -84,7 +84,7 @@ class reader {
   };
 
   template <frame_taker Taker>
-  unsigned resume(scratch& space, Taker& taker) {
+  [[gnu::noinline]] unsigned resume(scratch& space, Taker& taker) {
     stalled_ = false;
     const bool had_gathered = awaits_taking_;
     if (had_gathered) take_gathered(taker);
@@ -147,7 +147,7 @@ class reader {
   }
 
   template <frame_taker Taker>
-  bool begin(prefix head, const_bytes start, Taker& taker) {
+  [[gnu::noinline]] bool begin(prefix head, const_bytes start, Taker& taker) {
     cursor_ = taker.begin(head.id, start, head.length);
     if (taker.has_refused()) return false;
     if (!cursor_) {

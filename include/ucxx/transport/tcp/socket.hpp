@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <sys/ioctl.h>
 
+#include <sys/eventfd.h>
 #include <climits>
 #include <memory>
 #include <string>
@@ -85,6 +86,8 @@ class socket {
     constexpr int tcp_rto_max_ms = 44;  // From Linux 6.15. It keeps the probes of a full window frequent.
     const int probe_interval = whole_seconds(open_->owner->patience / 8);
     set(IPPROTO_TCP, TCP_NODELAY, 1);
+    // Loopback has no congestion, and an algorithm that paces for it costs a sixth of the bandwidth.
+    if (local().address().is_loopback()) ::setsockopt(fd(), IPPROTO_TCP, TCP_CONGESTION, "reno", 4);
     set(SOL_SOCKET, SO_KEEPALIVE, 1);
     set(IPPROTO_TCP, TCP_KEEPIDLE, whole_seconds(open_->owner->patience / 4));
     set(IPPROTO_TCP, TCP_KEEPINTVL, probe_interval);
@@ -102,9 +105,9 @@ class socket {
 
   template <class Buffers>
     requires asio::is_const_buffer_sequence<Buffers>::value
-  moved write(const Buffers& from) noexcept {
+  moved write(const Buffers& from, asio::socket_base::message_flags flags = 0) noexcept {
     moved result;
-    result.size = stream().write_some(from, result.error);
+    result.size = stream().send(from, flags, result.error);
     if (result.error.value() == EAGAIN) result.error.clear();
     return result;
   }
@@ -113,6 +116,9 @@ class socket {
   moved peek(mutable_bytes space) noexcept {
     return read(asio::buffer(space.data(), space.size()), asio::socket_base::message_peek);
   }
+
+  /// Sends the part of a packet that a write with MSG_MORE has left waiting.
+  void push() const noexcept { set(IPPROTO_TCP, TCP_NODELAY, 1); }
 
   void skip(std::size_t size) const noexcept { ::recv(fd(), nullptr, size, MSG_TRUNC); }
 
@@ -172,13 +178,18 @@ class socket {
     descriptor accepted;  ///< A caller for whose socket there has been no memory yet.
   };
 
-  /// Asio cannot open a socket with SOCK_CLOEXEC, so it is given one. If Asio cannot take it, `file` keeps
-  /// it.
+  /// Asio cannot open a socket with SOCK_CLOEXEC, so it is given one. If this throws, `file` keeps it.
+  ///
+  /// Asio adds whatever it is given to its reactor, which is never run, yet would be told of every packet. So
+  /// it gets a stand-in, and the socket then takes over that number.
   socket(const std::shared_ptr<hub>& owner, asio::ip::tcp protocol, descriptor&& file)
       : open_(std::make_unique<open_socket>(owner)) {
     asio_error error;
-    check(stream().assign(protocol, file.get(), error), "epoll_ctl");
-    open_->guard = fork_guard(file.release());
+    descriptor stand_in(::eventfd(0, EFD_CLOEXEC), "eventfd");
+    check(stream().assign(protocol, stand_in.get(), error), "epoll_ctl");
+    open_->guard = fork_guard(stand_in.release());
+    if (::dup3(file.get(), fd(), O_CLOEXEC) < 0) raise_errno("dup3");
+    file = {};
     check(stream().non_blocking(true, error), "ioctl");
   }
 

@@ -15,7 +15,7 @@ namespace ucxx::impl::tcp {
 inline constexpr std::uint64_t magic = 0xcafebabe12345678;
 
 /// The longest frame between ucxx workers: a fragment and its headers.
-inline constexpr std::size_t max_frame = (std::size_t{256} << 10) + 128;
+inline constexpr std::size_t max_frame = (std::size_t{1} << 20) + 128;
 /// Stock UCX sends frames as long as its own receive limit, which its users raise.
 inline constexpr std::size_t max_stock_frame = std::size_t{16} << 20;
 
@@ -24,10 +24,19 @@ enum frame_id : std::uint8_t {
   conn = 32,
   put = 33,  ///< Only ever an empty one, which asks for a `put_ack`.
   put_ack = 34,
-  keepalive = 35,  ///< Stock UCX skips its body, so it also carries the `hello`.
+  keepalive = 35,  ///< Stock UCX skips its body, so it also carries the `hello`, and padding.
 };
 
-enum class conn_event : std::uint32_t { request = 1, ack = 2, ack_and_send = 3, finished = 4 };
+enum class conn_event : std::uint32_t {
+  request = 1,
+  ack = 2,
+  ack_and_send = 3,
+  finished = 4,
+  // Only between ucxx workers; see merger.hpp.
+  invite = 16,
+  leave = 17,
+  follow = 18
+};
 
 /// Stock UCX counts its connections from 0, so it never dials with this number too.
 inline constexpr std::uint64_t private_number = std::uint64_t{1} << 62;

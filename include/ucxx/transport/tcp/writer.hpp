@@ -21,8 +21,16 @@ class writer {
   /// Whether the socket had no room for all of the last write.
   [[nodiscard]] bool blocked() const noexcept { return blocked_; }
 
+  /// Whether the kernel waits for more before it sends the end of the last write. `flush` ends that.
+  [[nodiscard]] bool corked() const noexcept { return corked_; }
   /// Why the socket takes no more, if it is broken.
   [[nodiscard]] const asio_error& error() const noexcept { return error_; }
+
+  /// After this, appending that many bytes cannot throw.
+  void reserve(std::size_t more) {
+    if (capacity_ - end_ < more) [[unlikely]]
+      grow(more);
+  }
 
   void append(const frame& out) {
     const prefix head = prefix_of(out);
@@ -33,6 +41,7 @@ class writer {
   }
 
   void flush(socket& line) noexcept {
+    if (std::exchange(corked_, false) && unwritten() == 0) line.push();
     if (unwritten() == 0 || error_) return;
     const auto [size, error] = line.write(asio::buffer(&bytes_[begin_], unwritten()));
     consume(size);
@@ -46,13 +55,16 @@ class writer {
       return flush(line);
     }
     const prefix head = prefix_of(out);
-    reserve(sizeof head + out.size());
+    reserve(sizeof(prefix) + cache_line + sizeof head + out.size());
+    pad_for(out);
     keep(bytes_of(head));
     keep(out.header);
     const std::array parts{asio::const_buffer(&bytes_[begin_], unwritten()),
                            asio::const_buffer(out.payload.data(), out.payload.size()),
                            asio::const_buffer(out.trailer.data(), out.trailer.size())};
-    auto [size, error] = line.write(parts);
+    // A fragment would otherwise end in a packet of a few bytes, which costs as much as a full one.
+    corked_ = out.continued;
+    auto [size, error] = line.write(parts, corked_ ? MSG_MORE : 0);
     size -= consume(size);
     for (const const_bytes part : {out.payload, out.trailer}) {
       const std::size_t taken = std::min(size, part.size());
@@ -92,14 +104,23 @@ class writer {
     return {out.id, static_cast<std::uint32_t>(out.size())};
   }
 
-  void reserve(std::size_t more) {
-    if (capacity_ - end_ >= more) [[likely]]
-      return;
+  [[gnu::noinline]] void grow(std::size_t more) {
     const std::size_t capacity = std::max(end_ + more, 2 * capacity_);
     auto larger = std::make_unique_for_overwrite<std::byte[]>(capacity);  // NOLINT(*-avoid-c-arrays)
     copy_bytes(larger.get(), bytes_.get(), end_);
     bytes_ = std::move(larger);
     capacity_ = capacity;
+  }
+
+  /// The kernel copies a write to the start of a page. With a few bytes of header in front, a payload that
+  /// starts near one too lands just past its own offset, and a Zen 3 then copies several times slower. So an
+  /// empty frame gives it the same place in a cache line on both sides.
+  void pad_for(const frame& out) noexcept {
+    static constexpr std::array<std::byte, cache_line> zeros{};
+    const std::size_t ahead = unwritten() + 2 * sizeof(prefix) + out.header.size();
+    const std::size_t size = (reinterpret_cast<std::uintptr_t>(out.payload.data()) - ahead) % cache_line;
+    keep(bytes_of(prefix{keepalive, static_cast<std::uint32_t>(size)}));
+    keep({zeros.data(), size});
   }
 
   void keep(const_bytes part) noexcept {
@@ -129,6 +150,7 @@ class writer {
   std::uint64_t written_at_trim_ = 0;
   asio_error error_;
   bool blocked_ = false;
+  bool corked_ = false;
   bool retaining_ = false;
 };
 
