@@ -1,5 +1,6 @@
 // Frames in a stream of bytes: cut anywhere, gathered in bursts, and safe once they count as sent.
 #include <random>
+#include <sstream>
 
 #include "tcp/support.hpp"
 
@@ -104,5 +105,38 @@ TEST_CASE("a flush waits for bytes that are still in the sender's socket, and re
       return flush.ended();
     });
     CHECK(flush.error() == (receiver_reads ? std::error_code() : ucxx::errc::peer_lost));
+  }
+}
+
+TEST_CASE("workers that dial each other at once come to share one connection, and keep their order") {
+  const auto ends_of = [](const endpoint& peer) {
+    std::istringstream text(peer.describe().substr(peer.describe().find("path: ")));
+    std::array<std::string, 4> words;
+    for (std::string& each : words) text >> each;
+    return std::pair(words[1], words[3]);
+  };
+  std::minstd_rand random(9);
+  for (int round = 0; round < 20; ++round) {
+    linked t(plain_tcp);
+    const auto before = std::pair(ends_of(t.ab), ends_of(t.ba));
+    REQUIRE(before.first.first != before.second.second);
+    std::vector<ucxx::request> sends;
+    std::uint64_t count = 0;
+    t.until([&] {
+      for (const endpoint* each : {&t.ab, &t.ba})
+        sends.push_back(each->send(ucxx::tag{count}, pattern(random() % 20000)));
+      ++count;
+      // One side falls behind, so that it meets frames on both connections at once.
+      for (worker& side = random() % 2 != 0 ? t.a : t.b; random() % 4 != 0;) side.progress();
+      return count > 20 && ends_of(t.ab).first == ends_of(t.ba).second;
+    });
+    std::string got = blank(20000);
+    for (std::uint64_t index = 0; index < count; ++index) {
+      for (worker* side : {&t.a, &t.b})
+        REQUIRE(t.succeed(side->recv(ucxx::any_tag, got)).tag == ucxx::tag{index});
+    }
+    t.succeed(sends);
+    t.succeed(t.ab.close());
+    t.succeed(t.ba.close());
   }
 }

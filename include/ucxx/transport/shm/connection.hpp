@@ -96,15 +96,12 @@ class connection : public connection_base, public list_node {
   unsigned deliver(transport_events& events) noexcept {
     consumer::item next{};
     consumer::state state = in_.pop(next);
-    if (state == consumer::state::empty) {
-      in_.watch();
-      return 0;
-    }
+    if (state == consumer::state::empty) return 0;
     // The answer to a longer frame comes so much later that the peer would have taken the line back.
-    if (next.body.size() <= slot::capacity) replies_->out_.expect_push();
+    if (next.body.size() <= max_small_frame) replies_->out_.expect_push(next.body.size());
     unsigned count = 0;
     for (; state == consumer::state::ready; state = in_.pop(next)) {
-      ++count;
+      if (++count > 2) in_.look_ahead();
       const bool go_on = events.received(*this, next.id, next.body) && count < slot_count;
       if (!go_on && refused) [[unlikely]]
         return hold_back(count);

@@ -47,12 +47,8 @@ class consumer {
   /// Makes the last frame the next again. No `release` may come before it is popped.
   void unpop() noexcept { --slots_; }
 
-  /// For an idle poll. The next frame is likely to be like the last, and watching its lines too has them
-  /// arrive together with its slot.
-  void watch() const noexcept {
-    if (slots_ == watched_turn_) [[unlikely]]
-      fetch_bulk(bytes_, watched_size_);
-  }
+  /// For a consumer that is catching up with a burst.
+  void look_ahead() const noexcept { __builtin_prefetch(&ring_->slots[(slots_ + 4) % slot_count]); }
 
   /// Gives back the frames popped so far, if they make a step. Says whether to ring the producer's doorbell.
   [[nodiscard]] bool release() noexcept {
@@ -88,10 +84,6 @@ class consumer {
     bytes_ = whole_lines(position + size);
     const std::uint32_t start = position & ~std::uint32_t{cache_line - 1};
     if (size < least_long_frame) fetch_bulk(start, bytes_ - start);
-    if (bytes_ - start <= max_small_frame) {
-      watched_turn_ = slots_ + 1;
-      watched_size_ = bytes_ - start;
-    }
     return &ring_->bulk[position % bulk_size];
   }
 
@@ -105,8 +97,7 @@ class consumer {
   ring* ring_;
   std::uint32_t slots_ = 0;
   std::uint32_t bytes_ = 0;
-  std::uint32_t watched_turn_ = 0;
-  std::uint32_t watched_size_ = 0;
+
   std::uint32_t released_slots_ = 0;
   std::uint32_t released_bytes_ = 0;
 };

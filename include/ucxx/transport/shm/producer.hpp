@@ -26,7 +26,11 @@ class producer {
     out.copy_to(target.bytes.data());
     publish(target, out);
     // In a burst, this has the next lines arrive side by side. In an exchange it would only get in the way.
-    if (impl::replace(in_burst_, true)) claim_slot(slots_ + prefetch_distance);
+    if (++burst_ > 2) {
+      claim_slot(slots_ + prefetch_distance);
+    } else if (burst_ == 2) {
+      for (std::uint32_t ahead = 0; ahead <= prefetch_distance; ++ahead) claim_slot(slots_ + ahead);
+    }
     return true;
   }
 
@@ -34,11 +38,12 @@ class producer {
     return take_wake_request(ring_->consumer_parked);
   }
 
-  /// For a send that is likely soon: the line then comes back from the consumer while the frame is being
-  /// made.
-  void expect_push() noexcept {
+  /// For a send of about that size that is likely soon: its lines then come back from the consumer while the
+  /// frame is being made.
+  void expect_push(std::size_t size) noexcept {
     claim_slot(slots_);
-    in_burst_ = false;
+    if (size > slot::capacity) claim_bulk(bytes_, whole_lines(size + slot::capacity));
+    burst_ = 0;
   }
 
   [[nodiscard]] bool request_wake() const noexcept { return raise_wake_request(ring_->producer_waiting); }
@@ -54,7 +59,7 @@ class producer {
  private:
   /// From this size, a payload for a distant consumer goes around the caches.
   static constexpr std::uint32_t least_uncached = 4096;
-  static constexpr std::uint32_t prefetch_distance = 4;
+  static constexpr std::uint32_t prefetch_distance = 6;
 
   [[nodiscard]] UCXX_TRIVIAL slot& next_slot() const noexcept { return ring_->slots[slots_ % slot_count]; }
 
@@ -93,7 +98,7 @@ class producer {
     const std::uint32_t position = start + padding;
     std::byte* const target = &ring_->bulk[position % bulk_size];
     const bool uncached = out.payload.size() >= least_uncached && distance_.far();
-    const bool medium = !uncached && length > max_small_frame && length < least_long_frame;
+    const bool medium = !uncached && length < least_long_frame;
     if (uncached) {
       copy_bytes(target, out.header.data(), out.header.size());
       copy_around_cache(target + out.header.size(), out.payload.data(), out.payload.size());
@@ -134,7 +139,7 @@ class producer {
   std::uint32_t slots_ = 0;
   std::uint32_t bytes_ = 0;
   std::uint64_t released_ = 0;
-  bool in_burst_ = false;  ///< Nothing short has come from the peer since the last push.
+  std::uint32_t burst_ = 0;  ///< Short frames pushed since a small one last came from the peer.
   distance_gauge distance_;
 };
 

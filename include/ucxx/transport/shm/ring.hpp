@@ -25,7 +25,8 @@ inline constexpr std::uint32_t release_fraction = 8;
 /// it.
 inline constexpr std::chrono::nanoseconds store_delay = std::chrono::microseconds(250);
 
-/// A frame up to this long costs cache misses rather than copying, so an idle consumer watches all its lines.
+/// A frame up to this long costs cache misses rather than copying, so its receiver claims the lines for a
+/// reply like it at once.
 inline constexpr std::uint32_t max_small_frame = 512;
 /// A frame shorter than this is over before the processor's prefetcher has got going, so both sides ask for
 /// all its lines at once.
