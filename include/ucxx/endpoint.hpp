@@ -1,12 +1,12 @@
 // A worker's way to one peer.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <string>
 #include <utility>
 
-#include <ucxx/base/order.hpp>
 #include <ucxx/endpoint_ref.hpp>
 #include <ucxx/payload.hpp>
 #include <ucxx/proto/active.hpp>
@@ -142,7 +142,7 @@ class basic_endpoint {
  private:
   static constexpr std::size_t max_short = [] {
     std::size_t longest = 0;
-    ((longest = impl::max<std::size_t>(longest, Transports::max_short)), ...);
+    ((longest = std::max<std::size_t>(longest, Transports::max_short)), ...);
     return longest;
   }();
 
@@ -214,7 +214,7 @@ class basic_endpoint {
   /// Does what packing by hand would, so that a short column costs no more than that.
   template <impl::is_layout Layout>
   [[nodiscard]] bool send_short_layout(tag label, const Layout& data) const noexcept {
-    alignas(impl::cache_line) std::array<std::byte, impl::min<std::size_t>(max_short, 8192)>
+    alignas(impl::cache_line) std::array<std::byte, std::min<std::size_t>(max_short, 8192)>
         packed;  // NOLINT(*-member-init): filled below
     const std::size_t size = data.size();
     if (size > packed.size() || size >= state().remote.short_tagged || !state().remote.queue.empty())

@@ -1,13 +1,13 @@
 // Data that does not lie in one piece: a list of pieces, or blocks at a fixed distance.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstring>
 #include <span>
 
 #include <ucxx/base/cpu.hpp>
-#include <ucxx/base/order.hpp>
 #include <ucxx/data.hpp>
 
 namespace ucxx::impl {
@@ -75,7 +75,7 @@ class iov : impl::layout {
         ++piece_index_;
         continue;
       }
-      const std::size_t count = impl::min(bytes.size() - within, size - done);
+      const std::size_t count = std::min(bytes.size() - within, size - done);
       visit(bytes.data() + within, done, count);
       done += count;
     }
@@ -145,7 +145,7 @@ class strided : impl::layout {
     }
     std::size_t at = offset / block * stride;
     if (const std::size_t within = offset % block; within != 0) {
-      const std::size_t rest = impl::min(block - within, flat.size());
+      const std::size_t rest = std::min(block - within, flat.size());
       copy(first + at + within, flat.data(), rest);
       flat = flat.subspan(rest);
       at += stride;

@@ -1,12 +1,12 @@
 // Bytes in order of arrival, held in chunks from a pool.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <span>
 
 #include <ucxx/base/cpu.hpp>
 #include <ucxx/base/inlining.hpp>
-#include <ucxx/base/order.hpp>
 #include <ucxx/base/pool.hpp>
 #include <ucxx/base/replace.hpp>
 
@@ -28,7 +28,7 @@ class byte_queue {
       if (at == nullptr) at = fresh;
     }
     for (size_ += bytes.size(); !bytes.empty(); at = at->next) {
-      const std::size_t count = bytes.size() < capacity - at->end ? bytes.size() : capacity - at->end;
+      const std::size_t count = std::min(bytes.size(), capacity - at->end);
       copy_bytes(at->data() + at->end, bytes.data(), count);
       at->end += count;
       bytes = bytes.subspan(count);

@@ -1,10 +1,10 @@
 // Active messages: each arrival waits, in order, for its handler's turn among the callbacks.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 
 #include <ucxx/base/array.hpp>
-#include <ucxx/base/order.hpp>
 #include <ucxx/base/replace.hpp>
 #include <ucxx/base/vector.hpp>
 #include <ucxx/proto/assembly.hpp>
@@ -174,7 +174,7 @@ class am_service final : public service, offer_listener {
 
   errc keep_header(operation& op, const_bytes header) noexcept {
     const std::size_t room = op.endpoint->remote.path->link.max_frame - max_protocol_header;
-    if (header.size() > impl::min(max_header_size, room)) return errc::out_of_range;
+    if (header.size() > std::min(max_header_size, room)) return errc::out_of_range;
     if (header.empty()) return success;
     try {
       extras& extra = engine_.ops.extras_of(op);

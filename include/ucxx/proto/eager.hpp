@@ -1,10 +1,10 @@
 // Sending a message without asking first: short, in one frame, or in many. Tagged, synchronous or active.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <string_view>
 
-#include <ucxx/base/order.hpp>
 #include <ucxx/proto/core/staging.hpp>
 #include <ucxx/proto/estimates.hpp>
 
@@ -102,7 +102,7 @@ inline step advance_multi(engine& worker, operation& op, bool staged) {
       staged || op.kind == op_kind::am_send ? to.segment_size() : to.direct_segment_size();
   if (op.phase == phase::unstarted) {
     const std::size_t room = to.path->link.max_frame - max_protocol_header / 2 - op.user_header().size();
-    const const_bytes data = piece(worker, op, impl::min(segment, room), staged);
+    const const_bytes data = piece(worker, op, std::min(segment, room), staged);
     if (op.status != success) return step::finished;
     if (!send_first(worker, op, data)) return step::blocked;
     op.offset = data.size();

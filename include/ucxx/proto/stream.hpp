@@ -1,7 +1,8 @@
 // Byte streams between paired endpoints, with a window so that a reader that lags holds its writer back.
 #pragma once
 
-#include <ucxx/base/order.hpp>
+#include <algorithm>
+
 #include <ucxx/base/replace.hpp>
 #include <ucxx/proto/budget.hpp>
 #include <ucxx/proto/core/staging.hpp>
@@ -107,7 +108,7 @@ class stream_service final : public service {
 
     /// Returns how many of the bytes it took.
     std::size_t take(const_bytes bytes) noexcept {
-      const auto count = impl::min<std::size_t>(bytes.size(), capacity - size);
+      const auto count = std::min<std::size_t>(bytes.size(), capacity - size);
       store(size, bytes.first(count));
       size += count;
       if (size != 0) phase = phase::moving;
@@ -167,7 +168,7 @@ class stream_service final : public service {
       // If staging ran out of memory, the stream could not go on past the gap, so that must fail the peer.
       if (op.packed) op.phase = phase::moving;
       const const_bytes data =
-          piece(worker, op, impl::min<std::uint64_t>(endpoint.remote.segment_size(), stream.credit));
+          piece(worker, op, std::min<std::uint64_t>(endpoint.remote.segment_size(), stream.credit));
       if (op.status != success) break;
       if (!worker.out.send(op, {wire::stream, wire::bytes_of(endpoint.remote_id), data}))
         return step::blocked;
@@ -205,7 +206,7 @@ class stream_service final : public service {
   void grant(endpoint_state& endpoint) noexcept {
     constexpr std::uint64_t window = stream_state::window;
     stream_state& stream = endpoint.stream;
-    const std::uint64_t held = budget_.full() ? impl::min<std::uint64_t>(stream.unread.size(), window) : 0;
+    const std::uint64_t held = budget_.full() ? std::min<std::uint64_t>(stream.unread.size(), window) : 0;
     if (stream.peer_closed || endpoint.remote.stock || window - held < stream.peer_credit + window / 4)
       return;
     send_credit(endpoint.remote, endpoint.remote_id, window - held - stream.peer_credit);
@@ -250,7 +251,7 @@ class stream_service final : public service {
     endpoint_state* endpoint = endpoint_service::find(from, header.endpoint);
     if (endpoint == nullptr) return;
     endpoint->stream.credit +=
-        impl::min(std::uint64_t{header.bytes}, stream_state::window - endpoint->stream.credit);
+        std::min(std::uint64_t{header.bytes}, stream_state::window - endpoint->stream.credit);
     if (header.bytes == 0) endpoint->stream.unwritable = true;
     start_next(*endpoint);
   }

@@ -1,6 +1,7 @@
 // The transport between processes of one user on one host.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
@@ -126,7 +127,7 @@ class shm {
     for (connection& link : polled_) {
       if (!link.request_wake()) longest = impl::shm::store_delay;
       if (!link.waits_for_memory() && link.has_work()) return {};
-      if (link.waits_for_memory() && longest > retry_interval) longest = retry_interval;
+      if (link.waits_for_memory()) longest = std::min(longest, retry_interval);
     }
     return longest;
   }

@@ -1,6 +1,7 @@
 // Turning a call between a client and a server into a pair of endpoints.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>

@@ -1,6 +1,7 @@
 // A transport with its type erased, so that every protocol is compiled once, whatever the stack.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <span>
 #include <string>
@@ -8,7 +9,6 @@
 
 #include <ucxx/base/clock.hpp>
 #include <ucxx/base/inlining.hpp>
-#include <ucxx/base/order.hpp>
 #include <ucxx/proto/select/selection.hpp>
 #include <ucxx/transport/concepts.hpp>
 
@@ -55,14 +55,14 @@ inline constexpr std::size_t max_protocol_header = 128;
 
 constexpr std::uint32_t fit_segment(std::size_t wanted, std::size_t max_frame) noexcept {
   return static_cast<std::uint32_t>(
-      impl::min(impl::max<std::size_t>(wanted, 1), max_frame - max_protocol_header));
+      std::min(std::max<std::size_t>(wanted, 1), max_frame - max_protocol_header));
 }
 
 /// A link over `T` at its best.
 template <transport T>
 constexpr link_attributes nominal_link() noexcept {
   link_attributes link{.frames = T::attributes,
-                       .max_short = impl::min(T::max_short, T::max_frame - max_protocol_header),
+                       .max_short = std::min(T::max_short, T::max_frame - max_protocol_header),
                        .max_frame = T::max_frame,
                        .can_copy = copying_transport<T>,
                        .can_claim = claiming_transport<T>,

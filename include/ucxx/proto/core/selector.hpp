@@ -1,9 +1,9 @@
 // A worker's protocols, and the threshold tables that choose among them at run time.
 #pragma once
 
+#include <algorithm>
 #include <span>
 
-#include <ucxx/base/order.hpp>
 #include <ucxx/base/slice.hpp>
 #include <ucxx/proto/core/peer.hpp>
 #include <ucxx/proto/select/selection.hpp>
@@ -54,8 +54,8 @@ class selector {
                                     selection_key{.operation = operation, .multi_send = true},
                                     selection_key{.operation = operation, .local = buffer_kind::shared}}) {
       const threshold_table::entry first = build(over.link, key).find(0);
-      limit = impl::min(limit,
-                        first.is_short ? impl::min<std::uint64_t>(first.last, over.link.max_short) + 1 : 0);
+      limit =
+          std::min(limit, first.is_short ? std::min<std::uint64_t>(first.last, over.link.max_short) + 1 : 0);
     }
     return limit;
   }

@@ -1,9 +1,9 @@
 // The bytes of an outgoing operation, piece by piece, whether they lie in memory or come from a packer.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 
-#include <ucxx/base/order.hpp>
 #include <ucxx/proto/core/engine.hpp>
 
 namespace ucxx::impl {
@@ -35,7 +35,7 @@ namespace ucxx::impl {
 
 /// The next bytes of an outgoing operation, at most `limit`. If a packer fails, the status says so.
 inline const_bytes piece(engine& worker, operation& op, std::size_t limit, bool staged = false) {
-  const auto size = impl::min<std::size_t>(limit, op.size - op.offset);
+  const auto size = std::min<std::size_t>(limit, op.size - op.offset);
   if (op.packed || staged) return stage(worker, op, size);
   return {op.data + op.offset, size};
 }

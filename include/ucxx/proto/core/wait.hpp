@@ -5,10 +5,10 @@
 #include <sched.h>
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <concepts>
 
 #include <ucxx/base/array.hpp>
-#include <ucxx/base/order.hpp>
 #include <ucxx/proto/core/engine.hpp>
 
 namespace ucxx::impl {
@@ -57,7 +57,7 @@ class idler {
     } else if (now < sleep_from_) {
       ::sched_yield();
     } else {
-      sleep(impl::min(longest_sleep_, impl::min(limit, engine_.ops.deadlines.next_expiry()) - now));
+      sleep(std::min(longest_sleep_, std::min(limit, engine_.ops.deadlines.next_expiry()) - now));
     }
     engine_.service_if_due();
   }
@@ -68,7 +68,7 @@ class idler {
     array<pollfd, max_transports + 1> descriptors{{{bell.fd(), POLLIN, 0}}};
     nfds_t count = 1;
     for (port* each : engine_.transports.open()) {
-      longest = impl::min(longest, each->prepare_sleep());
+      longest = std::min(longest, each->prepare_sleep());
       descriptors[count++] = {each->descriptor(), POLLIN, 0};
     }
     if (longest > duration::zero()) sleep_on(descriptors.data(), count, longest);
@@ -102,7 +102,7 @@ template <callbacks Mode, std::predicate Done>
 /// has found nothing to do a few hundred times.
 template <std::predicate Done>
 [[gnu::flatten]] bool spin(engine& worker, Done& done) {
-  for (unsigned idle = impl::min(idler::spin_limit(worker), 256U); idle != 0;) {
+  for (unsigned idle = std::min(idler::spin_limit(worker), 256U); idle != 0;) {
     if (worker.poll_and_call() == 0) {
       relax();
       --idle;

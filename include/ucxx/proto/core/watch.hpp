@@ -1,7 +1,8 @@
 // Letting an event loop of the application's sleep on a worker's behalf.
 #pragma once
 
-#include <ucxx/base/order.hpp>
+#include <algorithm>
+
 #include <ucxx/base/poller.hpp>
 #include <ucxx/proto/core/wait.hpp>
 
@@ -36,7 +37,7 @@ inline duration prepare_sleep(engine& worker, callbacks mode = callbacks::run) n
   if (mode == callbacks::run && !worker.ops.ready.empty()) return {};
   duration longest = forever;
   if (!worker.ops.deadlines.empty()) longest = worker.ops.deadlines.next_expiry() - clock::now();
-  for (port* each : worker.transports.open()) longest = impl::min(longest, each->prepare_sleep());
+  for (port* each : worker.transports.open()) longest = std::min(longest, each->prepare_sleep());
   // Polls and short sends have no time to look at the doorbell. This sends the next of each down a slower
   // path that does.
   worker.service_soon();

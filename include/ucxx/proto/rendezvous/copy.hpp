@@ -1,9 +1,9 @@
 // Moving a rendezvous without frames: by reading, by writing, or by both at once. One piece a poll.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 
-#include <ucxx/base/order.hpp>
 #include <ucxx/base/replace.hpp>
 #include <ucxx/proto/rendezvous/claim.hpp>
 #include <ucxx/proto/rendezvous/sender.hpp>
@@ -39,7 +39,7 @@ struct copy_task : operation {
       wire::require(index <= (size - 1) / piece_size, "a claim word names a piece outside its message");
       start = index * piece_size;
     }
-    const piece next{start, impl::min(piece_size, size - start)};
+    const piece next{start, std::min(piece_size, size - start)};
     offset += next.size;
     return next;
   }

@@ -1,7 +1,8 @@
 // The ways in which a receiver can have an offered message delivered, and what each costs.
 #pragma once
 
-#include <ucxx/base/order.hpp>
+#include <algorithm>
+
 #include <ucxx/proto/estimates.hpp>
 #include <ucxx/proto/rendezvous/copy.hpp>
 #include <ucxx/proto/rendezvous/service.hpp>
@@ -75,7 +76,7 @@ inline void share(engine& worker, const operation& op, copy_task& copy, std::uin
       from.lane.transport->claims(*from.lane.connection, claim_set::ours);
   const auto index =
       static_cast<std::uint32_t>(worker.use<rendezvous_service>().splits_begun++ % words.size());
-  piece_size = impl::max(piece_size, op.size / claim::max_pieces + 1);
+  piece_size = std::max(piece_size, op.size / claim::max_pieces + 1);
   copy.shared = claim::open(words[index], (op.size - 1) / piece_size + 1);
   if (!copy.shared) return;
   copy.piece_size = piece_size;

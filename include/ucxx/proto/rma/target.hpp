@@ -1,6 +1,8 @@
 // The side that owns a region: it carries out the accesses that come as frames, and only within its regions.
 #pragma once
 
+#include <algorithm>
+
 #include <ucxx/base/order.hpp>
 #include <ucxx/base/vector.hpp>
 #include <ucxx/proto/core/engine.hpp>
@@ -92,7 +94,7 @@ class rma_target final : public service {
     }
     while (op.offset < op.size) {
       const const_bytes data(source + op.offset,
-                             impl::min<std::uint64_t>(to.segment_size(), op.size - op.offset));
+                             std::min<std::uint64_t>(to.segment_size(), op.size - op.offset));
       if (!worker.out.send(
               op, {wire::get_reply, wire::bytes_of(wire::fragment_header{op.remote, op.offset}), data})) {
         return step::blocked;

@@ -1,12 +1,12 @@
 // What a protocol costs, as piecewise-linear functions of the message size.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 
 #include <ucxx/base/array.hpp>
-#include <ucxx/base/order.hpp>
 #include <ucxx/base/slice.hpp>
 #include <ucxx/base/static_vector.hpp>
 
@@ -174,8 +174,7 @@ class cost {
   cost both;
   for (const cost::segment& x : impl::slice(a.segments())) {
     for (const cost::segment& y : impl::slice(b.segments())) {
-      both.add(impl::max(x.first, y.first), impl::min(x.last, y.last),
-               impl::add_factors(x.factors, y.factors));
+      both.add(std::max(x.first, y.first), std::min(x.last, y.last), impl::add_factors(x.factors, y.factors));
     }
   }
   return both;

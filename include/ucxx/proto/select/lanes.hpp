@@ -1,8 +1,9 @@
 // Which pair of a local and a remote interface is to carry a peer's frames.
 #pragma once
 
+#include <algorithm>
+
 #include <ucxx/address/attributes.hpp>
-#include <ucxx/base/order.hpp>
 
 namespace ucxx::impl {
 
@@ -16,8 +17,8 @@ struct lane_score {
   /// Both sets of attributes are as an address carries them, so that the two ends reach the same verdict.
   constexpr lane_score(const interface_attributes& local, const interface_attributes& remote) noexcept
       : speed(1e-3 /
-              impl::max((local.latency + remote.latency) / 2 + local.overhead + remote.overhead, 1e-12)),
-        bandwidth(impl::min(local.bandwidth, remote.bandwidth)),
+              std::max((local.latency + remote.latency) / 2 + local.overhead + remote.overhead, 1e-12)),
+        bandwidth(std::min(local.bandwidth, remote.bandwidth)),
         priority(unsigned{local.priority} + remote.priority) {}
 
   /// Of two equal lanes neither beats the other, so the first one found stays.
@@ -37,8 +38,8 @@ struct lane_score {
 constexpr interface_attributes combine(interface_attributes local,
                                        const interface_attributes& remote) noexcept {
   local.latency = (local.latency + remote.latency) / 2;
-  local.bandwidth = impl::min(local.bandwidth, remote.bandwidth);
-  if (remote.segment_size != 0) local.segment_size = impl::min(local.segment_size, remote.segment_size);
+  local.bandwidth = std::min(local.bandwidth, remote.bandwidth);
+  if (remote.segment_size != 0) local.segment_size = std::min(local.segment_size, remote.segment_size);
   return local;
 }
 

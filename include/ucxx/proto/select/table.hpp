@@ -1,13 +1,13 @@
 // The threshold table, which gives the protocol for each message size, and the contest that fills it.
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string_view>
 
-#include <ucxx/base/order.hpp>
 #include <ucxx/base/slice.hpp>
 #include <ucxx/base/static_vector.hpp>
 #include <ucxx/base/threshold.hpp>
@@ -129,7 +129,7 @@ class table_builder {
       } else if (is_numeric(each.id) && threshold_of(each.id) > first && threshold_of(each.id) <= end) {
         end = threshold_of(each.id) - 1;
       }
-      last = impl::min(last, end);
+      last = std::min(last, end);
     }
     return last;
   }

@@ -1,9 +1,9 @@
 // The dialect of stock UCX: which frames it may be sent, and when to stop waiting for it.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 
-#include <ucxx/base/order.hpp>
 #include <ucxx/base/replace.hpp>
 #include <ucxx/proto/core/dialect.hpp>
 #include <ucxx/proto/core/engine.hpp>
@@ -128,7 +128,7 @@ class stock_service final : public service, dialect {
       if (!is_lane(over)) other.spent_links.push_back(key_of(over));
       engine_.ops.flag(*other.remote.implicit);
       for (question& open : other.questions)
-        open.rounds_left = impl::min(open.rounds_left, rounds_after_parting);
+        open.rounds_left = std::min(open.rounds_left, rounds_after_parting);
     });
   }
 

@@ -2,9 +2,9 @@
 // id.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
-#include <ucxx/base/order.hpp>
 #include <ucxx/base/replace.hpp>
 #include <ucxx/proto/endpoints.hpp>
 #include <ucxx/proto/ucx/roster.hpp>
@@ -41,7 +41,7 @@ class wireup {
                                      : wireup_header::unpaired;
     send(other,
          {wireup_type::request, error_mode_,
-          static_cast<std::uint16_t>(impl::min<std::uint64_t>(number, wireup_header::unpaired)), endpoint.id},
+          static_cast<std::uint16_t>(std::min<std::uint64_t>(number, wireup_header::unpaired)), endpoint.id},
          own_address());
   }
 
