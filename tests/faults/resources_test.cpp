@@ -4,6 +4,7 @@
 #include "faults/kills.hpp"
 
 #include <deque>
+#include <optional>
 
 namespace {
 
@@ -109,6 +110,45 @@ void tear_down(ucxx::forked_bootstrap& bootstrap, const ucxx::config& chosen, st
   }
   if (!peer_answers) bootstrap.allgather({});
 }
+
+/// Tagged messages, stream writes and active messages of several sizes, taking turns.
+struct mixed_mail {
+  static constexpr std::size_t count = 48;
+  std::size_t first_kind;
+
+  static bytes data_of(std::size_t index) {
+    constexpr std::array<std::size_t, 4> sizes{3, 5000, 20'000, 300'000};
+    return pattern(sizes.at(index / 3 % 4), index);
+  }
+
+  void send(const endpoint& peer) const {
+    std::vector<ucxx::request> sends;
+    for (std::size_t index = 0; index < count; ++index) {
+      const std::size_t kind = (index + first_kind) % 3;
+      if (kind == 0) sends.push_back(peer.send(tag{40}, data_of(index)));
+      if (kind == 1) sends.push_back(peer.write(data_of(index)));
+      if (kind == 2) sends.push_back(peer.send(ucxx::am_id{40}, {}, data_of(index)));
+    }
+    ucxx::wait_all(sends);
+  }
+
+  void receive(rank& self) const {
+    std::deque<stack::active_message> kept;
+    self.worker.on(ucxx::am_id{40}, [&](auto& message) { kept.push_back(message.keep()); });
+    for (std::size_t index = 0; index < count; ++index) {
+      const std::size_t kind = (index + first_kind) % 3;
+      bytes got(data_of(index).size());
+      if (kind == 0) self.peer().recv(tag{40}, got).wait();
+      if (kind == 1) self.peer().read(got).wait();
+      if (kind == 2) {
+        self.worker.progress_until([&] { return !kept.empty(); });
+        kept.front().receive(got).wait();
+        kept.pop_front();
+      }
+      expect(got == data_of(index));
+    }
+  }
+};
 
 /// Four workers in one process, of which only `server` runs short of memory.
 class famine {
@@ -276,23 +316,10 @@ TEST_CASE("messages that come while there is no memory wait without spinning, an
   const std::size_t allowance = GENERATE(0U, 1U, 2U, 5U);
   CAPTURE(allowance);
   on_each_transport(2, [&](rank& self, const ucxx::config& /*chosen*/) {
-    constexpr std::array<std::size_t, 4> sizes{3, 5000, 20'000, 300'000};
-    constexpr std::size_t count = 48;
-    const auto data_of = [&](std::size_t index) {
-      return processes::pattern(sizes.at(index / 3 % 4), index);
-    };
+    const mixed_mail mail{allowance};
     converse(self.peer());
     self.job.barrier();
-    if (self.index == 1) {
-      std::vector<ucxx::request> sends;
-      for (std::size_t index = 0; index < count; ++index) {
-        const std::size_t kind = (index + allowance) % 3;
-        if (kind == 0) sends.push_back(self.peer().send(tag{40}, data_of(index)));
-        if (kind == 1) sends.push_back(self.peer().write(data_of(index)));
-        if (kind == 2) sends.push_back(self.peer().send(ucxx::am_id{40}, {}, data_of(index)));
-      }
-      return ucxx::wait_all(sends);
-    }
+    if (self.index == 1) return mail.send(self.peer());
     heap::refusals = 0;
     heap::allowance = allowance;
     const bool starved = self.worker.progress_until([] { return heap::refusals > 10; }, clock::now() + 30s);
@@ -300,20 +327,37 @@ TEST_CASE("messages that come while there is no memory wait without spinning, an
     heap::allowance = SIZE_MAX;
     expect(starved && slept);
 
-    std::deque<stack::active_message> kept;
-    self.worker.on(ucxx::am_id{40}, [&](auto& message) { kept.push_back(message.keep()); });
-    for (std::size_t index = 0; index < count; ++index) {
-      const std::size_t kind = (index + allowance) % 3;
-      std::vector<char> got(data_of(index).size());
-      if (kind == 0) self.peer().recv(tag{40}, got).wait();
-      if (kind == 1) self.peer().read(got).wait();
-      if (kind == 2) {
-        self.worker.progress_until([&] { return !kept.empty(); });
-        kept.front().receive(got).wait();
-        kept.pop_front();
-      }
-      expect(got == data_of(index));
+    mail.receive(self);
+  });
+}
+
+TEST_CASE("messages that wait for memory outlast their sender, and its flush does no harm") {
+  on_each_transport(2, [](ucxx::forked_bootstrap& bootstrap, const ucxx::config& chosen) {
+    constexpr std::size_t count = 8;
+    std::optional<rank> self(std::in_place, bootstrap, chosen);
+    static_cast<void>(self->peer().describe());  // Both dial at once.
+    bootstrap.allgather({});
+    converse(self->peer(), 100);
+    bootstrap.allgather({});
+    if (self->index == 1) {
+      for (std::size_t index = 0; index < count; ++index)
+        self->peer().send(tag{40}, pattern(3 * kib, index)).wait();
+      self->peer().close().wait();
+      self.reset();
+      return static_cast<void>(bootstrap.allgather({}));
     }
+    bootstrap.allgather({});
+    heap::refusals = 0;
+    heap::allowance = 0;
+    const bool slept = sleeps_when_idle(self->worker, 400);
+    heap::allowance = SIZE_MAX;
+    expect(heap::refusals != 0 && slept);
+    bytes got(3 * kib);
+    for (std::size_t index = 0; index < count; ++index) {
+      self->peer().recv(tag{40}, got).wait();
+      expect(got == pattern(got.size(), index));
+    }
+    expect_error(errc::peer_lost, "", [&] { self->peer().recv(tag{40}, got).wait(); });
   });
 }
 

@@ -138,7 +138,7 @@ struct rings {
   /// The whole ring is one allocation, so the sanitizer would miss a frame that strays within it.
   static void pop(ucxx::impl::shm::consumer& reader, const ucxx::impl::shm::slot& next) {
     ucxx::impl::shm::consumer::item frame{};
-    if (reader.pop(frame) != ucxx::impl::shm::consumer::state::ready) return reader.watch();
+    if (reader.pop(frame) != ucxx::impl::shm::consumer::state::ready) return reader.look_ahead();
     const auto lies_in = [&](ucxx::const_bytes area) {
       return frame.body.data() >= area.data() &&
              frame.body.data() + frame.body.size() <= area.data() + area.size();

@@ -47,10 +47,10 @@ auto on_thread(Body body) {
 template <std::invocable<std::chrono::milliseconds> Rest>
 bool stays_idle(Rest rest) {
   // The first periods may still see earlier work end.
-  for (int period = 0; period < 20; ++period) {
+  for (int period = 0; period < 10; ++period) {
     const std::clock_t before = std::clock();
-    rest(std::chrono::milliseconds(100));
-    if (std::clock() - before < CLOCKS_PER_SEC / 1000) return true;
+    rest(std::chrono::milliseconds(300));  // Long beside the spinning with which each wait begins.
+    if (std::clock() - before < 3 * CLOCKS_PER_SEC / 1000) return true;
   }
   return false;
 }

@@ -254,7 +254,7 @@ class am_service final : public service, offer_listener {
     am_arrival& arrival = make_arrival(from, head, endpoint, body.rest().size(), user_header);
     copy_bytes(arrival.storage.data(), body.rest().data(), body.rest().size());
     enqueue(arrival);
-    engine_.sated = engine_.was_idle;
+    engine_.in.sated = engine_.was_idle;
   }
 
   /// `arrive`, cut down for a short message whose handler is about to run.
@@ -274,7 +274,7 @@ class am_service final : public service, offer_listener {
     arrival.storage = {arrival.within.data(), bytes.size()};
     worker.ops.ready.push_back(arrival);
     // A message that was waited for is probably alone, and looking for another would cost a cache miss.
-    worker.sated = worker.was_idle;
+    worker.in.sated = worker.was_idle;
     copy_bytes(arrival.within.data(), bytes.data(), bytes.size());
   }
 

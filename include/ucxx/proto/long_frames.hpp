@@ -16,7 +16,7 @@ class long_frame_service final : public service, frame_sink {
  public:
   static constexpr service_slot slot = service_slot::long_frames;
 
-  explicit long_frame_service(engine& owner) noexcept : engine_(owner) { owner.long_frames = this; }
+  explicit long_frame_service(engine& owner) noexcept : engine_(owner) { owner.in.long_frames = this; }
 
  private:
   std::optional<frame_cursor> begin(connection_base& connection, std::uint8_t id, const_bytes start,
@@ -31,7 +31,7 @@ class long_frame_service final : public service, frame_sink {
     if (whole)
       at.owner = reinterpret_cast<std::uintptr_t>(&connection);  // As good as any id that no sender uses.
     guarded(connection, is_repeatable(id), [&](const link& from) {
-      whole ? begin_whole(*from.remote, at, start, size) : engine_.dispatch(from, id, start);
+      whole ? begin_whole(*from.remote, at, start, size) : engine_.in.dispatch(from, id, start);
     });
     return at;
   }
@@ -55,7 +55,7 @@ class long_frame_service final : public service, frame_sink {
   }
 
   void refuse(connection_base& connection) noexcept override {
-    if (const auto* from = static_cast<const link*>(connection.owner)) engine_.refuse(*from, true);
+    if (const auto* from = static_cast<const link*>(connection.owner)) engine_.in.refuse(*from, true);
   }
 
   /// A message that has begun has its memory already, and only its end can free that.
@@ -85,8 +85,9 @@ class long_frame_service final : public service, frame_sink {
     if (from == nullptr || from->remote->failure != success) return;
     try {
       action(*from);
+      from->remote->shortage.note_frame_taken();
     } catch (const std::exception&) {
-      engine_.refuse(*from, repeatable);
+      engine_.in.refuse(*from, repeatable);
     }
   }
 

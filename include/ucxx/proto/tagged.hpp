@@ -57,7 +57,7 @@ class tag_service final : public service, offer_listener {
     acknowledge(engine_, *op, request);
     op->store(0, data);
     engine_.ops.end(*op);
-    engine_.sated = posted_.empty();
+    engine_.in.sated = posted_.empty();
   }
 
   /// The start of an eager message whose rest is to follow.
@@ -180,7 +180,7 @@ class tag_service final : public service, offer_listener {
     op->phase = phase::ended;
     op->remote = static_cast<std::uint64_t>(from.remote->id);
     ++worker.counters.expected_eager;
-    worker.sated = self.posted_.empty();
+    worker.in.sated = self.posted_.empty();
     copy_bytes(op->data, data.data(), data.size());
   }
 

@@ -139,6 +139,7 @@ class exchange {
       if (clock::now() >= limit) return std::nullopt;
     }
     say(out, ours);
+    const flag_scope calling(engine_.peers.calling);
     std::optional<call_message> answer;
     wait([&] { return (answer = out.hear()).has_value(); }, limit);
     return answer;

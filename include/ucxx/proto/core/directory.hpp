@@ -23,6 +23,8 @@ class directory {
 
   pointer_map<peer> known;
   dialect* stock = nullptr;
+  /// This worker waits at a listener. A server that it had lost may dial before the answer has been read.
+  bool calling = false;
   list<fate> failing;  ///< The peers that have failed and are not yet buried, and then the doomed.
   errc forgotten_fault =
       success;  ///< What a worker's flush would have heard from the peers that are forgotten.
@@ -93,7 +95,7 @@ class directory {
   }
 
   peer& accept(std::size_t position, connection_base& connection, worker_id from) {
-    peer& caller = connection.stock ? stock->recognise(from) : find_or_add(from);
+    peer& caller = connection.stock ? stock->recognise(from) : newcomer(from);
     add_link(caller, position, connection, transports_.own_attributes(position));
     return caller;
   }
@@ -177,6 +179,11 @@ class directory {
  private:
   /// This many lost peers are kept for `reply_to` and for the texts of errors.
   static constexpr std::size_t remembered = 256;
+
+  peer& newcomer(worker_id id) {
+    const peer* old = find(id);
+    return calling && old != nullptr && old->buried ? readmit(id) : find_or_add(id);
+  }
 
   [[gnu::noinline]] void add_link(peer& to, std::size_t position, connection_base& connection,
                                   const interface_attributes& attributes) {

@@ -1,4 +1,4 @@
-// The part of a worker that is the same for every stack: it polls the transports and hands out their frames.
+// The part of a worker that is the same for every stack: it owns the services, and makes each poll.
 #pragma once
 
 #include <unistd.h>
@@ -12,30 +12,31 @@
 #include <ucxx/base/replace.hpp>
 #include <ucxx/proto/core/blocks.hpp>
 #include <ucxx/proto/core/directory.hpp>
+#include <ucxx/proto/core/inlet.hpp>
 #include <ucxx/proto/core/operations.hpp>
 #include <ucxx/proto/core/outbox.hpp>
 #include <ucxx/proto/core/selector.hpp>
 #include <ucxx/proto/core/service.hpp>
-#include <ucxx/proto/core/shortage.hpp>
 #include <ucxx/proto/core/transport_set.hpp>
 #include <ucxx/proto/core/unreceived.hpp>
 #include <ucxx/proto/wire.hpp>
 
 namespace ucxx::impl {
 
-/// Handles share it by counting, so it outlasts its worker, closed, for as long as any of them does.
-class engine final : transport_events {
- public:
-  using frame_handler = void (*)(engine&, const link& from, wire::reader body);
+/// Keeps a flag up for as long as it lives.
+struct flag_scope {
+  explicit flag_scope(bool& flag) noexcept : raised(flag) { raised = true; }
+  flag_scope(const flag_scope&) = delete;
+  flag_scope& operator=(const flag_scope&) = delete;
+  ~flag_scope() { raised = false; }
+  bool& raised;
+};
 
+/// Handles share it by counting, so it outlasts its worker, closed, for as long as any of them does.
+class engine final {
+ public:
   engine(worker_id own_id, protocol_set protocol_list, const protocol_settings& settings, duration patience)
-      : id(own_id), linger(patience), protocols(protocol_list, settings) {
-    for (frame_handler& each : handlers_) {
-      each = [](engine&, const link&, wire::reader) {
-        wire::reject("a frame has an id that this worker's protocols do not know");
-      };
-    }
-  }
+      : id(own_id), linger(patience), protocols(protocol_list, settings) {}
   engine(const engine&) = delete;
   engine& operator=(const engine&) = delete;
   ~engine() {
@@ -48,14 +49,12 @@ class engine final : transport_events {
   bool closed = false;            ///< It takes no new work.
   bool in_callback = false;       ///< The user's code is on the stack, under `poll_and_call`.
   bool callbacks_follow = false;  ///< The poll under way is that of `poll_and_call`.
-  bool sated = false;     ///< A handler has ended the last receive, so the caller has better to do than poll.
-  bool was_idle = false;  ///< The previous poll found nothing.
-  bool crowded = false;   ///< Others wanted its core when it last yielded.
+  bool was_idle = false;          ///< The previous poll found nothing.
+  bool crowded = false;           ///< Others wanted its core when it last yielded.
   /// Stock UCX keeps the message ids of all its senders in one table, so ours start at a random number.
   std::uint64_t next_message = static_cast<std::uint64_t>(id);
   ucxx::counters counters;
 
-  frame_sink* long_frames = nullptr;
   own_blocks blocks;
   transport_set transports;
   selector protocols;
@@ -63,6 +62,7 @@ class engine final : transport_events {
   operations ops{*this, id};
   pool& memory = ops.memory;
   outbox out{*this, ops, peers};
+  inlet in{*this, ops, peers, out, transports, linger};
   /// Copies, which a poll advances by one piece. `blocked` from such a step means that there is more, and
   /// `handled` that it had nothing left to do, which does not use up the poll.
   list<operation> copies;
@@ -95,25 +95,7 @@ class engine final : transport_events {
     bury_failed();
   }
 
-  void handle(std::uint8_t frame_id, frame_handler handler) noexcept { handlers_[frame_id] = handler; }
-
-  /// Throws what the handler does.
-  void dispatch(const link& from, std::uint8_t frame_id, const_bytes body) {
-    handlers_[frame_id](*this, from, wire::reader(body));
-  }
-
-  /// For the exception being handled, which a frame has caused. Returns whether it is to come again.
-  [[gnu::cold, gnu::noinline]] bool refuse(const link& from, bool repeatable) noexcept {
-    try {
-      throw;
-    } catch (const std::bad_alloc&) {
-      if (repeatable && shortage_.postpones(*from.connection, linger)) return true;
-      peers.fail_for_exception(*from.remote);
-    } catch (const std::exception&) {
-      peers.fail_for_exception(*from.remote);
-    }
-    return false;
-  }
+  void handle(std::uint8_t frame_id, inlet::frame_handler handler) noexcept { in.handle(frame_id, handler); }
 
   /// A frame handler that is a member function of a service.
   template <class Service, void (Service::*Handler)(peer&, wire::reader)>
@@ -206,14 +188,6 @@ class engine final : transport_events {
   }
 
  private:
-  struct flag_scope {
-    explicit flag_scope(bool& flag) noexcept : raised(flag) { raised = true; }
-    flag_scope(const flag_scope&) = delete;
-    flag_scope& operator=(const flag_scope&) = delete;
-    ~flag_scope() { raised = false; }
-    bool& raised;
-  };
-
   /// System calls that find new and parked connections are made this often.
   static constexpr unsigned polls_per_service = 2048;
   static constexpr duration service_interval = std::chrono::microseconds(20);
@@ -223,7 +197,7 @@ class engine final : transport_events {
 
   unsigned poll_transports() noexcept {
     unsigned count = 0;
-    for (port* each : transports.open()) count += (polling_ = each)->progress(*this);
+    for (port* each : transports.open()) count += in.progress(*each);
     return count;
   }
 
@@ -231,7 +205,7 @@ class engine final : transport_events {
     polls_until_service_ = polls_per_service;
     ops.bell.stir();
     unsigned count = ops.bell.collect(ops.ready);
-    for (port* each : transports.open()) count += (polling_ = each)->service(*this);
+    for (port* each : transports.open()) count += in.service(*each);
     // What it found is delivered in this same poll.
     return count == 0 ? 0 : count + poll_transports();
   }
@@ -286,13 +260,19 @@ class engine final : transport_events {
   }
 
   [[gnu::noinline]] unsigned fail_doomed() noexcept {
-    // Once this falls quiet, all that the doomed had sent has been delivered.
-    for (unsigned round = 0; round < max_draining_polls; ++round) {
+    // Once this falls quiet, all that the doomed had sent has been delivered, unless it waits for memory.
+    unsigned count = 0;
+    for (unsigned round = 0; round < max_draining_polls; ++round, ++count) {
+      for (fate& each : peers.failing) each.owner.shortage.seen = false;
       if (service_transports() + poll_transports() == 0) break;
     }
-    for (fate& each : peers.failing) peers.fail(each.owner, {});
+    for (fate& each : peers.failing) {
+      if (each.owner.shortage.seen && each.owner.failure == success) continue;
+      peers.fail(each.owner, {});
+      ++count;
+    }
     bury_failed();
-    return 1;
+    return count;
   }
 
   [[gnu::noinline]] void bury_failed() noexcept {
@@ -331,62 +311,12 @@ class engine final : transport_events {
     return count;
   }
 
-  void accepted(connection_base& connection, worker_id from) noexcept override {
-    try {
-      out.enlist(peers.accept(transports.position_of(*polling_), connection, from));
-      connection.unserved = false;
-    } catch (const std::exception& error) {
-      if (!impl::replace(connection.unserved, true))
-        warn("a peer's connection cannot be served", error.what());
-    }
-  }
-
-  [[gnu::flatten]] bool received(connection_base& connection, std::uint8_t frame_id,
-                                 const_bytes body) noexcept override {
-    const auto* from = static_cast<const link*>(connection.owner);
-    if (from == nullptr || from->remote->failure != success) [[unlikely]]
-      return true;
-    try {
-      dispatch(*from, frame_id, body);
-    } catch (const std::exception&) {
-      return !refuse(*from, is_repeatable(frame_id));
-    }
-    return !impl::replace(sated, false);
-  }
-
-  void flushed(connection_base& connection) noexcept override {
-    if (const auto* over = static_cast<const link*>(connection.owner)) out.flushed(*over->remote);
-  }
-
-  void confirmed(connection_base& connection) noexcept override {
-    peer& with = *static_cast<const link*>(connection.owner)->remote;
-    ++with.confirmations;
-    for (endpoint_state& endpoint : with.endpoints) {
-      if (!endpoint.flushes.empty()) ops.flag(endpoint);
-    }
-  }
-
-  frame_sink* sink() noexcept override { return long_frames; }
-
-  void lost(connection_base& connection, std::string_view reason) noexcept override {
-    const auto* over = static_cast<const link*>(connection.owner);
-    if (over == nullptr) return;
-    if (connection.starved) return peers.fail(*over->remote, reason, {}, errc::out_of_resources);
-    if (over->remote->stock && peers.stock->can_spare(*over)) return parted(connection);
-    peers.doom(*over->remote, reason);
-  }
-
-  void parted(connection_base& connection) noexcept override {
-    if (const auto* over = static_cast<const link*>(connection.owner)) peers.stock->parted(*over);
-  }
-
   unsigned polls_until_service_ = 1;
-  port* polling_ = nullptr;
+
   time_point next_service_;
-  shortage shortage_;
+
   pid_t process_ = ::getpid();
   array<service*, static_cast<std::size_t>(service_slot::count)> services_{};
-  array<frame_handler, 256> handlers_{};
 };
 
 }  // namespace ucxx::impl

@@ -12,6 +12,7 @@
 #include <ucxx/base/vector.hpp>
 #include <ucxx/proto/core/operation.hpp>
 #include <ucxx/proto/core/port.hpp>
+#include <ucxx/proto/core/shortage.hpp>
 #include <ucxx/proto/select/cache.hpp>
 
 namespace ucxx::impl {
@@ -132,6 +133,7 @@ struct peer : list_node {
   bool throttles_us = false;  ///< It has no room for eager messages.
   bool throttled = false;     ///< We have told it so.
   std::uint32_t confirmations = 0;
+  impl::shortage shortage;
   std::string reason;  ///< For the failure; before that, why a better transport could not connect.
 
   vector<std::byte> address;         ///< Empty if it only ever dialed us.
@@ -154,7 +156,8 @@ struct peer : list_node {
 
   /// For tagged data that needs no staging. Where that is also read in place, short fragments gain nothing.
   [[nodiscard]] std::size_t direct_segment_size() const noexcept {
-    return lane_buffers ? fit_segment(4 * segment_size(), path->link.max_frame) : segment_size();
+    const bool is_default = segment_size() == lane.transport->nominal().frames.segment_size;
+    return lane_buffers && is_default ? path->link.max_frame - max_protocol_header : segment_size();
   }
 
   endpoint_state& need_implicit() {

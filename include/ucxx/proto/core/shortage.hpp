@@ -4,6 +4,8 @@
 #include <cstdint>
 
 #include <ucxx/base/clock.hpp>
+#include <ucxx/base/inlining.hpp>
+#include <ucxx/base/replace.hpp>
 #include <ucxx/base/text.hpp>
 #include <ucxx/proto/wire.hpp>
 #include <ucxx/transport/types.hpp>
@@ -17,27 +19,26 @@ constexpr bool is_repeatable(std::uint8_t id) noexcept {
          id == stream || id == get_request || id == am_single || id == am_single_reply || id == am_first;
 }
 
+/// One peer's wait for memory.
 class shortage {
  public:
-  /// For a frame that has met std::bad_alloc. All behind it waits too, perhaps the very message
-  /// that the application needs before it frees anything, so this gives up after `patience`.
+  bool seen = false;  ///< A frame has been made to wait since this was last cleared.
+
+  UCXX_TRIVIAL void note_frame_taken() noexcept { waiting_ = false; }
+
+  /// For a frame that has met std::bad_alloc. All behind it waits too, perhaps the very message that the
+  /// application needs before it frees anything, so this gives up on it after `patience`.
   [[gnu::cold]] bool postpones(connection_base& connection, duration patience) noexcept {
     if (!connection.repeats) return false;
-    const time_point now = clock::now();
-    if (now - last_seen_ > respite) {
-      began_ = now;
-      warn("a message waits to be taken in", "there is no memory for it");
-    }
-    last_seen_ = now;
-    connection.refused = now - began_ < patience;
-    return connection.refused;
+    if (since_ == time_point()) warn("a message waits to be taken in", "there is no memory for it");
+    if (!impl::replace(waiting_, true)) since_ = clock::now();
+    seen = connection.refused = clock::now() - since_ < patience;
+    return seen;
   }
 
  private:
-  static constexpr duration respite = std::chrono::seconds(1);
-
-  time_point began_;
-  time_point last_seen_;
+  bool waiting_ = false;
+  time_point since_;
 };
 
 }  // namespace ucxx::impl

@@ -15,7 +15,7 @@ inline bool has_lost_counterpart(const endpoint_state& endpoint) noexcept {
 
 /// As if the peer had said so itself: readers get what has come, and then the end.
 inline void end_stream(engine& worker, const link& from, std::uint64_t endpoint) {
-  worker.dispatch(from, wire::stream_end, wire::bytes_of(endpoint));
+  worker.in.dispatch(from, wire::stream_end, wire::bytes_of(endpoint));
 }
 
 inline void lose_counterpart(engine& worker, const link& from, endpoint_state& endpoint) {

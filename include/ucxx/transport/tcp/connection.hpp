@@ -1,6 +1,7 @@
 // One TCP connection to a worker, from dialing to its loss.
 #pragma once
 
+#include <cstring>
 #include <memory>
 #include <optional>
 #include <stdexcept>
@@ -30,7 +31,10 @@ class connection final : public connection_base, public list_node, watcher {
     if (agenda_.hot == this) agenda_.hot = nullptr;
     if (agenda_.unwatched == this) agenda_.unwatched = nullptr;
     // Closing with unread bytes sends a reset, from which the peer would not learn what has arrived.
-    if (line_) line_.acknowledge();
+    // The twin goes next, but the peer may give both up at the first sign.
+    for (const connection* each : {this, merger_.twin()}) {
+      if (each != nullptr && each->line_) each->line_.acknowledge();
+    }
   }
 
   /// A broken connection also answers `retry`: a later poll reports the loss, after what is still to be read.
@@ -67,7 +71,9 @@ class connection final : public connection_base, public list_node, watcher {
 
   bool confirm() noexcept {
     if (connection* next = merger_.successor()) return next->confirm();
-    if (state_ == state::ended) return receipt_.has_awaited(line_, out_);
+    const connection* twin = merger_.twin();
+    if (state_ == state::ended || (twin != nullptr && twin->state_ == state::ended))
+      return receipt_.has_awaited(line_, out_);
     if (receipt_.has_all(line_, out_)) return true;
     // A peer that is making progress answers at once. Its kernel alone would take 40 ms.
     if (receipt_.ask()) probes_.want();
@@ -131,7 +137,7 @@ class connection final : public connection_base, public list_node, watcher {
   void meet_twin(connection& accepted, bool invites) noexcept {
     if (merger_.twin() != nullptr) return;
     merger::pair(merger_, *this, accepted.merger_, accepted);
-    if (invites && make_room_for_event()) say(conn_event::invite);
+    if (invites && make_room()) say(conn_event::invite);
   }
 
   void accompany(socket&& handshake, bool as_server, time_point give_up) {
@@ -241,6 +247,7 @@ class connection final : public connection_base, public list_node, watcher {
     void append(frame_cursor at, const_bytes bytes) const noexcept { events.sink()->append(link, at, bytes); }
   };
 
+  static constexpr std::size_t event_size = sizeof(prefix) + sizeof(conn_event);
   /// What may be sent before the peer has answered, while another of its addresses might have to get it all.
   static constexpr std::size_t max_retained = std::size_t{1} << 20;
 
@@ -281,11 +288,11 @@ class connection final : public connection_base, public list_node, watcher {
     owes_welcome_ = false;
   }
 
-  /// Without the memory, the two connections just stay apart.
-  bool make_room_for_event() noexcept {
+  /// For the transport's own frames. False if there is no memory.
+  bool make_room(std::size_t size = event_size) noexcept {
     try {
       settle_welcome();
-      out_.reserve(sizeof(prefix) + sizeof(conn_event));
+      out_.reserve(size);
       return true;
     } catch (const std::bad_alloc&) {
       return false;
@@ -298,10 +305,13 @@ class connection final : public connection_base, public list_node, watcher {
   }
 
   /// Only at a moment when this connection owes the worker nothing, so that the other's events say it all.
+  /// The
+  /// other gets as large a buffer, so that what could be sent without new memory still can.
   [[gnu::noinline]] void try_to_leave() noexcept {
     connection& next = *merger_.twin();
     const bool settled = may_write() && !out_.retaining() && !has_output() && !receipt_.wanted();
-    if (!settled || !receipt_.has_all(line_, out_) || !next.make_room_for_event() || !make_room_for_event())
+    if (!settled || !receipt_.has_all(line_, out_) || !next.make_room(out_.capacity() + event_size) ||
+        !make_room())
       return;
     say(conn_event::leave);
     out_.flush(line_);
@@ -312,8 +322,11 @@ class connection final : public connection_base, public list_node, watcher {
   unsigned flush() {
     const std::uint64_t before = out_.written();
     if (probes_.are_due() && !out_.blocked()) {
-      settle_welcome();
-      probes_.write_to(out_);
+      if (make_room(probes::max_size)) {
+        probes_.write_to(out_);
+      } else {
+        lacks_memory_ = true;
+      }
     }
     out_.flush(line_);
     const std::uint32_t interest =
@@ -369,10 +382,12 @@ class connection final : public connection_base, public list_node, watcher {
     return count;
   }
 
-  [[nodiscard, gnu::cold, gnu::noinline]] std::string cause_of(const asio_error& error) const {
+  /// It needs no memory, as the lack of that would hide the real cause.
+  [[nodiscard, gnu::cold, gnu::noinline]] const char* cause_of(const asio_error& error) const noexcept {
     if (!admitted_) return "its worker or its process has ended, or it did not let this worker in";
     const bool closed = error == asio::error::eof || error == asio::error::broken_pipe;
-    return closed ? "its worker or its process has ended" : error.message();
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): the text of a known code is a constant
+    return closed ? "its worker or its process has ended" : std::strerror(error.value());
   }
 
   template <std::invocable Step>
@@ -405,6 +420,7 @@ class connection final : public connection_base, public list_node, watcher {
 
   [[gnu::cold, gnu::noinline]] unsigned lose(transport_events& events, std::string_view cause) noexcept {
     state_ = state::ended;
+    merger_.hear(conn_event::leave);  // It may have been lost, but all before it had been acknowledged.
     unlink();
     if (line_) line_.watch(0, nullptr);
     events.lost(*this, cause);

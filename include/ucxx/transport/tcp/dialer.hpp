@@ -66,8 +66,13 @@ class dialer {
     try {
       line = socket(hub_, place.protocol());
     } catch (const std::system_error& error) {
-      if (error.code() != std::errc::address_family_not_supported) throw;
-      return note_failure(place, error.code().message());
+      if (error.code() == std::errc::address_family_not_supported)
+        return note_failure(place, error.code().message());
+      if (attempts_.empty()) throw;
+      // One of those under way may yet succeed, or free its descriptor.
+      untried_.push_front(place);
+      next_start_ = now + head_start;
+      return;
     }
     if (const asio_error error = line.start_connect(place)) return note_failure(place, error.message());
     // The kernel can give a socket the very port that it dials, and it then talks to itself.

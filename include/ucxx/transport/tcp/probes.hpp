@@ -14,6 +14,9 @@ namespace ucxx::impl::tcp {
 /// acknowledgement along.
 class probes {
  public:
+  /// Of what one `write_to` writes.
+  static constexpr std::size_t max_size = 2 * (sizeof(prefix) + sizeof(put_header));
+
   /// Only the answers of stock UCX are waited for, one at a time.
   explicit probes(bool awaits_answers) noexcept : awaits_answers_(awaits_answers) {}
 

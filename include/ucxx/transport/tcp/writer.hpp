@@ -15,6 +15,7 @@ namespace ucxx::impl::tcp {
 class writer {
  public:
   [[nodiscard]] std::size_t unwritten() const noexcept { return end_ - begin_; }
+  [[nodiscard]] std::size_t capacity() const noexcept { return capacity_; }
   /// How far into the stream it has been given frames, and how far the socket has taken them.
   [[nodiscard]] std::uint64_t given() const noexcept { return written_ + unwritten(); }
   [[nodiscard]] std::uint64_t written() const noexcept { return written_; }
@@ -89,9 +90,10 @@ class writer {
     error_.clear();
   }
 
-  /// Frees the buffer if nothing has been written since the previous call.
+  /// Frees a large buffer if nothing has been written since the previous call.
   void trim() noexcept {
-    if (std::exchange(written_at_trim_, written_) != written_ || end_ != 0) return;
+    if (std::exchange(written_at_trim_, written_) != written_ || end_ != 0 || capacity_ <= 2 * least_uncopied)
+      return;
     bytes_.reset();
     capacity_ = 0;
   }

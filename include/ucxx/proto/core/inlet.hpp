@@ -1,0 +1,115 @@
+// Everything on its way in: what the transports report, and which handler gets each frame.
+#pragma once
+
+#include <cstdint>
+
+#include <ucxx/base/array.hpp>
+#include <ucxx/base/inlining.hpp>
+#include <ucxx/base/replace.hpp>
+#include <ucxx/proto/core/outbox.hpp>
+
+namespace ucxx::impl {
+
+class inlet final : transport_events {
+ public:
+  using frame_handler = void (*)(engine&, const link& from, wire::reader body);
+
+  inlet(engine& owner, operations& ops, directory& peers, outbox& out, const transport_set& transports,
+        duration linger) noexcept
+      : owner_(owner), ops_(ops), peers_(peers), out_(out), transports_(transports), linger_(linger) {
+    for (frame_handler& each : handlers_) {
+      each = [](engine&, const link&, wire::reader) {
+        wire::reject("a frame has an id that this worker's protocols do not know");
+      };
+    }
+  }
+
+  bool sated = false;  ///< A handler has ended the last receive, so the caller has better to do than poll.
+  frame_sink* long_frames = nullptr;
+
+  void handle(std::uint8_t frame_id, frame_handler handler) noexcept { handlers_[frame_id] = handler; }
+
+  UCXX_TRIVIAL unsigned progress(port& from) noexcept { return (polling_ = &from)->progress(*this); }
+  UCXX_TRIVIAL unsigned service(port& from) noexcept { return (polling_ = &from)->service(*this); }
+
+  /// Throws what the handler does.
+  void dispatch(const link& from, std::uint8_t frame_id, const_bytes body) {
+    handlers_[frame_id](owner_, from, wire::reader(body));
+  }
+
+  /// For the exception being handled, which a frame has caused. Returns whether it is to come again.
+  [[gnu::cold, gnu::noinline]] bool refuse(const link& from, bool repeatable) noexcept {
+    try {
+      throw;
+    } catch (const std::bad_alloc&) {
+      if (repeatable && from.remote->shortage.postpones(*from.connection, linger_)) return true;
+      peers_.fail_for_exception(*from.remote);
+    } catch (const std::exception&) {
+      peers_.fail_for_exception(*from.remote);
+    }
+    return false;
+  }
+
+ private:
+  void accepted(connection_base& connection, worker_id from) noexcept override {
+    try {
+      out_.enlist(peers_.accept(transports_.position_of(*polling_), connection, from));
+      connection.unserved = false;
+    } catch (const std::exception& error) {
+      if (!impl::replace(connection.unserved, true))
+        warn("a peer's connection cannot be served", error.what());
+    }
+  }
+
+  [[gnu::flatten]] bool received(connection_base& connection, std::uint8_t frame_id,
+                                 const_bytes body) noexcept override {
+    const auto* from = static_cast<const link*>(connection.owner);
+    if (from == nullptr || from->remote->failure != success) [[unlikely]]
+      return true;
+    try {
+      dispatch(*from, frame_id, body);
+      from->remote->shortage.note_frame_taken();
+    } catch (const std::exception&) {
+      return !refuse(*from, is_repeatable(frame_id));
+    }
+    return !impl::replace(sated, false);
+  }
+
+  void flushed(connection_base& connection) noexcept override {
+    if (const auto* over = static_cast<const link*>(connection.owner)) out_.flushed(*over->remote);
+  }
+
+  void confirmed(connection_base& connection) noexcept override {
+    peer& with = *static_cast<const link*>(connection.owner)->remote;
+    ++with.confirmations;
+    for (endpoint_state& endpoint : with.endpoints) {
+      if (!endpoint.flushes.empty()) ops_.flag(endpoint);
+    }
+  }
+
+  frame_sink* sink() noexcept override { return long_frames; }
+
+  void lost(connection_base& connection, std::string_view reason) noexcept override {
+    const auto* over = static_cast<const link*>(connection.owner);
+    if (over == nullptr) return;
+    if (connection.starved) return peers_.fail(*over->remote, reason, {}, errc::out_of_resources);
+    if (over->remote->stock && peers_.stock->can_spare(*over)) return parted(connection);
+    peers_.doom(*over->remote, reason);
+  }
+
+  void parted(connection_base& connection) noexcept override {
+    if (const auto* over = static_cast<const link*>(connection.owner)) peers_.stock->parted(*over);
+  }
+
+  engine& owner_;
+  operations& ops_;
+  directory& peers_;
+  outbox& out_;
+  const transport_set& transports_;
+  duration linger_;
+  port* polling_ = nullptr;
+
+  array<frame_handler, 256> handlers_{};
+};
+
+}  // namespace ucxx::impl
