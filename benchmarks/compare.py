@@ -85,15 +85,8 @@ def build(name: str, side: str, flags: list[str], prefix: Path | None = None) ->
     return str(program)
 
 
-def ours(name: str, *transports: str) -> Contender:
-    stack = ",".join(f"ucxx::{each}" for each in transports)
-    return Contender(name, [build("-".join(["ucxx", *transports]), "ucxx", [f"-DTRANSPORTS={stack}"])])
-
-
 def contenders(transport: str) -> list[Contender]:
     BUILD.mkdir(exist_ok=True)
-    if transport == "idle-tcp":
-        return [ours("with TCP", "shm", "tcp"), ours("shm alone", "shm")]
     new_ucx = build("ucx-new", "ucx", ["-lucp", "-lucs"], conda_package("ucx=1.22.0"))
     old_ucx = build("ucx-system", "ucx", ["-lucp", "-lucs"])
     open_mpi = conda_package("openmpi=5.0.11")
@@ -102,7 +95,7 @@ def contenders(transport: str) -> list[Contender]:
     mpirun = [f"{open_mpi}/bin/mpirun", *"-n 2 --host localhost:2 --bind-to none --mca pml ob1".split(),
               *f"--mca btl {btl} --mca btl_tcp_if_include lo".split()]
     return [
-        ours("ucxx", transport),
+        Contender("ucxx", [build(f"ucxx-{transport}", "ucxx", [f"-DTRANSPORT=ucxx::{transport}"])]),
         Contender("UCX 1.22", ["env", tls, new_ucx]),
         Contender("UCX 1.13", ["env", tls, old_ucx]),
         Contender("OMPI 5", [*mpirun, mpi], copies=1),
@@ -135,11 +128,10 @@ def print_table(everyone: list[Contender], workloads: list[str], nearest: float,
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog=f"The sets are {', '.join(SETS)}.")
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD")
-    parser.add_argument("-t", choices=[*PEER_SETTINGS, "idle-tcp"], default="shm", dest="transport",
-                        help="the transport (shm); idle-tcp compares shm with and without TCP in the stack")
+    parser.add_argument("-t", choices=PEER_SETTINGS, default="shm", dest="transport", help="the transport (shm)")
     parser.add_argument("-n", type=int, default=5, metavar="RUNS", help="runs of each library, interleaved (5)")
     arguments = parser.parse_args()
-    usual = {"shm": list(SETS), "tcp": TCP_WORKLOADS, "idle-tcp": ["tag_lat 8", "tag_bw 8"]}[arguments.transport]
+    usual = TCP_WORKLOADS if arguments.transport == "tcp" else list(SETS)
     workloads = [workload for wanted in arguments.workloads or usual for workload in SETS.get(wanted, [wanted])]
     everyone = contenders(arguments.transport)
     for run in range(arguments.n):

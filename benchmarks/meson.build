@@ -8,7 +8,7 @@ foreach side, peer : {'ucx': dependency('ucx', required: false, include_type: 's
 endforeach
 
 if asio_dep.found()
-  executable('side-ucxx', 'sides/ucxx.cpp', cpp_args: '-DTRANSPORTS=ucxx::shm,ucxx::tcp', dependencies: [ucxx_dep, asio_dep], build_by_default: false)
+  executable('side-ucxx', 'sides/ucxx.cpp', cpp_args: '-DTRANSPORT=ucxx::tcp', dependencies: [ucxx_dep, asio_dep], build_by_default: false)
   executable('scale', 'scale.cpp', dependencies: [ucxx_dep, asio_dep], override_options: ['optimization=3'], build_by_default: false)
 endif
 executable('threads', 'threads.cpp', dependencies: [ucxx_dep, dependency('threads')], override_options: ['optimization=3'], build_by_default: false)

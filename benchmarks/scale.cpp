@@ -79,7 +79,9 @@ struct footprint {
 };
 
 /// Seconds for one round trip of 8 bytes.
-double round_trip(stack& worker, const stack::endpoint& peer, bool first, int rounds) {
+template <ucxx::transport... Transports>
+double round_trip(ucxx::worker<Transports...>& worker, const ucxx::basic_endpoint<Transports...>& peer,
+                  bool first, int rounds) {
   std::array<std::byte, 8> data{};
   const double start = bench::now();
   for (int round = 0; round < rounds; ++round) {
@@ -188,6 +190,28 @@ void idle_peers(const char* transport) {
   });
 }
 
+/// Short turns give both stacks the same machine. Several pairs even out where their rings happen to lie.
+void idle_tcp() {
+  run(2, [](bootstrap& others) {
+    pin(others.rank());
+    const bool first = others.rank() == 0;
+    std::vector<double> ratios;
+    for (int pair = 0; pair < 20; ++pair) {
+      ucxx::worker<ucxx::shm, ucxx::tcp> with(over("all"));
+      ucxx::worker<ucxx::shm> without(over("all"));
+      const auto with_peer = with.connect(others.allgather(with.address())[first ? 1 : 0]);
+      const auto without_peer = without.connect(others.allgather(without.address())[first ? 1 : 0]);
+      for (int turn = 0; turn < 15; ++turn) {
+        const double time = round_trip(with, with_peer, first, 10'000);
+        ratios.push_back(time / round_trip(without, without_peer, first, 10'000));
+      }
+    }
+    if (first)
+      row("ping-pong latency with idle TCP in the stack", "shm",
+          ucxx::impl::text("%+.1f%%", (median(ratios) - 1) * 100));
+  });
+}
+
 void one_core(const char* transport) {
   run(2, [&](bootstrap& others) {
     pin(0);
@@ -237,6 +261,7 @@ int main() {
   std::printf("| What | Transport | Result |\n|---|---|---|\n");
   unused_endpoints(true);
   unused_endpoints(false);
+  idle_tcp();
   for (const auto measure : {all_to_all, idle_peers, one_core, notice_kills}) {
     measure("shm");
     measure("tcp");

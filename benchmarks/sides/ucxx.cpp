@@ -1,4 +1,4 @@
-// ucxx through its public API and with its default settings. The build names the stack in TRANSPORTS.
+// ucxx through its public API and with its default settings. The build names the TRANSPORT.
 #include <deque>
 #include <optional>
 
@@ -62,7 +62,7 @@ class side {
   }
 
  private:
-  using stack = ucxx::worker<TRANSPORTS>;
+  using stack = ucxx::worker<TRANSPORT>;
   static constexpr ucxx::tag label{7};
   static constexpr ucxx::am_id handler{1};
 
