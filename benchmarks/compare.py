@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -51,16 +52,28 @@ class Contender:
     copies: int = 2
     # For each workload, the (core distance, time) of each batch.
     samples: dict[str, list[tuple[float, float]]] = field(default_factory=lambda: defaultdict(list))
+    # For each workload, the counts per operation of each process that kept any.
+    counts: dict[str, list[list[float]]] = field(default_factory=lambda: defaultdict(list))
 
     def run(self, workloads: list[str]) -> None:
-        with tempfile.NamedTemporaryFile() as meeting, tempfile.TemporaryFile("w+") as output:
+        with tempfile.NamedTemporaryFile() as meeting, ExitStack() as files:
             command = [*self.command, meeting.name, *workloads]
-            processes = [subprocess.Popen(command, env=ENVIRONMENT, stdout=output) for _ in range(self.copies)]
+            outputs = [files.enter_context(tempfile.TemporaryFile("w+")) for _ in range(self.copies)]
+            processes = [subprocess.Popen(command, env=ENVIRONMENT, stdout=output) for output in outputs]
             if any([process.wait() for process in processes]):
                 sys.exit(f"{self.name} failed")
-            output.seek(0)
-            for index, distance, time in (line.split() for line in output if line[0].isdigit()):
-                self.samples[workloads[int(index)]].append((float(distance), float(time)))
+            for output in outputs:
+                output.seek(0)
+                for line in output:
+                    self.note(line, workloads)
+
+    def note(self, line: str, workloads: list[str]) -> None:
+        if line[0].isdigit():
+            index, distance, time = line.split()
+            self.samples[workloads[int(index)]].append((float(distance), float(time)))
+        elif line.startswith("counts "):
+            _, index, *counts = line.split()
+            self.counts[workloads[int(index)]].append([float(count) for count in counts])
 
     def median(self, workload: str, nearest: float, farthest: float) -> float:
         times = [time for distance, time in self.samples[workload] if nearest <= distance < farthest]
@@ -95,7 +108,7 @@ def contenders(transport: str) -> list[Contender]:
     mpirun = [f"{open_mpi}/bin/mpirun", *"-n 2 --host localhost:2 --bind-to none --mca pml ob1".split(),
               *f"--mca btl {btl} --mca btl_tcp_if_include lo".split()]
     return [
-        Contender("ucxx", [build(f"ucxx-{transport}", "ucxx", [f"-DTRANSPORT=ucxx::{transport}"])]),
+        Contender("ucxx", [build(f"ucxx-{transport}", "ucxx", [f"-DTRANSPORT=ucxx::{transport}", f"-DWITH_{transport.upper()}"])]),
         Contender("UCX 1.22", ["env", tls, new_ucx]),
         Contender("UCX 1.13", ["env", tls, old_ucx]),
         Contender("OMPI 5", [*mpirun, mpi], copies=1),

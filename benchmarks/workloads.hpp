@@ -2,7 +2,8 @@
 //
 // usage, twice at once: PROGRAM MEETING_FILE 'KIND BYTES [touch] [allocated]'...
 // The first process prints a line for each batch: the workload's index, the core distance and the time per
-// operation, both in seconds.
+// operation, both in seconds. If the library counts its calls, each process also prints "counts", the index
+// and its counts per operation.
 #pragma once
 
 #include <algorithm>
@@ -42,14 +43,22 @@ concept full_side = tagged_side<Side> && requires(Side& side, bytes buffer, std:
   side.flush();
 };
 
+template <class Side>
+concept counting_side = requires {
+  { Side::counts() } -> std::same_as<std::vector<std::uint64_t>>;
+};
+
 struct workload {
   explicit workload(const char* words) {
     std::istringstream in(words);
     require(static_cast<bool>(in >> kind >> size) && size > 0,
-            "a workload is 'KIND BYTES [touch] [allocated]'");
+            "a workload is 'KIND BYTES [touch] [allocated] [both]'");
     for (std::string word; in >> word;) {
-      require(word == "touch" || word == "allocated", "a workload's flags are touch and allocated");
-      (word == "touch" ? touch : allocated) = true;
+      touch = touch || word == "touch";
+      allocated = allocated || word == "allocated";
+      both = both || word == "both";
+      require(word == "touch" || word == "allocated" || word == "both",
+              "a workload's flags are touch, allocated and both");
     }
   }
 
@@ -59,6 +68,7 @@ struct workload {
   std::size_t size = 0;
   bool touch = false;  ///< Write each payload before sending it and read it after, as an application does.
   bool allocated = false;  ///< Take the buffers from the library.
+  bool both = false;       ///< Both processes send at once.
 };
 
 template <tagged_side Side>
@@ -76,10 +86,16 @@ class trial {
   void run(int index) {
     const std::function<void()> round = make_round();
     if (!round) return;
-    const bool two_way = wanted_.kind == "tag_lat" || wanted_.kind == "am_lat";
+    const bool two_way = !wanted_.both && (wanted_.kind == "tag_lat" || wanted_.kind == "am_lat");
     const double operations = static_cast<double>(window_) * (two_way ? 2 : 1);
     const double start = now();
+    std::vector<std::uint64_t> before;
+    double all_operations = 0;
     for (std::uint64_t rounds = 1, samples = 0; rounds != 0; rounds = peers_.agree(rounds)) {
+      if (samples == 0) {  // The warm-up, and with it the wire-up, is not counted.
+        before = counts();
+        all_operations = 0;
+      }
       const double distance = peers_.core_distance();
       const double begin = now();
       for (std::uint64_t i = 0; i < rounds; ++i) round();
@@ -88,9 +104,11 @@ class trial {
       if (begin - start > warm_up && ++samples > 0 && peers_.first()) {
         std::printf("%d %g %g\n", index, distance, took / static_cast<double>(rounds) / operations);
       }
+      all_operations += static_cast<double>(rounds) * operations;
       if (took < batch_time / 2) rounds *= 2;
       if (now() - start > warm_up + measuring_time && samples >= 3) rounds = 0;
     }
+    if constexpr (counting_side<Side>) print_counts(index, before, all_operations);
     const bool received = two_way || peers_.first() == wanted_.kind.starts_with("get");
     if (received && !wanted_.kind.starts_with("atomic")) check(slot(in_, window_ - 1));
   }
@@ -100,6 +118,18 @@ class trial {
   static constexpr double measuring_time = 0.1;
   static constexpr double batch_time = 0.004;
   static constexpr std::size_t page = 4096;
+
+  static std::vector<std::uint64_t> counts() {
+    if constexpr (counting_side<Side>) return Side::counts();
+    return {};
+  }
+
+  static void print_counts(int index, const std::vector<std::uint64_t>& before, double operations) {
+    std::printf("counts %d", index);
+    for (std::size_t at = 0; const std::uint64_t total : counts())
+      std::printf(" %g", static_cast<double>(total - before[at++]) / operations);
+    std::printf("\n");
+  }
 
   bytes buffers(std::vector<std::byte>& own) {
     const std::size_t size = stride_ * window_;
@@ -129,11 +159,12 @@ class trial {
     };
     const auto take = [=, this] {
       for (std::size_t i = 0; i < window_; ++i) receive(slot(in_, i));
-      side_.wait_all();
+      wanted_.both ? give() : side_.wait_all();
       for (std::size_t i = 0; wanted_.touch && i < window_; ++i) check(slot(in_, i));
     };
     return [=, this] {
       if (wanted_.touch) ++stamp_;
+      if (wanted_.both) return take();
       peers_.first() ? give() : take();
       if (!wanted_.streams()) return peers_.first() ? take() : give();
       const bytes word = std::as_writable_bytes(std::span(&word_, 1));
@@ -188,6 +219,35 @@ class trial {
   std::uint64_t word_ = 0;
 };
 
+/// instructions.py has callgrind count what runs inside this.
+template <std::invocable Part>
+[[gnu::noinline]] void counted_part(Part part) {
+  part();
+}
+
+/// Moves 16,000 counted messages of 8 bytes. No counted part waits for the other process, so none has idle
+/// polls.
+template <tagged_side Side>
+void count_instructions(Side& side, meeting& peers) {
+  std::array<std::uint64_t, 16> words{};  // Few enough for any library's ring.
+  const bytes all = std::as_writable_bytes(std::span(words));
+  for (int round = -100; round < 1000; ++round) {
+    const auto turn = [&](bool mine, auto part) {
+      if (mine) round < 0 ? part() : counted_part(part);
+      peers.barrier([&] { round < 0 ? side.progress() : static_cast<void>(::sched_yield()); });
+    };
+    turn(!peers.first(), [&] {
+      for (std::size_t at = 0; at < all.size(); at += 8) side.recv(all.subspan(at, 8));
+    });
+    turn(peers.first(), [&] {
+      for (std::size_t at = 0; at < all.size(); at += 8) side.send(all.subspan(at, 8));
+      side.wait_all();
+    });
+    turn(!peers.first(), [&] { side.wait_all(); });
+  }
+  std::printf("%s %d\n", peers.first() ? "send" : "receive", ::getpid());
+}
+
 template <tagged_side Side>
 int run_all(std::span<char*> arguments) try {
   require(arguments.size() >= 3,
@@ -196,6 +256,11 @@ int run_all(std::span<char*> arguments) try {
   meeting peers(arguments[1]);
   Side side(peers);
   for (std::size_t index = 2; index < arguments.size(); ++index) {
+    if (arguments[index] == std::string("counted")) {
+      ::alarm(300);
+      count_instructions(side, peers);
+      continue;
+    }
     const workload wanted(arguments[index]);
     trial<Side> current(side, peers, wanted);
     current.run(static_cast<int>(index - 2));

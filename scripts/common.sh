@@ -14,6 +14,8 @@ has_asio() {
   g++ -E -x c++ - <<<$'#include <boost/version.hpp>\n#if BOOST_VERSION < 108100\n#error\n#endif'
 }
 
+has_static_busybox() { command -v busybox && ! ldd "$(command -v busybox)"; }
+
 need_test_tools() {
   need g++ command -v g++
   need 'meson (>= 1.0)' command -v meson
@@ -23,9 +25,27 @@ need_test_tools() {
   need 'libcatch2-dev | catch2' pkg-config --exists catch2
   need libcli11-dev pkg-config --exists CLI11
   need 'libboost-dev (>= 1.81) | libboost1.81-dev' has_asio
+  need cmake command -v cmake
+  need git command -v git
   need spin command -v spin
   need iproute2 command -v ip
   need libucx-dev pkg-config --exists ucx
+  need libopenmpi-dev pkg-config --exists ompi-c
+  need openmpi-bin command -v mpirun
+  need libpmix-dev pkg-config --exists pmix
+  need_soft_roce
+}
+
+# What scripts/with-soft-roce takes, and what the tests that run in it link.
+need_soft_roce() {
+  need libibverbs-dev pkg-config --exists libibverbs
+  need librdmacm-dev pkg-config --exists librdmacm
+  need ibverbs-providers test -f /etc/libibverbs.d/rxe.driver
+  [[ $(uname -m) == x86_64 ]] || return 0
+  need qemu-system-x86 command -v qemu-system-x86_64
+  need busybox-static has_static_busybox
+  need xz-utils command -v xz
+  need zstd command -v zstd
 }
 
 install_missing() {
@@ -47,7 +67,7 @@ install_missing() {
 # Unoptimised, with line tables for back traces and no other debug information: the quickest to compile.
 configure() {
   local output
-  set -- "$@" "-Ducx_prefixes=${UCX_PREFIXES:-}"
+  set -- "$1" -Dtests=true -Dexamples=true -Dbenchmarks=true -Dtools=enabled "-Ducx_prefixes=${UCX_PREFIXES:-}" "${@:2}"
   if [[ ! -f $1/build.ninja ]]; then
     CXXFLAGS="-g1 ${CXXFLAGS:-}" meson setup "$@" --buildtype=plain
   elif ! output=$(meson setup --reconfigure "$@"); then # Finds new files, and rebuilds nothing.
@@ -73,8 +93,6 @@ need_linters() {
   for tool in g++-12 clang-format-19 clang-tidy-19 mypy shellcheck; do
     need "$tool" command -v "$tool"
   done
-  # The benchmarks have a side for Open MPI.
-  need libopenmpi-dev pkg-config --exists ompi-c
 }
 
 # configure_sanitized DIRECTORY MESON_OPTION...

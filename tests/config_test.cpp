@@ -2,6 +2,7 @@
 #include <fstream>
 #include <iterator>
 
+#include <ucxx/link_costs.hpp>
 #include <ucxx/settings.hpp>
 
 #include "support/capture.hpp"
@@ -62,7 +63,9 @@ auto fields(const config& c) {
                          c.fast_completion_threshold.bytes, c.rendezvous_scheme, c.rendezvous_bias,
                          c.copy_bandwidth, c.segment_size, c.cross_process_copy, c.unexpected_limit, c.linger,
                          c.address_version, c.unified_mode, c.address_debug_info, c.processes_per_node,
-                         c.tcp_segment_size, c.keepalive_timeout, c.ucx_peers, c.ucx_error_mode);
+                         c.expected_endpoints, c.max_rendezvous_rails, c.max_eager_rails, c.atomic_mode,
+                         c.tcp_segment_size, c.keepalive_timeout, c.ucx_peers, c.ucx_error_mode, c.link_costs,
+                         c.cached_size, c.uncached_bandwidth, c.ib_gid_index, c.ib_paths);
 }
 
 using ucxx::impl::edit_distance;
@@ -107,10 +110,19 @@ TEST_CASE("each variable sets its own field and no other") {
   CHECK(sets("UCXX_UNIFIED_MODE", "y", {.unified_mode = true}));
   CHECK(sets("UCXX_ADDRESS_DEBUG_INFO", "1", {.address_debug_info = true}));
   CHECK(sets("UCXX_NUM_PPN", "48", {.processes_per_node = 48}));
+  CHECK(sets("UCXX_NUM_EPS", " 300 ", {.expected_endpoints = 300}));
+  CHECK(sets("UCXX_MAX_RNDV_RAILS", "4", {.max_rendezvous_rails = 4}));
+  CHECK(sets("UCXX_MAX_EAGER_RAILS", "1", {.max_eager_rails = 1}));
+  CHECK(sets("UCXX_ATOMIC_MODE", "CPU", {.atomic_mode = ucxx::atomic_mode::cpu}));
   CHECK(sets("UCXX_TCP_TX_SEG_SIZE", "64KB", {.tcp_segment_size = 65536}));
+  CHECK(sets("UCXX_IB_GID_INDEX", "3", {.ib_gid_index = 3}));
+  CHECK(sets("UCXX_IB_NUM_PATHS", "2", {.ib_paths = 2}));
   CHECK(sets("UCXX_KEEPALIVE_TIMEOUT", "1m", {.keepalive_timeout = 60s}));
   CHECK(sets("UCXX_UCX_PEERS", "yes", {.ucx_peers = true}));
   CHECK(sets("UCXX_UCX_ERROR_MODE", " Peer", {.ucx_error_mode = ucxx::ucx_error_mode::peer}));
+  CHECK(sets("UCXX_LINK_COSTS", "shm.latency=1us", {.link_costs = "shm.latency=1us"}));
+  CHECK(sets("UCXX_CACHED_SIZE", "512K", {.cached_size = 512 << 10}));
+  CHECK(sets("UCXX_UNCACHED_BW", "2KBs", {.uncached_bandwidth = 2048}));
 }
 
 TEST_CASE("the environment overrides code, unless it is empty or switched off") {
@@ -182,7 +194,12 @@ TEST_CASE("a bad value is refused, with the variable and the value") {
   refuses("UCXX_MM_SEG_SIZE", {"1023", "32769", "inf"});
   refuses("UCXX_RNDV_PERF_DIFF", {"100", "-1", "nan", "1x"});
   refuses("UCXX_BCOPY_BW", {"5800", "12GB", "-1GBs", "1e300GBs", "0.001Bs", "inf"});
+  refuses("UCXX_CACHED_SIZE", {"inf", "2T"});
+  refuses("UCXX_UNCACHED_BW", {"30", "inf"});
   refuses("UCXX_LINGER", {"-1s", "2 days", "1e10s", "s"});
+  refuses("UCXX_NUM_EPS", {"0", "many"});
+  refuses("UCXX_MAX_RNDV_RAILS", {"0", "5"});
+  refuses("UCXX_ATOMIC_MODE", {"gpu"});
   refuses("UCXX_NUM_PPN", {"0", "-1", "1.5", "4294967296"});
   refuses("UCXX_ADDRESS_VERSION", {"v3"});
   refuses("UCXX_SHM_CMA", {"2", "y,n"});
@@ -249,4 +266,21 @@ TEST_CASE("a transport list may name only transports that exist") {
   CHECK(has(list_refusal("^smh"), "did you mean \"shm\"?"));
   CHECK(has(list_refusal("shm,^tcp"), "^ must begin the whole list"));
   for (const char* list : {"", "^", " , "}) CHECK(has(list_refusal(list), "names no transport"));
+}
+
+TEST_CASE("link costs go to the transport that they name") {
+  constexpr std::array<std::string_view, 2> stack{"shm", "pigeon"};
+  const auto read = [&](std::string_view list) {
+    const ucxx::impl::measured_costs c = ucxx::impl::costs_for("pigeon", list, stack);
+    return std::array{c.latency, c.overhead, c.bandwidth, c.copy_overhead, c.copy_bandwidth};
+  };
+  CHECK(read("Auto") == std::array<double, 5>{});
+  CHECK(read("shm.latency=1us, rc.bandwidth=100Gbps,") == std::array<double, 5>{});
+  CHECK(read("pigeon.latency=1h,Pigeon.Overhead = 1.5s,pigeon.bandwidth=2KBs,shm.latency=1ns,"
+             "pigeon.copy_overhead=250ms,pigeon.copy_bandwidth=8bps") ==
+        std::array{3600.0, 1.5, 2048.0, 0.25, 1.0});
+  for (const char* item : {"smh.latency=1us", "latency=1us", "shm", "shm.speed=1GBs", "shm.latency",
+                           "shm.latency=0", "shm.latency=inf", "shm.bandwidth=1us", "tcp.bandwidth=0GBs"}) {
+    CHECK(has(complaint([&] { read(item); }), std::string("has \"") + item + "\": expected"));
+  }
 }

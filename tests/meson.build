@@ -3,6 +3,7 @@ unit_tests = [
   'address/codec',
   'address/records',
   'address/vectors',
+  'api',
   'base/containers',
   'behaviour/requests',
   'behaviour/rma',
@@ -11,20 +12,31 @@ unit_tests = [
   'behaviour/tagged',
   'behaviour/teardown',
   'behaviour/wireup',
-  'bootstrap/spawn',
   'config',
   'processes/fault',
-  'processes/resource',
   'processes/traffic',
   'proto/match',
   'proto/select',
   'proto/wire',
+  'rails/lanes',
+  'rails/offload',
+  'tools/figures',
   'transport/scripted',
   'transport/transports',
 ]
 
 # These move millions of messages and gigabytes of data.
 optimised_tests = ['processes/resource']
+
+# They count allocations, memory and descriptors, which a sanitizer has its own uses for.
+sanitized = get_option('b_sanitize') != 'none'
+unit_tests += sanitized ? [] : optimised_tests
+
+# These have threads. Under TSan, the combined program holds them alone.
+threaded_tests = []
+
+# What some of them link, by name. The combined program links it all.
+test_extras = {}
 
 # These need the cores to themselves.
 serial_tests = []
@@ -35,6 +47,7 @@ endif
 
 catch2_dep = dependency(
   'catch2',
+  'Catch2',  # CMake's name for it, which serves where there is no pkg-config.
   version: '>=2.13',
   include_type: 'system',
   default_options: ['tests=false', 'werror=false'],
@@ -44,37 +57,55 @@ test_dep = declare_dependency(
   compile_args: '-DUCXX_SOURCE_DIR="@0@"'.format(meson.project_source_root()),
   dependencies: [ucxx_dep, asio_dep, catch2_dep, dependency('threads')],
 )
+unit_test_dep = test_dep
 test_main = static_library('test-main', 'support/main.cpp', dependencies: test_dep)
 
 python = find_program('python3')
 
-if get_option('tools')
+if with_tools
   test('tools/info', python, args: [files('tools/info_test.py'), ucxx_info, '--verbose'], timeout: 300)
+  test('tools/survey', python, args: [files('tools/survey_test.py'), ucxx_info, '--verbose'], timeout: 300)
+  perf_test = [files('tools/perf_test.py'), ucxx_perf, ucxx_info, pmix_dep.found() ? 'pmix' : 'no-pmix', '--verbose']
+  test('tools/perf', python, args: perf_test, is_parallel: false, timeout: 300)
 endif
 
 test(
   'compile_fail',
   python,
   args: [files('project/compile_fail_test.py'), meson.get_compiler('cpp').cmd_array()],
+  suite: 'project',
   timeout: 600,
 )
 
 # These examine the source tree, so their results are the same in every build.
-foreach name : ['project/layers', 'project/listing', 'project/readme']
-  test(name, python, args: files(name + '_test.py'), suite: 'project', timeout: 120)
+foreach name : ['project/docs', 'project/layers', 'project/listing', 'project/readme']
+  test(name, python, args: files(name + '_test.py'), suite: 'project', timeout: 300)
 endforeach
+test(
+  'project/packaging',
+  python,
+  args: [files('project/packaging_test.py'), meson.project_build_root(), with_tools ? installed_tools : []],
+  suite: 'project',
+  timeout: 600,
+)
 
 # Suites that need a package, a compiler or a build of their own.
-foreach suite : ['asio', 'faults', 'fuzz', 'model', 'tcp', 'threads', 'ucx']
+foreach suite : ['asio', 'bootstrap', 'cuda', 'device', 'faults', 'fuzz', 'model', 'tcp', 'threads', 'ucx', 'verbs']
   if fs.exists(suite / 'meson.build')
     subdir(suite)
   endif
 endforeach
 
+if get_option('b_sanitize') == 'thread' and get_option('combine_tests')
+  unit_tests = threaded_tests
+endif
+
 # A program for each file rebuilds the least after a change, and one for all compiles the library only once.
 # Either way, each file's cases run in a process of their own.
 sources = []
+extras = []
 foreach name : unit_tests
+  extras += test_extras.get(name, [])
   if name not in optimised_tests
     sources += name + '_test.cpp'
   endif
@@ -85,13 +116,14 @@ combined_source = custom_target(
   depfile: 'combined.d',
   command: [python, files('project/combine.py'), '@OUTPUT@', '@DEPFILE@', '@INPUT@'],
 )
-combined = executable('combined', combined_source, dependencies: test_dep, link_with: test_main, build_by_default: false)
+combined = executable('combined', combined_source, dependencies: [unit_test_dep, extras], link_with: test_main, build_by_default: false)
 
+over_rdma = []
 foreach name : unit_tests
   program = executable(
     name.underscorify() + '_test',
     name + '_test.cpp',
-    dependencies: test_dep,
+    dependencies: [unit_test_dep, test_extras.get(name, [])],
     link_with: test_main,
     override_options: name in optimised_tests ? ['optimization=2'] : [],
     build_by_default: false,
@@ -101,10 +133,21 @@ foreach name : unit_tests
     program = combined
     arguments = [name + ': *']
   endif
-  if name != 'tcp/network'
+  if name != 'tcp/network' and name not in verbs_tests
     test(name, program, args: arguments, is_parallel: name not in serial_tests, timeout: 300)
   endif
-  if name == 'tcp/network' or name.startswith('behaviour/')
+  if name == 'tcp/network' or (name.startswith('behaviour/') and not sanitized)
     test('two-hosts/' + name, on_two_hosts, args: [program, arguments], timeout: 300)
   endif
+  if verbs_dep.found() and (name in verbs_tests or name.startswith('behaviour/'))
+    over_rdma += name
+    if not get_option('combine_tests')
+      test('rdma/' + name, on_rdma, args: program, is_parallel: false, timeout: 900)
+    endif
+  endif
 endforeach
+
+# One boot of the virtual machine serves them all. Under a sanitizer it is too slow for every run.
+if over_rdma != [] and get_option('combine_tests') and not sanitized
+  test('rdma', on_rdma, args: [combined, over_rdma], is_parallel: false, timeout: 900)
+endif

@@ -1,11 +1,32 @@
-cli11_dep = dependency('CLI11', version: '>=2.1', include_type: 'system', default_options: ['werror=false'])
-
-if not asio_dep.found()
-  error('The tools need Boost 1.81 or later. Install it, or configure with -Dtools=false.')
-endif
-
-sources = []
-foreach file : run_command(list_cpp, meson.current_source_dir() / 'info', check: true).stdout().split()
-  sources += 'info' / file
+# stack.hpp has every transport that was found, and ucxx-perf every launcher.
+tool_deps = [ucxx_dep, asio_dep]
+foreach macro, optional : {'UCXX_TOOLS_VERBS': verbs_dep, 'UCXX_TOOLS_CUDA': cuda_dep, 'UCXX_TOOLS_PMIX': pmix_dep}
+  if optional.found()
+    tool_deps += declare_dependency(compile_args: '-D' + macro, dependencies: optional)
+  endif
 endforeach
-ucxx_info = executable('ucxx-info', sources, dependencies: [ucxx_dep, asio_dep, cli11_dep], install: true)
+
+# Nearly all the time goes to compiling the stack and CLI11, so each is in one translation unit for both tools.
+# Only the stack is optimised, and that even in a debug build. A plain build has its builder's flags.
+plain = get_option('buildtype') == 'plain'
+with_stack = static_library(
+  'with-stack',
+  ['info/survey.cpp', 'perf/run.cpp'],
+  dependencies: tool_deps,
+  override_options: ['unity=on'] + (plain ? [] : ['optimization=2']),
+  pic: false,
+)
+with_cli11 = static_library(
+  'with-cli11',
+  ['info/arguments.cpp', 'info/decode.cpp', 'perf/arguments.cpp', 'perf/report.cpp'],
+  cpp_args: '-DUCXX_TOOLS_VERSION="@0@"'.format(meson.project_version()),
+  dependencies: [ucxx_dep, cli11_dep],
+  override_options: ['unity=on'] + (plain ? [] : ['optimization=0']),
+  pic: false,
+)
+
+# The stack comes first, so that the linker takes the optimised copy of each inline function.
+tool_parts = [with_stack, with_cli11]
+ucxx_info = executable('ucxx-info', 'info/main.cpp', dependencies: tool_deps, link_with: tool_parts, install: true)
+ucxx_perf = executable('ucxx-perf', 'perf/main.cpp', dependencies: tool_deps, link_with: tool_parts, install: true)
+installed_tools = [ucxx_info, ucxx_perf]

@@ -1,5 +1,5 @@
 // Any MPI library, started by its own launcher with two ranks.
-#define OMPI_SKIP_MPICXX
+#define OMPI_SKIP_MPICXX 1
 #include <mpi.h>
 
 #include "../workloads.hpp"

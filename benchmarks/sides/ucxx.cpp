@@ -2,8 +2,14 @@
 #include <deque>
 #include <optional>
 
-#include <ucxx/transport/tcp.hpp>
 #include <ucxx/ucxx.hpp>
+
+#ifdef WITH_VERBS
+#include <ucxx/transport/verbs.hpp>
+#endif
+#ifdef WITH_TCP
+#include <ucxx/transport/tcp.hpp>
+#endif
 
 #include "../workloads.hpp"
 
@@ -55,6 +61,15 @@ class side {
   void fetch_add(std::uint64_t& old) { remote_->fetch_add(0, 1, old).wait(); }
   void compare_swap(std::uint64_t& old) { remote_->compare_swap(0, 0, 0, old).wait(); }
   void flush() { peer_.flush().wait(); }
+
+#ifdef WITH_VERBS
+  /// In the order of COUNTS in verbs.py.
+  static std::vector<std::uint64_t> counts() {
+    const ucxx::verbs_counters all = ucxx::verbs_counts();
+    return {all.send_calls,    all.send_requests,    all.inline_requests, all.signalled_requests,
+            all.receive_calls, all.receive_requests, all.fruitful_polls,  all.registrations};
+  }
+#endif
 
   void release() {
     remote_.reset();

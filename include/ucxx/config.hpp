@@ -16,6 +16,13 @@ namespace ucxx::inline v1 {
 /// UCX's error-handling modes. The two endpoints of a pair must have the same.
 enum class ucx_error_mode : std::uint8_t { none, peer };
 
+/// What carries out the 64-bit atomics on a worker's regions. An adapter's and a processor's cannot be mixed.
+enum class atomic_mode : std::uint8_t {
+  guess,  ///< The adapter, if it has them and its transport suits `expected_endpoints`.
+  cpu,
+  device,
+};
+
 struct config {
   /// Which transports of the stack to use: "all", "self,shm", or "^shm" for all but those. UCXX_TLS
   std::string transports = "all";
@@ -68,6 +75,27 @@ struct config {
   bool ucx_peers = false;
   /// The mode of the stock endpoints that this worker is the first to address. UCXX_UCX_ERROR_MODE
   ucxx::ucx_error_mode ucx_error_mode = ucxx::ucx_error_mode::none;
+
+  /// Measured figures for the cost model, as in "shm.latency=130ns,tcp.bandwidth=2GBs". UCXX_LINK_COSTS
+  std::string link_costs = "auto";
+  /// The longest message whose frames the cost model takes to stay in cache. UCXX_CACHED_SIZE
+  std::size_t cached_size = protocol_settings{}.cached_size;
+  /// Prices the extra time of longer ones, in bytes per second; 0 is automatic. UCXX_UNCACHED_BW
+  double uncached_bandwidth = 0;
+  /// Which GID of each RDMA port to use, up to 255; empty chooses by type and address. UCXX_IB_GID_INDEX
+  std::optional<unsigned> ib_gid_index = std::nullopt;
+  /// How many connections to one peer share the traffic of an RDMA port, 1 to 16. UCXX_IB_NUM_PATHS
+  unsigned ib_paths = 1;
+
+  /// How many peers this worker will talk to, at least 1. A transport that suits fewer gives way.
+  /// UCXX_NUM_EPS
+  unsigned expected_endpoints = 1;
+  /// Over how many connections the data of a rendezvous is spread, 1 to 4. UCXX_MAX_RNDV_RAILS
+  unsigned max_rendezvous_rails = 2;
+  /// The same for all other fragments. UCXX_MAX_EAGER_RAILS
+  unsigned max_eager_rails = 2;
+  /// UCXX_ATOMIC_MODE
+  ucxx::atomic_mode atomic_mode = ucxx::atomic_mode::guess;
 };
 
 }  // namespace ucxx::inline v1

@@ -8,7 +8,7 @@
 
 #include <ucxx/base/replace.hpp>
 #include <ucxx/endpoint.hpp>
-#include <ucxx/proto/calls/exchange.hpp>
+#include <ucxx/proto/calls/caller.hpp>
 
 namespace ucxx::inline v1 {
 
@@ -23,10 +23,8 @@ struct client_options {
 /// For use on its worker's thread. Dropping it unanswered rejects the client.
 template <transport... Transports>
 class basic_connection_request {
-  using exchange = impl::exchange<typename impl::first_listening<Transports...>::type>;
-
  public:
-  basic_connection_request(impl::engine& worker, exchange::call&& line, impl::vector<std::byte>&& words)
+  basic_connection_request(impl::engine& worker, impl::caller&& line, impl::vector<std::byte>&& words)
       : engine_(worker),
         client_id_(impl::handshake::unpack(words).client_id),
         origin_(line.origin()),
@@ -48,15 +46,15 @@ class basic_connection_request {
   /// errc::invalid_argument if the request has been answered.
   basic_endpoint<Transports...> accept() {
     if (!line_) impl::raise(errc::invalid_argument, "the connection request has been answered");
-    impl::endpoint_state& endpoint = exchange(*engine_).accept(*line_, words_);
-    line_.reset();
+    impl::endpoint_state& endpoint = line_.accept(*engine_, words_);
+    line_ = {};
     return basic_endpoint<Transports...>({*engine_, endpoint});
   }
 
   /// The client's `connect` throws errc::rejected. It does nothing to a request that has been answered.
   void reject() noexcept {
-    if (line_) exchange::reject(*line_);
-    line_.reset();
+    if (line_) line_.reject();
+    line_ = {};
   }
 
  private:
@@ -71,7 +69,7 @@ class basic_connection_request {
   impl::engine_ref engine_;
   std::optional<std::uint64_t> client_id_;
   std::string origin_;
-  std::optional<typename exchange::call> line_;
+  impl::caller line_;
   impl::vector<std::byte> words_;
 };
 

@@ -8,6 +8,8 @@
 #include <system_error>
 #include <type_traits>
 
+#include <ucxx/transport/device_memory.hpp>
+
 namespace ucxx::impl {
 
 template <class T>
@@ -60,7 +62,8 @@ concept plain_range = std::ranges::contiguous_range<R> && std::ranges::sized_ran
 template <class R>
 concept pack_result = std::is_void_v<R> || std::convertible_to<R, std::error_code>;
 
-/// Exempts a packer from the rules for ranges. With `||` instead, GCC would not say which rule was broken.
+/// Exempts a packer or device memory from the rules for ranges. With `||` instead, GCC would not say which
+/// rule was broken.
 template <bool Packed, class Data>
 using as_range = std::conditional_t<Packed, std::span<std::byte>, Data>;
 
@@ -100,11 +103,12 @@ concept unpacker = requires(T& target, std::size_t offset, std::span<const std::
 
 /// An lvalue or a view must stay valid and unchanged until the operation ends. An rvalue is moved into it.
 template <class Data>
-concept sendable = impl::sendable_range<impl::as_range<packer<std::remove_reference_t<Data>>, Data>>;
+concept sendable = impl::sendable_range<
+    impl::as_range<packer<std::remove_reference_t<Data>> || impl::device_source<Data>, Data>>;
 
 /// The memory must stay valid, and be left alone, until the operation ends.
 template <class Buffer>
-concept receivable =
-    impl::receivable_range<impl::as_range<unpacker<std::remove_reference_t<Buffer>>, Buffer>>;
+concept receivable = impl::receivable_range<
+    impl::as_range<unpacker<std::remove_reference_t<Buffer>> || impl::device_target<Buffer>, Buffer>>;
 
 }  // namespace ucxx::inline v1

@@ -169,13 +169,13 @@ class basic_endpoint {
 
   UCXX_FAST_PATH request sent_short(impl::op_kind kind, tag label, std::size_t size,
                                     const options& chosen) const noexcept {
-    if (!state().remote.lane_holds) [[likely]]
+    if (state().remote.holding == 0) [[likely]]
       return impl::request_access::done(worker(), label.value, size);
     return track(impl::hold_back(worker(), state(), kind, label, size, chosen));
   }
 
-  request send_tagged(impl::op_kind kind, tag label, const impl::payload& content,
-                      const options& chosen) const noexcept {
+  UCXX_FAST_PATH request send_tagged(impl::op_kind kind, tag label, const impl::payload& content,
+                                     const options& chosen) const noexcept {
     return track(impl::send_tagged(worker(), state(), kind, label, content, chosen));
   }
 

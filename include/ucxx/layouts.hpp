@@ -139,7 +139,9 @@ class strided : impl::layout {
       byte* const start = first + offset / sizeof(T) * stride;
       Flat* const packed = flat.data();
       const std::size_t count = flat.size() / sizeof(T);
+#ifndef __NVCC__
 #pragma GCC unroll 8
+#endif
       for (std::size_t i = 0; i < count; ++i) copy(start + i * stride, packed + i * sizeof(T), sizeof(T));
       return;
     }

@@ -8,39 +8,17 @@
 #include <ucxx/base/array.hpp>
 #include <ucxx/base/random.hpp>
 #include <ucxx/base/slice.hpp>
+#include <ucxx/equipment.hpp>
+#include <ucxx/link_costs.hpp>
 #include <ucxx/proto/active.hpp>
 #include <ucxx/proto/core/engine_ref.hpp>
+#include <ucxx/proto/core/pruning.hpp>
 #include <ucxx/proto/core/wait.hpp>
-#include <ucxx/proto/long_frames.hpp>
 #include <ucxx/proto/stream.hpp>
 #include <ucxx/proto/tagged.hpp>
-#include <ucxx/proto/ucx/service.hpp>
 #include <ucxx/settings.hpp>
 
 namespace ucxx::impl {
-
-struct transport_entry {
-  std::string_view name;
-  port* (*open)(const transport_context&);
-  /// Installs the services that only some transports need.
-  void (*equip)(engine&, port&, const config&);
-};
-
-template <transport T>
-void equip([[maybe_unused]] engine& worker, [[maybe_unused]] port& opened,
-           [[maybe_unused]] const config& chosen) {
-  if constexpr (buffering_transport<T>) worker.install<long_frame_service>();
-  if constexpr (listening_transport<T>) {
-    if (!chosen.ucx_peers) return;
-    worker.install<ucx::stock_service<T>>(&static_cast<port_of<T>&>(opened).typed(),
-                                          chosen.ucx_error_mode == ucx_error_mode::peer,
-                                          chosen.keepalive_timeout);
-  }
-}
-
-template <transport T>
-inline constexpr transport_entry entry_for{
-    T::name, [](const transport_context& context) -> port* { return new port_of<T>(context); }, equip<T>};
 
 inline protocol_settings protocol_settings_of(const config& chosen) noexcept {
   return {.bcopy_threshold = chosen.bcopy_threshold,
@@ -52,7 +30,10 @@ inline protocol_settings protocol_settings_of(const config& chosen) noexcept {
           .scheme = chosen.rendezvous_scheme,
           .rendezvous_bias = chosen.rendezvous_bias / 100,
           .copy_bandwidth =
-              chosen.copy_bandwidth != 0 ? chosen.copy_bandwidth : protocol_settings{}.copy_bandwidth};
+              chosen.copy_bandwidth != 0 ? chosen.copy_bandwidth : protocol_settings{}.copy_bandwidth,
+          .cached_size = chosen.cached_size,
+          .uncached_bandwidth = chosen.uncached_bandwidth != 0 ? chosen.uncached_bandwidth
+                                                               : protocol_settings{}.uncached_bandwidth};
 }
 
 [[gnu::noinline]] inline void open_transports(engine& worker, const config& chosen,
@@ -68,12 +49,25 @@ inline protocol_settings protocol_settings_of(const config& chosen) noexcept {
                                   .net_devices = chosen.net_devices,
                                   .network_segment_size = static_cast<std::uint32_t>(chosen.tcp_segment_size),
                                   .keepalive_timeout = chosen.keepalive_timeout,
-                                  .ucx_peers = chosen.ucx_peers};
+                                  .ucx_peers = chosen.ucx_peers,
+                                  .gid_index = chosen.ib_gid_index,
+                                  .paths = chosen.ib_paths};
   for (const transport_entry& each : stack) {
-    worker.transports.add(each.name, transport_enabled(chosen.transports, short_name(each.name)), each.open,
-                          context);
-    if (port* opened = worker.transports.members().back().open) each.equip(worker, *opened, chosen);
+    worker.transports.add(each.name, transport_enabled(chosen.transports, short_name(each.name)),
+                          chosen.expected_endpoints <= each.max_endpoints, each.open, context);
   }
+  if (chosen.unified_mode) prune(worker.transports);
+  for (std::size_t position = 0; position < stack.size(); ++position) {
+    if (port* opened = worker.transports.members()[position].open) {
+      opened->measured = costs_for(names[position], chosen.link_costs, names);
+      stack[position].equip(worker, *opened, chosen);
+    }
+  }
+  if (chosen.atomic_mode == atomic_mode::device &&
+      (worker.offload == nullptr || !worker.offload->has_atomics()))
+    raise(errc::invalid_config,
+          "UCXX_ATOMIC_MODE (config::atomic_mode) is device, but no transport in use has atomics");
+  worker.peers.long_frames = chosen.tcp_segment_size == 0;
 
   std::string name;
   if (chosen.address_debug_info) {
@@ -109,12 +103,13 @@ inline protocol_settings protocol_settings_of(const config& chosen) noexcept {
 /// Whether anything that a peer is counting on has yet to leave, or a matched receive has yet to end.
 inline bool has_unfinished_business(const engine& worker) noexcept {
   for (peer& each : worker.peers.known) {
-    if (!each.waiting.empty() || each.lane_holds) return true;
+    if (!each.waiting.empty() || each.holding != 0) return true;
     for (const operation& filling : each.assembling) {
       if (filling.kind == op_kind::receive) return true;
     }
   }
   if (worker.ops.any_outgoing() || worker.out.has_backlog()) return true;
+  if (worker.devices != nullptr && worker.devices->is_draining()) return true;
   bool confirmed = true;
   for (const peer& each : worker.peers.known)
     confirmed = each.confirm() && confirmed;  // All are asked at once.
@@ -127,9 +122,11 @@ inline bool has_unfinished_business(const engine& worker) noexcept {
     return;
   }
   worker.close_services();
-  // All that waits for such a peer is the news that an endpoint which it never used has closed.
+  // All that waits for such a peer is the news that an endpoint which it never used has closed. Only the
+  // worker itself can have transfers and no lane: the atomics that it passes to its adapter.
   for (peer& each : worker.peers.known) {
-    if (!each.connected()) worker.peers.fail(each, "this worker was destroyed", {}, errc::closed);
+    if (!each.connected() && each.waiting.empty())
+      worker.peers.fail(each, "this worker was destroyed", {}, errc::closed);
   }
   if (!drive<callbacks::hold>(
           worker, [&] { return !has_unfinished_business(worker); }, after(worker.linger))) {

@@ -13,18 +13,13 @@
 namespace ucxx::impl {
 
 /// The clients that wait at one port. As a task, it gives the next of them to the user's handler.
-template <listening_transport T, class Request>
-class reception final : public task {
+template <class Request>
+class reception : public task {
  public:
-  reception(engine& worker, std::string_view host, std::uint16_t port)
-      : owner(worker),
-        door_(exchange<T>(worker).transport().listen(host, port,
-                                                     [this](T::call&& from, call_message&& request) {
-                                                       arrive(std::move(from), std::move(request.data));
-                                                     })) {}
+  explicit reception(engine& worker) : owner(worker) {}
   reception(const reception&) = delete;
   reception& operator=(const reception&) = delete;
-  ~reception() {
+  virtual ~reception() {
     unlink();
     if (handler_ != nullptr) owner->ops.drop_caller();
     delete handler_;
@@ -32,11 +27,11 @@ class reception final : public task {
 
   engine_ref owner;
 
-  [[nodiscard]] std::uint16_t port() const noexcept { return T::port_of(*door_); }
+  [[nodiscard]] virtual std::uint16_t port() const noexcept = 0;
 
   /// Passes over the clients that have given up.
   std::optional<Request> take() {
-    for (caller& oldest : callers_) {
+    for (arrival& oldest : callers_) {
       std::optional<Request> next;
       if (!oldest.line.hung_up()) next.emplace(*owner, std::move(oldest.line), std::move(oldest.words));
       callers_.erase(taken_++);
@@ -72,9 +67,18 @@ class reception final : public task {
     release();
   }
 
+ protected:
+  template <calling_transport T>
+  void arrive(T::call&& from, vector<std::byte>&& words) {
+    if (owner->closed || arrived_ - taken_ == max_waiting || !exchange<T>(*owner).screen(from, words)) return;
+    callers_.emplace(arrived_, arrival{{std::type_identity<T>{}, std::move(from)}, std::move(words)});
+    ++arrived_;
+    schedule();
+  }
+
  private:
-  struct caller {
-    T::call line;
+  struct arrival {
+    caller line;
     vector<std::byte> words;
   };
 
@@ -90,18 +94,11 @@ class reception final : public task {
     Function function;
   };
 
-  /// Each holds a descriptor. One more is hung up on, and calls again if it has a deadline.
+  /// Each holds a descriptor or a queue pair. One more is hung up on, and calls again if it has a deadline.
   static constexpr std::uint64_t max_waiting = 512;
 
   void release() noexcept {
     if (--holds_ == 0) delete this;
-  }
-
-  void arrive(T::call&& from, vector<std::byte>&& words) {
-    if (owner->closed || arrived_ - taken_ == max_waiting || !exchange<T>(*owner).screen(from, words)) return;
-    callers_.emplace(arrived_, caller{std::move(from), std::move(words)});
-    ++arrived_;
-    schedule();
   }
 
   void schedule() noexcept {
@@ -126,13 +123,28 @@ class reception final : public task {
 
   void drop(engine& /*worker*/) noexcept override {}
 
-  pointer_map<caller> callers_;  ///< By their number in order of arrival.
+  pointer_map<arrival> callers_;  ///< By their number in order of arrival.
   std::uint64_t arrived_ = 0;
   std::uint64_t taken_ = 0;
   handler* handler_ = nullptr;
   handler* running_ = nullptr;
   unsigned holds_ = 1;
   bool dismissed_ = false;
+};
+
+/// A reception behind a door of `T`.
+template <calling_transport T, class Request>
+class reception_on final : public reception<Request> {
+ public:
+  reception_on(engine& worker, const exchange<T>& over, std::string_view host, std::uint16_t port)
+      : reception<Request>(worker),
+        door_(over.transport().listen(host, port, [this](T::call&& from, call_message&& request) {
+          this->template arrive<T>(std::move(from), std::move(request.data));
+        })) {}
+
+  [[nodiscard]] std::uint16_t port() const noexcept override { return T::port_of(*door_); }
+
+ private:
   T::door door_;
 };
 
@@ -147,8 +159,11 @@ class basic_listener {
  public:
   using connection_request = basic_connection_request<Transports...>;
 
-  basic_listener(impl::engine& worker, std::string_view host, std::uint16_t port)
-      : desk_(new reception(worker, host, port)) {}
+  basic_listener(impl::engine& worker, std::string_view host, std::uint16_t port) {
+    impl::with_exchange<Transports...>(worker, [&]<class T>(const impl::exchange<T>& over) {
+      desk_ = new impl::reception_on<T, connection_request>(worker, over, host, port);
+    });
+  }
   basic_listener(basic_listener&& other) noexcept : desk_(impl::replace(other.desk_, nullptr)) {}
   basic_listener& operator=(basic_listener other) noexcept {
     impl::swap_values(desk_, other.desk_);
@@ -190,9 +205,9 @@ class basic_listener {
   }
 
  private:
-  using reception = impl::reception<typename impl::first_listening<Transports...>::type, connection_request>;
+  using reception = impl::reception<connection_request>;
 
-  reception* desk_;
+  reception* desk_ = nullptr;
 };
 
 }  // namespace ucxx::inline v1

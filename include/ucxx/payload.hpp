@@ -106,9 +106,21 @@ payload attached(std::remove_reference_t<Data>& data, std::size_t size) noexcept
   return {nullptr, size, attach, const_cast<std::remove_cvref_t<Data>*>(__builtin_addressof(data))};
 }
 
+inline void attach_device(engine& worker, operation& op, const device_extent& buffer) {
+  op.size = buffer.size;
+  if (buffer.on_host) {
+    op.data = buffer.data;
+  } else if (worker.devices != nullptr) {
+    worker.devices->attach(op, buffer);
+  } else if (!worker.closed) {
+    op.status = errc::no_device_transport;
+  }
+}
+
 template <class Data, direction Direction>
-concept is_packed = (Direction == direction::out && packer<std::remove_reference_t<Data>>) ||
-                    (Direction == direction::in && unpacker<std::remove_reference_t<Data>>);
+concept is_packed =
+    device_source<Data> || (Direction == direction::out && packer<std::remove_reference_t<Data>>) ||
+    (Direction == direction::in && unpacker<std::remove_reference_t<Data>>);
 
 template <class Data>
 concept is_layout = std::is_base_of_v<layout, std::remove_cvref_t<Data>>;
@@ -117,7 +129,13 @@ concept is_layout = std::is_base_of_v<layout, std::remove_cvref_t<Data>>;
 template <direction Direction, class Data>
   requires is_packed<Data, Direction> || plain_range<Data>
 inline payload to_payload(Data&& data) noexcept {
-  if constexpr (is_packed<Data, Direction>) {
+  if constexpr (device_source<Data>) {
+    using span = std::remove_cvref_t<Data>;
+    const auto attach = [](engine& worker, operation& op, void* object) {
+      attach_device(worker, op, static_cast<span*>(object)->extent());
+    };
+    return {nullptr, 0, attach, const_cast<span*>(__builtin_addressof(data))};
+  } else if constexpr (is_packed<Data, Direction>) {
     constexpr bool by_reference = std::is_lvalue_reference_v<Data> && !is_layout<Data>;
     return attached<kept_packer<std::conditional_t<by_reference, Data, std::remove_cvref_t<Data>>, Direction>,
                     Data>(data, 0);

@@ -42,6 +42,7 @@ class region {
   ~region() {
     if (!engine_) return;
     engine_->use<impl::rma_target>().withdraw(key_.base);
+    if (engine_->offload != nullptr) engine_->offload->withdraw(key_.base);
     if (key_.nonce == 0) return;
     engine_->blocks.remove(block_);
     // A forked child shares the block with its parent, who still wants it.
@@ -49,7 +50,10 @@ class region {
   }
 
   /// The bytes to ship to a peer, for its `attach`. They lie in this object.
-  [[nodiscard]] const_bytes key() const noexcept { return impl::wire::bytes_of(key_); }
+  [[nodiscard]] const_bytes key() const noexcept {
+    return longer_key_.empty() ? impl::wire::bytes_of(key_)
+                               : const_bytes(longer_key_.data(), longer_key_.size());
+  }
 
   /// The address that stands for the first byte on the wire.
   [[nodiscard]] std::uint64_t base() const noexcept { return key_.base; }
@@ -74,7 +78,18 @@ class region {
     key_.nonce = block_.name().nonce;
     key_.file = block_.name().file;
     key_.seal();
+    if (worker.offload != nullptr && !memory_.empty()) enrol_at_adapter(worker);
     engine_ = impl::engine_ref(worker);
+  }
+
+  void enrol_at_adapter(impl::engine& worker) {
+    try {
+      longer_key_ = worker.offload->expose(key_.base, memory_).added_to(key_);
+    } catch (...) {
+      worker.offload->withdraw(key_.base);
+      worker.use<impl::rma_target>().withdraw(key_.base);
+      throw;
+    }
   }
 
   void swap(region& other) noexcept {
@@ -82,12 +97,14 @@ class region {
     impl::swap_values(block_, other.block_);
     impl::swap_values(memory_, other.memory_);
     impl::swap_values(key_, other.key_);
+    impl::swap_values(longer_key_, other.longer_key_);
   }
 
   impl::engine_ref engine_;
   shared_block block_;
   mutable_bytes memory_;
   impl::region_key key_;
+  impl::vector<std::byte> longer_key_;  ///< Empty unless an adapter has registered the memory.
 };
 
 }  // namespace ucxx::inline v1

@@ -12,6 +12,10 @@
 #include <ucxx/proto/rma/key.hpp>
 #include <ucxx/request.hpp>
 
+namespace ucxx::impl {
+struct region_access;
+}  // namespace ucxx::impl
+
 namespace ucxx::inline v1 {
 
 template <class T>
@@ -27,13 +31,13 @@ struct counter_increment {
 /// posted do not need it.
 ///
 /// A put or a posted atomic ends when its buffer is free; `flush` on the endpoint makes it visible, and
-/// `fence` orders it. Unless the region is mapped, its owner must make progress, and it is then the flush
-/// that reports a store to a region that has been released.
+/// `fence` orders it. Unless the region is mapped or an adapter reaches it, its owner must make progress, and
+/// it is then the flush that reports a store to a region that has been released.
 class remote_region {
  public:
   /// Throws errc::invalid_key.
   remote_region(const impl::endpoint_ref& endpoint, const_bytes key_bytes) : endpoint_(endpoint) {
-    const impl::region_key key = impl::region_key::unpack(key_bytes);
+    impl::region_key key = impl::region_key::unpack(key_bytes);
     impl::peer& owner = endpoint.state().remote;
     if (worker_id{key.owner} != owner.id) impl::raise(errc::invalid_key, "the key is another worker's");
     endpoint.worker().install<impl::rma_initiator>();
@@ -41,6 +45,10 @@ class remote_region {
     memory_.base = key.base;
     memory_.size = key.size;
     endpoint.worker().connect(owner);
+    if (impl::device_hooks* devices = endpoint.worker().devices;
+        devices && key.base >= impl::first_device_base)
+      memory_.window = devices->open(owner, key_bytes);
+    if (key.base < impl::first_device_base) open_gates(impl::adapter_key::take(key_bytes, key));
     if (key.nonce == 0 || !owner.connected()) return;
     shared_block block = owner.lane.transport->map(*owner.lane.connection, {key.nonce, key.file});
     if (block.bytes().size() == key.size) memory_.block = std::move(block);
@@ -65,6 +73,12 @@ class remote_region {
 
   /// Whether accesses are plain loads and stores, which need nothing of the owner.
   [[nodiscard]] bool is_mapped() const noexcept { return memory_.block.alive(); }
+
+  /// The first byte of a region of device memory, for kernels on the device that was current at `attach`; or
+  /// null if it is not mapped there. It is good for as long as this object and its worker are.
+  [[nodiscard]] std::byte* device_pointer() const noexcept {
+    return memory_.window.get() != nullptr ? memory_.window->pointer_for_kernels() : nullptr;
+  }
 
   template <sendable Data = const_bytes>
   UCXX_FAST_PATH request put(std::size_t offset, Data&& data, const options& chosen = {}) const noexcept {
@@ -163,7 +177,15 @@ class remote_region {
   }
 
  private:
+  friend impl::region_access;
+
   using code = impl::wire::atomic_op;
+
+  void open_gates(const impl::adapter_key& key) {
+    memory_.adapter_atomics = key.atomic_interface != impl::adapter_key::no_atomics;
+    impl::offloader* offload = endpoint_.worker().offload;
+    if (offload != nullptr && !key.keys.empty()) memory_.gates = offload->attach(endpoint_.state(), key);
+  }
 
   template <atomic_word T>
   UCXX_FAST_PATH request atomic(code op, std::size_t offset, T operand, T expected, T* old,
@@ -171,8 +193,8 @@ class remote_region {
     const impl::atomic_request wanted{op, sizeof(T), static_cast<std::uint64_t>(operand),
                                       static_cast<std::uint64_t>(expected)};
     const std::size_t fetched = old != nullptr ? sizeof(T) : 0;
-    if (std::byte* memory = memory_.in_place();
-        memory && memory_.check_atomic(offset, sizeof(T)) == impl::success) {
+    if (std::byte* memory = memory_.in_place(); memory && !memory_.needs_adapter(sizeof(T)) &&
+                                                memory_.check_atomic(offset, sizeof(T)) == impl::success) {
       const auto previous = static_cast<T>(impl::apply_atomic(memory + offset, wanted));
       if (old != nullptr) *old = previous;
       if (old == nullptr || memory_.is_still_there()) return done(fetched);

@@ -11,6 +11,13 @@
 #include <ucxx/proto/core/engine_ref.hpp>
 #include <ucxx/proto/core/wait.hpp>
 
+// nvcc would warn at every assignment to a request, for discarding the reference that it returns.
+#ifdef __NVCC__
+#define UCXX_MUST_USE
+#else
+#define UCXX_MUST_USE [[nodiscard]]
+#endif
+
 namespace ucxx::impl {
 
 template <std::invocable<std::error_code, completion> Function>
@@ -40,7 +47,7 @@ namespace ucxx::inline v1 {
 /// Use it on the thread that drives its worker. Dropping it cancels a receive that has not matched and waits
 /// for anything else, for at most config::linger; after that it fails the peer. A default-constructed or
 /// moved-from request counts as ended without error.
-class [[nodiscard]] request {
+class UCXX_MUST_USE request {
  public:
   request() = default;
   UCXX_FAST_PATH request(request&& other) noexcept
@@ -58,7 +65,7 @@ class [[nodiscard]] request {
   UCXX_FAST_PATH ~request() {
     if (op_ == nullptr) return;
     if (!op_->ended()) [[unlikely]]
-      abandon();
+      abandon(*engine_, *op_);
     engine_->ops.release(*op_);
   }
 
@@ -148,10 +155,11 @@ class [[nodiscard]] request {
            impl::drive<impl::callbacks::run>(*worker, done, limit);
   }
 
-  [[gnu::noinline]] void abandon() noexcept {
-    engine_->disown_if_forked();
-    if (op_->is_unmatched_receive()) cancel();
-    impl::await_end(*engine_, *op_);
+  /// Static, so that a temporary request can stay in registers.
+  [[gnu::noinline]] static void abandon(impl::engine& worker, impl::operation& op) noexcept {
+    worker.disown_if_forked();
+    if (op.is_unmatched_receive()) worker.cancel(op, errc::canceled);
+    impl::await_end(worker, op);
   }
 
   void hand_over(impl::callback& waiter) noexcept {

@@ -15,7 +15,7 @@ namespace ucxx::inline v1 {
 
 /// A request of a shared_worker. Its members are those of `request`, for any thread, and several threads may
 /// wait for it or cancel it at once. Neither waiting nor dropping it holds up the other threads.
-class [[nodiscard]] shared_request {
+class UCXX_MUST_USE shared_request {
  public:
   shared_request() = default;
   /// Moving a request touches nothing of its worker's, so it needs no lock.

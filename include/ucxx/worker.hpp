@@ -10,6 +10,7 @@
 #include <ucxx/base/inlining.hpp>
 #include <ucxx/base/replace.hpp>
 #include <ucxx/config.hpp>
+#include <ucxx/device_region.hpp>
 #include <ucxx/endpoint.hpp>
 #include <ucxx/lifetime.hpp>
 #include <ucxx/listener.hpp>
@@ -33,6 +34,8 @@ template <worker_traits Traits, impl::checked_transport... Transports>
 class basic_worker {
   static_assert(sizeof...(Transports) > 0 && sizeof...(Transports) <= impl::max_transports,
                 "a worker needs from 1 to 16 transports, as in ucxx::worker<ucxx::shm>");
+  static_assert((0 + ... + (offloading_transport<Transports> ? 1 : 0)) <= 1,
+                "a worker can have only one transport with remote memory access");
 
  public:
   using endpoint = basic_endpoint<Transports...>;
@@ -72,7 +75,7 @@ class basic_worker {
 
   /// Opens a port for clients. `host` is a name or an IP address of this host, or empty for all of them.
   [[nodiscard]] listener listen(std::string_view host, std::uint16_t port) {
-    static_assert(can_listen, "worker.listen needs ucxx::tcp in the stack");
+    static_assert(can_listen, "worker.listen needs ucxx::tcp or ucxx::rc in the stack");
     return {*engine_, host, port};
   }
 
@@ -80,11 +83,13 @@ class basic_worker {
   /// Throws errc::rejected, errc::unreachable or errc::timed_out.
   [[nodiscard]] endpoint connect(std::string_view host, std::uint16_t port,
                                  const client_options& chosen = {}) {
-    static_assert(can_listen, "worker.connect(host, port) needs ucxx::tcp in the stack");
+    static_assert(can_listen, "worker.connect(host, port) needs ucxx::tcp or ucxx::rc in the stack");
     if (engine_->in_callback) impl::raise(errc::wait_in_callback, "connecting to a server");
     const impl::engine_ref driven = engine_;  // A callback may destroy the worker.
-    impl::exchange<typename impl::first_listening<Transports...>::type> caller(*driven);
-    return endpoint({*driven, caller.connect(host, port, chosen.client_id, chosen.deadline)});
+    impl::endpoint_state* made = nullptr;
+    impl::with_exchange<Transports...>(
+        *driven, [&](auto& over) { made = &over.connect(host, port, chosen.client_id, chosen.deadline); });
+    return endpoint({*driven, *made});
   }
 
   /// An endpoint to the `source` of a message, without its address. Throws errc::unreachable for a stranger,
@@ -128,8 +133,8 @@ class basic_worker {
   /// each peer sent them. Messages that came before it are kept for it.
   template <std::invocable<active_message&> Handler>
   void on(am_id handler_id, Handler handler) {
-    use<impl::am_service>().template set_handler<impl::am_handler_of<active_message, Handler>>(
-        handler_id, std::move(handler));
+    use<impl::am_service>().handlers.template set_handler<impl::am_handler_of<active_message, Handler>>(
+        static_cast<std::uint16_t>(handler_id), std::move(handler));
   }
 
   /// Lets peers with the key access the caller's memory, which must outlive the region.
@@ -137,6 +142,13 @@ class basic_worker {
     requires impl::is_writable<Buffer> && impl::is_no_temporary<Buffer>
   [[nodiscard]] region expose(Buffer&& buffer) {
     return {*engine_, impl::view_bytes(buffer)};
+  }
+
+  /// The same for device memory. It makes progress, without callbacks, until the work on the span's stream is
+  /// done. Throws errc::no_device_transport, or the device's own error.
+  template <impl::device_target Span>
+  [[nodiscard]] device_region expose(const Span& memory) {
+    return {*engine_, memory.extent()};
   }
 
   /// A region of zeros that peers on this host map. Their accesses are then plain loads and stores, and a
@@ -192,7 +204,7 @@ class basic_worker {
  private:
   friend impl::worker_access;
 
-  static constexpr bool can_listen = (listening_transport<Transports> || ...);
+  static constexpr bool can_listen = (calling_transport<Transports> || ...);
 
   using protocols = impl::stack_protocols<Traits, Transports...>;
   static constexpr impl::array<impl::transport_entry, sizeof...(Transports)> stack{

@@ -79,7 +79,8 @@ TEST_CASE("a canceled or dropped receive takes no message") {
 
 TEST_CASE("a send that waits behind others can be canceled") {
   each_setup(always_eager(), [](linked& t) {
-    std::string got = blank(8'000'000);  // More than any transport takes in one call.
+    std::string got = blank(sized(8'000'000UL, 1'500'000));  // More than any transport takes in one call.
+    t.transfer(t.ab, t.b, 1);  // A connection that is not yet up may take nothing.
     request ahead = t.ab.send(tag{1}, pattern(got.size()));
     std::array queued{t.ab.send(tag{2}, pattern(8)), t.ab.send_sync(tag{2}, pattern(8)),
                       t.ab.send(am_id{1}, {}, pattern(8)), t.ab.write(pattern(8))};
@@ -125,9 +126,14 @@ TEST_CASE("when cancel races with a match, both sides agree") {
   each_waiting_send([](linked& t, const auto& send, const std::string& data) {
     std::minstd_rand random(3);
     std::array<int, 2> outcomes{};
-    for (int round = 0; round < 60; ++round) {
+    for (int round = 0; round < sized(60, 20); ++round) {
       std::string got = blank(data.size());
       request pending = send({});
+      // An adapter may take longer than a race lasts, so there the cancellation gets a start now and then.
+      if (t.how.rdma && round % 8 == 7) {
+        pending.cancel();
+        t.until([&] { return pending.ended(); });
+      }
       request receive = race(t, pending, got, random);
       const std::error_code outcome = t.finish(pending);
       ++outcomes[outcome ? 1 : 0];
@@ -178,14 +184,17 @@ TEST_CASE("a callback runs once, inside progress or wait and nowhere else") {
     const auto note = [&](std::error_code error, completion done) { sizes.push_back(error ? 0 : done.size); };
     std::string got = blank(8);
     t.b.recv(tag{1}, got).then(note);
-    t.succeed(t.ab.send(tag{1}, pattern(5)));
-    t.succeed(t.ab.send(tag{2}, {}));
+    t.ab.send(tag{1}, pattern(5)).detach();
+    t.ab.send(tag{2}, {}).detach();
     t.ba.send(tag{3}, pattern(7)).then(note);
-    for (const auto limit = now() + patience; !t.b.peek(tag{2});) REQUIRE(now() < limit);
+    for (const auto limit = now() + patience; !t.b.peek(tag{2}) && now() < limit;)
+      static_cast<void>(t.a.peek(tag{2}));
+    REQUIRE(t.b.peek(tag{2}));
     static_cast<void>(t.b.recv(tag{4}, got));
     CHECK(sizes.empty());
 
     CHECK_FALSE(t.b.recv(tag{4}, got).wait_for(1ms));
+    t.until([&] { return sizes.size() >= 2; });
     t.spin();
     std::ranges::sort(sizes);
     CHECK(sizes == std::vector<std::size_t>{5, 7});

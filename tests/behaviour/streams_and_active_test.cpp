@@ -40,7 +40,7 @@ std::string read(linked& t, const endpoint& from, std::size_t size) {
 
 TEST_CASE("a stream keeps its bytes in order, however writes and reads are cut and typed") {
   each_setup([](linked& t) {
-    const std::string data = pattern(3'000'000);
+    const std::string data = pattern(sized(3'000'000UL, 600'000));
     std::minstd_rand random(5);
     std::deque<buffer> sources;
     std::deque<buffer> targets;
@@ -90,7 +90,7 @@ TEST_CASE("a reader that lags holds back its writer, and nothing else") {
   ucxx::config chosen = quick();
   chosen.unexpected_limit = 65'536;
   each_setup(chosen, [](linked& t) {
-    const std::string data = pattern(6'000'000);
+    const std::string data = pattern(sized(6'000'000UL, 2'500'000));
     request write = t.ab.write(data);
     t.until([&] { return t.b.counters().unexpected_bytes >= 1U << 20; });
     t.spin();

@@ -19,12 +19,16 @@ struct transfer_case {
   bool truncated = false;
 };
 
+/// In the virtual machine every seventh, which still has each pairing of datatypes.
 std::vector<transfer_case> whole_product() {
   std::vector<transfer_case> all;
+  int index = 0;
   for (const datatype from : datatypes) {
     for (const datatype to : datatypes) {
-      for (int bits = 0; bits < 8; ++bits)
-        all.push_back({from, to, (bits & 1) != 0, (bits & 2) != 0, (bits & 4) != 0});
+      for (int bits = 0; bits < 8; ++bits) {
+        if (index++ % sized(1, 7) == 0)
+          all.push_back({from, to, (bits & 1) != 0, (bits & 2) != 0, (bits & 4) != 0});
+      }
     }
   }
   return all;
@@ -78,10 +82,10 @@ using count = ucxx::counters;
 std::uint64_t count::* counter_for(scheme forced, const setup& how, const transfer_case& c) {
   const bool flat = c.from <= datatype::allocated && c.to <= datatype::allocated;
   const bool mappable = how.maps && c.from == datatype::allocated;
-  if (c.truncated || forced == scheme::messages || !(mappable || (flat && how.copies)))
-    return &count::rendezvous_rtr;
+  const bool direct = flat && (how.copies || how.offloads);
+  if (c.truncated || forced == scheme::messages || !(mappable || direct)) return &count::rendezvous_rtr;
   if (forced == scheme::mapped && mappable) return &count::rendezvous_mapped;
-  if (!flat || !how.copies) return nullptr;
+  if (!direct) return nullptr;
   if (forced == scheme::get) return &count::rendezvous_get;
   if (forced == scheme::put) return &count::rendezvous_rtr;
   if (forced == scheme::split && how.splits)
@@ -134,7 +138,8 @@ TEST_CASE(
     for (std::size_t i = 0; i < cases.size(); i += 3) run(t, cases[i], 64 * (160 + random() % 1400));
     for (std::size_t i = 0; i < cases.size(); i += 11) run(t, cases[i], 64 * (1600 + random() % 14000));
     for (std::size_t i = 0; i < cases.size(); i += 17) run(t, cases[i], 1'148'544);
-    for (std::size_t i = 0; i < cases.size(); i += 67) run(t, cases[i], 6400 * (160 + random() % 1400));
+    for (std::size_t i = 0; i < cases.size(); i += 67)
+      run(t, cases[i], 6400 * (160 + random() % sized(1400UL, 100)));
   });
 }
 
@@ -147,7 +152,7 @@ TEST_CASE("T2, T10: eager by copy and by zero copy") {
       CHECK(contains(t.ab.describe(), "(direct)") == !staged);
       for (const transfer_case& c : whole_product()) check_eager(t, c, 20'000);
       check_eager(t, {}, 1000);
-      check_eager(t, {}, 1'148'544);
+      check_eager(t, {}, sized(1'148'544UL, 300'000));
     });
   }
 }
@@ -163,8 +168,9 @@ TEST_CASE("T2, T10: rendezvous by every scheme") {
       check_rendezvous(t, {}, 1000, forced);
       // Direct copies go a mebibyte at a time.
       for (const datatype type : {datatype::contiguous, datatype::allocated})
-        check_rendezvous(t, {type, type}, 2'500'001, forced);
-      if (forced == scheme::put) CHECK(contains(t.ab.describe(), "rendezvous (put)") == t.how.maps);
+        check_rendezvous(t, {type, type}, sized(2'500'001UL, 250'001), forced);
+      if (forced == scheme::put)
+        CHECK(contains(t.ab.describe(), "rendezvous (put)") == (t.how.maps || t.how.offloads));
     });
   }
 }
@@ -180,6 +186,21 @@ TEST_CASE("T3: a synchronous send stays pending until a receive matches") {
     t.succeed(t.b.recv(tag{1}, got));
     t.succeed(send);
   });
+}
+
+TEST_CASE("T3: a long synchronous send stays pending too, in fragments or by rendezvous") {
+  for (const ucxx::config& chosen : {always_eager(), rendezvous_from(1000)}) {
+    each_setup(chosen, [](linked& t) {
+      std::string got = blank(300'000);
+      request send = t.ab.send_sync(tag{1}, pattern(got.size()));
+      // An early answer would arrive ahead of the end of this round trip.
+      t.transfer(t.ab, t.b, 1);
+      t.transfer(t.ba, t.a, 1);
+      CHECK_FALSE(send.ended());
+      t.succeed(t.b.recv(tag{1}, got));
+      t.succeed(send);
+    });
+  }
 }
 
 TEST_CASE("T5: an unpack error at the first or a later fragment fails the receive alone") {
@@ -203,6 +224,7 @@ TEST_CASE("T5: an unpack error at the first or a later fragment fails the receiv
 
 TEST_CASE("T5: a pack error fails the send, and the receive too if the message had begun") {
   each_path([](linked& t, bool expected) {
+    t.transfer(t.ab, t.b, 1);  // With a connection, an offer leaves as it is posted.
     for (const std::size_t fails_at : {0UL, 300'000UL}) {  // Beyond the first fragment of any transport.
       for (const bool sync : {false, true}) {
         CAPTURE(fails_at, sync);
@@ -250,6 +272,8 @@ TEST_CASE("T6: peek leaves a message queued, and probe takes it") {
 
       std::string got = blank(size);
       const request rival = t.b.recv(ucxx::any_tag, got);
+      if (t.how.rdma && size < 1000)
+        t.until([&] { return send.ended(); });  // It may need an acknowledgement.
       t.spin();
       CHECK_FALSE(rival.ended());
       CHECK(send.ended() == (size < 1000));
@@ -324,15 +348,33 @@ TEST_CASE("T9: an operation runs in the caller's storage, or elsewhere while tha
   });
 }
 
+TEST_CASE("T10: a message counts as one kind of send and as one kind of receive") {
+  each_path([](linked& t, bool expected) {
+    for (const bool sync : {false, true}) {
+      const auto moved = counted(t, {.expected = expected, .sync = sync}, 2000);
+      CHECK(moved(&count::sent_eager) + moved(&count::sent_eager_sync) + moved(&count::sent_rendezvous) == 1);
+      std::uint64_t received = 0;
+      for (const auto which :
+           {&count::expected_eager, &count::expected_eager_sync, &count::expected_rendezvous,
+            &count::unexpected_eager, &count::unexpected_eager_sync, &count::unexpected_rendezvous})
+        received += moved(which);
+      CHECK(received == 1);
+    }
+  });
+}
+
 TEST_CASE("T10: only the fragments that come before their receive count as unexpected") {
   ucxx::config chosen = always_eager();
   chosen.segment_size = 1024;
   each_setup(chosen, [](linked& t) {
-    run(t, {.expected = true}, 4096);
+    // On an RDMA port the segments cannot be set, and are 8 KiB at most.
+    const std::size_t size = t.how.rdma ? 32'768 : 4096;
+    run(t, {.expected = true}, size);
     CHECK(t.b.counters().unexpected_fragments == 0);
-    request send = t.ab.send(tag{1}, pattern(4096));
+    request send = t.ab.send(tag{1}, pattern(size));
     t.transfer(t.ab, t.b, 1);
-    CHECK(t.b.counters().unexpected_fragments == 3);
+    const std::uint64_t early = t.b.counters().unexpected_fragments;
+    CHECK((t.how.rdma ? early >= 3 : early == 3));
     t.succeed(send);
   });
 }
@@ -342,7 +384,7 @@ TEST_CASE("T11: messages match in the order sent, whatever their protocols") {
     for (const bool expected : {true, false}) {
       std::minstd_rand random(11);
       std::vector<std::string> data;
-      std::vector<std::string> got(100, blank(50'000));
+      std::vector<std::string> got(sized(100UL, 40), blank(50'000));
       std::vector<request> sends;
       std::vector<request> receives;
       const auto post_receives = [&] {
@@ -364,6 +406,74 @@ TEST_CASE("T11: messages match in the order sent, whatever their protocols") {
         CHECK(same(got[i].substr(0, done.size), data[i]));
       }
       t.succeed(sends);
+    }
+  });
+}
+
+namespace {
+
+/// A burst of messages of one size, whose receives are alike but for one.
+struct odd_burst {
+  enum class oddity : std::uint8_t { none, short_buffer, other_tag, deadline, missing };
+  static constexpr std::size_t count = 21;
+
+  linked& t;
+  oddity kind;
+  std::size_t odd_one;
+  std::size_t size;
+  std::vector<std::string> got{count, blank(size)};
+  std::vector<request> receives{count};
+  request bystander{};
+
+  static tag tag_of(std::size_t i) { return tag{i << 8 | i % 2}; }
+  [[nodiscard]] bool is(oddity wanted, std::size_t i) const { return kind == wanted && i == odd_one; }
+
+  void post_receive(std::size_t i) {
+    if (is(oddity::other_tag, i)) bystander = t.b.recv(tag{2}, {});
+    if (is(oddity::short_buffer, i)) got[i].pop_back();
+    ucxx::options chosen;
+    if (is(oddity::deadline, i)) chosen.deadline = std::chrono::steady_clock::now() + std::chrono::hours(1);
+    receives[i] = t.b.recv({i % 2, 0xff}, got[i], chosen);
+  }
+
+  void check_receive(std::size_t i) {
+    CHECK(t.finish(receives[i]) == (is(oddity::short_buffer, i) ? errc::truncated : std::error_code()));
+    std::error_code failure;
+    const ucxx::completion done = receives[i].wait(failure);
+    CHECK((done.tag == tag_of(i) && done.size == size && done.source == t.a.id()));
+    CHECK((failure || got[i] == pattern(size, i)));
+  }
+
+  void run() {
+    CAPTURE(kind, size, odd_one);
+    const std::uint64_t expected_before = t.b.counters().expected_eager;
+    const std::size_t posted = kind == oddity::missing ? odd_one : count;
+    for (std::size_t i = 0; i < posted; ++i) post_receive(i);
+    std::vector<std::string> data(count);
+    std::vector<request> sends(count);
+    for (std::size_t i = 0; i < count; ++i) sends[i] = t.ab.send(tag_of(i), data[i] = pattern(size, i));
+    if (posted < count) t.await_arrival(tag_of(count - 1));
+    for (std::size_t i = posted; i < count; ++i) post_receive(i);
+
+    for (std::size_t i = 0; i < count; ++i) check_receive(i);
+    t.succeed(sends);
+    CHECK(bystander.ended() == (kind != oddity::other_tag));
+    CHECK(t.b.counters().expected_eager - expected_before == posted);
+  }
+};
+
+}  // namespace
+
+TEST_CASE("a burst of like messages is matched as if they had come one by one") {
+  each_setup([](linked& t) {
+    using enum odd_burst::oddity;
+    t.transfer(t.ab, t.b, 1);
+    std::size_t odd_one = 0;
+    for (const auto kind : {none, short_buffer, other_tag, deadline, missing}) {
+      for (const std::size_t size : {2UL, 8UL, 48UL}) {
+        odd_one = (odd_one + 4) % odd_burst::count;
+        odd_burst{t, kind, odd_one, size}.run();
+      }
     }
   });
 }
@@ -405,7 +515,7 @@ TEST_CASE("past the unexpected limit senders hold back, order is kept, and a lat
   chosen.unexpected_limit = 16'384;
   each_setup(chosen, [](linked& t) {
     std::vector<request> sends;
-    for (std::size_t i = 0; i < 200; ++i) {
+    for (std::size_t i = 0; i < sized(200UL, 50); ++i) {
       sends.push_back(t.ab.send(tag{1}, pattern(1000, i)));
       // The answer comes behind any notice to hold back.
       t.transfer(t.ab, t.b, 0);

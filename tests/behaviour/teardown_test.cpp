@@ -32,7 +32,7 @@ TEST_CASE("the end of a dropped endpoint's stream leaves once a read has made th
 TEST_CASE("writes whose deadline has passed end well or time out, however many there are", "[teardown]") {
   each_setup(quick(), [](linked& both) {
     const std::string data = pattern(1000);
-    for (int count = 0; count < 2000; ++count) {
+    for (int count = 0; count < sized(2000, 300); ++count) {
       const std::error_code outcome = both.finish(both.ab.write(data, {.deadline = now()}));
       REQUIRE((!outcome || outcome == errc::timed_out));
     }

@@ -32,9 +32,18 @@ constexpr std::array<variant, 4> variants{{{ucxx::address_v1, false, true},
                                            {ucxx::address_v1, true, false},
                                            {ucxx::address_v2, true, true}}};
 
+/// In the virtual machine only two, which have each value of each choice.
+std::vector<variant> address_variants() {
+  if (emulated()) return {variants[1], {ucxx::address_v1, true, true}};
+  return {variants.begin(), variants.end()};
+}
+
+/// In the virtual machine, each variant with one kind of traffic.
 void each_variant(const ucxx::config& chosen, const std::function<void(workers&, variant)>& test) {
-  for (variant v : variants) {
+  for (std::size_t i = 0; i < variants.size(); ++i) {
+    variant v = variants[i];
     for (const traffic kind : {traffic::tags, traffic::stream, traffic::puts, traffic::atomics}) {
+      if (emulated() && kind != static_cast<traffic>(i)) continue;
       v.kind = kind;
       CAPTURE(v.version, v.unified, v.paired, kind);
       each_setup<workers>(v.applied_to(chosen), [&](workers& t) { test(t, v); });
@@ -115,11 +124,19 @@ void check_paired(const driver& t, const endpoint& from, const endpoint& to, std
   CHECK(got == pattern(16, seed));
 }
 
+/// Of the transport in the harness's stack that has that checksum.
+unsigned priority_of(std::uint16_t checksum) {
+#ifdef UCXX_TEST_VERBS
+  if (checksum == ucxx::impl::name_checksum(ucxx::rc::name)) return ucxx::rc::attributes.priority;
+#endif
+  return checksum == ucxx::impl::name_checksum(ucxx::tcp::name) ? ucxx::tcp::attributes.priority : 0;
+}
+
 }  // namespace
 
 TEST_CASE("W1: an address is small, and unpacks to the worker's id, name and interfaces") {
   using codec = ucxx::address_codec<ucxx::address_v2>;
-  for (const variant& v : variants) {
+  for (const variant& v : address_variants()) {
     ucxx::config chosen = v.applied_to(quick());
     chosen.address_debug_info = true;
     each_setup<workers>(chosen, [&](workers& t) {
@@ -131,8 +148,7 @@ TEST_CASE("W1: an address is small, and unpacks to the worker's id, name and int
       CHECK(found.name.ends_with(":" + std::to_string(::getpid())));
       REQUIRE_FALSE(found.interfaces.empty());
       for (const ucxx::interface_record& each : found.interfaces) {
-        const bool is_tcp = each.checksum == ucxx::address_codec<ucxx::address_v2, ucxx::tcp>::checksums[0];
-        CHECK(each.attributes.priority == (is_tcp ? ucxx::tcp::attributes.priority : 0));
+        CHECK(each.attributes.priority == priority_of(each.checksum));
         CHECK(each.system_device == ucxx::unknown_system_device);
       }
     });
@@ -158,7 +174,7 @@ TEST_CASE("W4: one worker connects to ten, itself among them") {
       std::deque<worker> all;
       std::deque<channel> channels;
       driver t;
-      while (all.size() < (how.alone ? 1 : 10)) {
+      while (all.size() < (how.alone ? 1 : sized(10UL, i == 0 ? 10 : 2))) {
         t.drive(all.emplace_back(chosen));
         channels.emplace_back(all.front(), all.back(), v, 4, 100);
       }
@@ -171,32 +187,38 @@ TEST_CASE("W4: ten endpoints to one peer are all usable") {
   each_variant(quick(), [](workers& t, variant v) {
     std::deque<channel> channels;
     while (channels.size() < 10) channels.emplace_back(t.a, t.b, v, 4, 100);
-    for (channel& each : channels) each.check(t);
+    for (channel& each : channels) {
+      each.check(t);
+      t.transfer(*each.out, t.b, 8);
+      each.out->close().detach();  // The others must stay open.
+    }
   });
 }
 
 TEST_CASE("W5: connect, send and disconnect, over and over") {
   each_setup<workers>(quick(), [](workers& t) {
-    for (int round = 0; round < 30; ++round) channel(t.a, t.b, {}, 10'000, 8).check(t);
+    for (int round = 0; round < sized(30, 2); ++round)
+      channel(t.a, t.b, {}, sized(10'000UL, 500), 8).check(t);
   });
-  for (variant v : variants) {
+  for (variant v : address_variants()) {
     each_setup<workers>(v.applied_to(quick()), [&](workers& t) {
       // Streams come first, while both sides have made equally many endpoints.
       for (const traffic kind : {traffic::stream, traffic::tags, traffic::puts, traffic::atomics}) {
         v.kind = kind;
-        for (int round = 0; round < 250; ++round) channel(t.a, t.b, v, 1, 8).check(t);
+        for (int round = 0; round < sized(250, 4); ++round) channel(t.a, t.b, v, 1, 8).check(t);
       }
     });
   }
 }
 
 TEST_CASE("W6: disconnecting with no traffic needs nothing of the peer, whichever worker goes first") {
-  for (const variant& v : variants) {
+  for (const variant& v : address_variants()) {
     for (const bool a_first : {true, false}) {
       each_setup<workers>(v.applied_to(patient()), [&](workers& t) {
         const auto start = now();
         static_cast<void>(t.a_to_b(v.paired));
-        t.a_to_b(v.paired).close().wait();
+        // A close waits until the end of its stream has left, and so for a connection.
+        if (!t.how.rdma) t.a_to_b(v.paired).close().wait();
         (a_first ? t.first : t.second).reset();
         (a_first ? t.second : t.first).reset();
         CHECK(now() - start < patience);
@@ -205,12 +227,21 @@ TEST_CASE("W6: disconnecting with no traffic needs nothing of the peer, whicheve
   }
 }
 
+TEST_CASE("W6: a worker does not linger for a peer that it never dialed") {
+  each_setup<workers>(patient(), [](workers& t) {
+    const auto start = now();
+    static_cast<void>(t.a_to_b());
+    t.first.reset();
+    CHECK(now() - start < patience);
+  });
+}
+
 TEST_CASE("W7: all that was sent before a disconnect is received after it") {
   for (const bool zero_copy : {true, false}) {
     ucxx::config chosen = quick();
     chosen.zcopy_threshold = zero_copy ? 0 : ucxx::threshold::infinite;
     each_variant(chosen, [](workers& t, variant v) {
-      for (const std::size_t count : {1UL, 100UL, 200UL}) {
+      for (const std::size_t count : {1UL, sized(100UL, 5), sized(200UL, 40)}) {
         channel sent(t.a, t.b, v, count, 8000);
         sent.out.reset();
         t.spin();
@@ -221,7 +252,7 @@ TEST_CASE("W7: all that was sent before a disconnect is received after it") {
 }
 
 TEST_CASE("W8: a peer replies after the first side has disconnected") {
-  for (const variant& v : variants) {
+  for (const variant& v : address_variants()) {
     for (const bool made_before : {true, false}) {
       each_setup<workers>(v.applied_to(patient()), [&](workers& t) {
         std::optional<endpoint> ab = t.a_to_b(v.paired);
@@ -242,7 +273,7 @@ TEST_CASE("W8: a peer replies after the first side has disconnected") {
 TEST_CASE("W9: a close with a thousand sends pending ends before any receive, and loses none") {
   // A rendezvous could not end before its receive.
   each_variant(patient(always_eager()), [](workers& t, variant v) {
-    channel sent(t.a, t.b, v, 1000, 8000);
+    channel sent(t.a, t.b, v, sized(1000UL, 100), 8000);
     std::vector<std::error_code> outcomes;
     sent.out->close().then([&](std::error_code error, ucxx::completion) { outcomes.push_back(error); });
     t.until([&] { return !outcomes.empty(); });
@@ -252,10 +283,10 @@ TEST_CASE("W9: a close with a thousand sends pending ends before any receive, an
 }
 
 TEST_CASE("W10: both sides connect at once, and their n-th endpoints pair up") {
-  for (const variant& v : variants) {
+  for (const variant& v : address_variants()) {
     each_setup<workers>(v.applied_to(quick()), [&](workers& t) {
       std::vector<std::array<endpoint, 2>> pairs;
-      for (std::size_t i = 0; i < 40; ++i) {
+      for (std::size_t i = 0; i < sized(40UL, 10); ++i) {
         if (!v.paired) static_cast<void>(t.a_to_b(false));  // It takes no turn.
         pairs.push_back({t.a_to_b(), t.b_to_a()});
         for (std::size_t side = 0; side < 2; ++side) pairs[i][side].write(pattern(16, 2 * i + side)).detach();
@@ -270,7 +301,7 @@ TEST_CASE("W10: both sides connect at once, and their n-th endpoints pair up") {
 }
 
 TEST_CASE("W11: a worker's endpoints to itself each read their own stream, or pair up without loopback") {
-  for (const variant& v : variants) {
+  for (const variant& v : address_variants()) {
     for (const setup& how : possible_setups()) {
       ucxx::config chosen = over(how, v.applied_to(quick()));
       if (!how.maps) chosen.transports += ",self";
@@ -295,6 +326,17 @@ TEST_CASE("W11: a worker's endpoints to itself each read their own stream, or pa
   }
 }
 
+TEST_CASE("W12: an endpoint finds the bytes that arrived before it was made") {
+  each_setup<workers>(quick(), [](workers& t) {
+    const endpoint ab = t.a_to_b();
+    t.succeed(ab.write(pattern(16)));
+    t.transfer(ab, t.b, 1);  // It arrives behind them.
+    std::string got = blank(16);
+    t.succeed(t.b_to_a().read(got));
+    CHECK(got == pattern(16));
+  });
+}
+
 TEST_CASE("W12: an endpoint made after its pair has closed finds the stream ended") {
   each_setup<workers>(patient(), [](workers& t) {
     const endpoint ab = t.a_to_b();
@@ -308,7 +350,7 @@ TEST_CASE("W12: an endpoint made after its pair has closed finds the stream ende
 }
 
 TEST_CASE("W17: peers with different processes per node, or address versions, agree on the lane") {
-  for (const variant& v : variants) {
+  for (const variant& v : address_variants()) {
     ucxx::config crowded = v.applied_to(quick());
     crowded.processes_per_node = 128;
     ucxx::config other = v.applied_to(quick());
@@ -322,7 +364,7 @@ TEST_CASE("W17: peers with different processes per node, or address versions, ag
         return text.substr(text.find("lane: "), text.find(" (") - text.find("lane: "));
       };
       CHECK(lane(t.ab) == lane(t.ba));
-      for (const std::size_t size : {1UL, 100'000UL, 1'000'000UL}) {
+      for (const std::size_t size : {1UL, 100'000UL, sized(1'000'000UL, 300'000)}) {
         t.transfer(t.ab, t.b, size);
         t.transfer(t.ba, t.a, size);
       }
@@ -331,7 +373,7 @@ TEST_CASE("W17: peers with different processes per node, or address versions, ag
 }
 
 TEST_CASE("W20: peers with different segment sizes exchange eager messages") {
-  for (const variant& v : variants) {
+  for (const variant& v : address_variants()) {
     for (const std::size_t size_at_a : {1024UL, 5000UL, 16'384UL}) {
       std::array chosen{v.applied_to(always_eager()), v.applied_to(always_eager())};
       chosen[0].segment_size = size_at_a;

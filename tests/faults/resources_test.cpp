@@ -2,6 +2,7 @@
 #include "faults/harness.hpp"
 #include "faults/heap.hpp"
 #include "faults/kills.hpp"
+#include "rails/fabric.hpp"
 
 #include <deque>
 #include <optional>
@@ -361,6 +362,38 @@ TEST_CASE("messages that wait for memory outlast their sender, and its flush doe
   });
 }
 
+TEST_CASE("the messages of many peers wait for memory at once") {
+  on_each_transport(8, [](rank& self, const ucxx::config& /*chosen*/) {
+    constexpr std::size_t count = 4;
+    const auto content = [](int from, std::size_t index) {
+      return pattern(3 * kib, count * static_cast<std::size_t>(from) + index);
+    };
+    for (int other = 1; other < self.job.size(); ++other) {
+      if (self.index == 0 || self.index == other) converse(self.job[self.index == 0 ? other : 0]);
+    }
+    self.meet();
+    if (self.index != 0) {
+      for (std::size_t index = 0; index < count; ++index)
+        self.job[0].send(tag{40}, content(self.index, index)).wait();
+    }
+    self.meet();
+    if (self.index == 0) {
+      heap::allowance = 0;
+      const bool slept = sleeps_when_idle(self.worker, 400);
+      heap::allowance = SIZE_MAX;
+      expect(slept);
+      bytes got(3 * kib);
+      for (int other = 1; other < self.job.size(); ++other) {
+        for (std::size_t index = 0; index < count; ++index) {
+          self.job[other].recv(tag{40}, got).wait();
+          expect(got == content(other, index));
+        }
+      }
+    }
+    self.job.barrier();
+  });
+}
+
 TEST_CASE("out of descriptors, new work fails by name, callers wait without spinning, and old peers go on") {
   if (sanitized) return support::skip(processes::sanitizer_descriptors);
   on_each_transport(3, [](rank& self, const ucxx::config& chosen) {
@@ -444,4 +477,54 @@ TEST_CASE("a server does not grow as clients come and go, and keeps what it stil
     bytes in(100);
     expect(server.recv(tag{2}, in).wait().source == sources[1] && in == pattern(100, 2));
   });
+}
+
+TEST_CASE("stripes wait for memory wherever it runs out, on the lane, on a rail or among those kept") {
+  using fabric = rail_tests::connected;
+  ucxx::config chosen = over("connected");
+  chosen.rendezvous_threshold = ucxx::threshold::infinite;
+  const std::array data{pattern(40'000, 1), pattern(3, 2), pattern(50'000, 3), pattern(70'000, 4)};
+  for (const std::size_t lagging : {0U, 1U}) {
+    for (std::size_t allowance = 0; allowance < 32; ++allowance) {
+      CAPTURE(lagging, allowance);
+      rail_tests::next_cards = {{}, {}};
+      ucxx::worker<fabric> sender(chosen);
+      ucxx::worker<fabric> receiver(chosen);
+      const auto peer = sender.connect(receiver.address());
+      std::size_t left = SIZE_MAX;
+      const auto spin = [&] {
+        for (int round = 0; round < 32; ++round) {
+          sender.progress();
+          heap::allowance = left;
+          receiver.progress();
+          left = std::exchange(heap::allowance, SIZE_MAX);
+        }
+      };
+      std::vector<ucxx::request> sends;
+      sends.push_back(peer.send(tag{1}, data[0]));
+      spin();
+      REQUIRE(contains(peer.describe(), "rail:"));
+
+      const std::size_t refusals = heap::refusals;
+      const std::string warnings = support::capture(STDERR_FILENO, [&] {
+        left = allowance;
+        fabric::of(receiver.id()).cards[lagging].stalled = true;
+        for (const bytes& each : data) sends.push_back(peer.send(tag{2}, each));
+        spin();
+        fabric::of(receiver.id()).cards[lagging].stalled = false;
+        spin();
+      });
+      CHECK(contains(warnings, "no memory") == (heap::refusals != refusals));
+      left = SIZE_MAX;
+      spin();
+      bytes got(data[0].size());
+      receiver.recv(tag{1}, got).wait();
+      for (const bytes& each : data) {
+        got.resize(each.size());
+        const ucxx::request receive = receiver.recv(tag{2}, got);
+        REQUIRE((receive.ended() && !receive.error() && got == each));
+      }
+      CHECK(receiver.counters().unexpected_bytes == 0);
+    }
+  }
 }

@@ -116,14 +116,14 @@ class callers {
     if (heard.size() < sizeof(tcp::envelope)) return;
     const ucxx::const_bytes body = std::span(heard).subspan(sizeof(tcp::envelope));
     const auto words = ucxx::impl::handshake::unpack(
-        body.first(std::min<std::size_t>(body.size(), tcp::load<tcp::envelope>(heard).length)));
+        body.first(std::min<std::size_t>(body.size(), ucxx::impl::load<tcp::envelope>(heard).length)));
     session_ = words.endpoint;
-    key_ = tcp::load<tcp::endpoint_record>(words.stock_record).key;
+    key_ = ucxx::impl::load<tcp::endpoint_record>(words.stock_record).key;
   }
 
   [[nodiscard]] bytes filled_in(bytes data) const {
     for (std::size_t at = 0; at + 8 <= data.size(); ++at) {
-      const auto found = ucxx::impl::tcp::load<std::uint64_t>(std::span(data).subspan(at));
+      const auto found = ucxx::impl::load<std::uint64_t>(std::span(data).subspan(at));
       if (found == session_mark) std::memcpy(&data[at], &session_, 8);
       if (found == key_mark) std::memcpy(&data[at], &key_, 8);
     }
@@ -138,7 +138,7 @@ class callers {
     bytes body = in.take(in.number());
     body.resize(body.size() + padding);
     const ucxx::impl::tcp::prefix head{id, static_cast<std::uint32_t>(body.size())};
-    return seed().append(ucxx::impl::tcp::bytes_of(head)).append(body);
+    return seed().append(ucxx::impl::bytes_of(head)).append(body);
   }
 
   /// A ucxx address in it gets a right CRC too.
@@ -146,12 +146,12 @@ class callers {
     constexpr std::size_t after_address = 7;
     bytes body = in.take(in.number());
     if (body.size() > after_address) {
-      const std::size_t size = ucxx::impl::tcp::load<std::uint16_t>(std::span(body).last(after_address - 1));
+      const std::size_t size = ucxx::impl::load<std::uint16_t>(std::span(body).last(after_address - 1));
       if (size <= body.size() - after_address)
         reseal(std::span(body).last(size + after_address).first(size), ucxx::impl::trailer_layout::tail_size);
     }
     const ucxx::impl::tcp::envelope head{body.size(), 0, {}};
-    return seed().append(ucxx::impl::tcp::bytes_of(head)).append(body);
+    return seed().append(ucxx::impl::bytes_of(head)).append(body);
   }
 
   // The rest makes the seeds.

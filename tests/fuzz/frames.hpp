@@ -86,6 +86,7 @@ struct frames {
                                action::receive, 4, kind));
       }
     }
+    all.push_back(stripes());
     return all;
   }
 
@@ -121,6 +122,20 @@ struct frames {
       if (turn == 3) made.add(move::limit_room, 0, 0);
     }
     return made;
+  }
+
+  /// An offer of rails, a message in a stripe, and an early stripe with frames held behind it.
+  static seed stripes() {
+    namespace wire = ucxx::impl::wire;
+    seed made = seed().add(0, 0, 1);
+    made.add(move::invent, 1, wire::rail_offer, sizeof(wire::rail_header));
+    made.append(wire::bytes_of(wire::rail_header{0, 0xff, 0}));
+    for (const std::uint32_t sequence : {0U, 2U}) {
+      made.add(move::invent, 1, wire::stripe, sizeof(wire::stripe_header) + sizeof(std::uint64_t));
+      made.append(wire::bytes_of(wire::stripe_header{sequence, wire::eager_only}));
+      made.append(wire::bytes_of(std::uint64_t{7}));
+    }
+    return exchange(made, action::send, action::receive, 3, memory::plain);
   }
 
   static void tamper(move what, std::deque<tapped::packet>& inbox, input& in) {

@@ -92,6 +92,8 @@ struct keys {
     for (int kind = 0; kind < 2; ++kind) {
       for (int field = 14; field < 54; field += 8)
         all.push_back(seed().add(kind, sizeof(ucxx::impl::region_key), field, 1, 0));
+      // With a part for an adapter, whose marker takes the place of the CRC.
+      all.push_back(seed().add(kind, sizeof(ucxx::impl::region_key) + 17, 54, 0xad, 4));
     }
     return all;
   }

@@ -15,7 +15,7 @@ inline constexpr std::uint16_t own_port = 7000;
 /// The port at which a worker on loopback listens for other workers.
 inline std::uint16_t port_of(const worker& owner) {
   const ucxx::worker_address address = ucxx::impl::unpack_worker_address(owner.address(), {});
-  return ntohs(ucxx::impl::tcp::load<std::uint16_t>(address.interfaces[0].interface_address));
+  return ntohs(ucxx::impl::load<std::uint16_t>(address.interfaces[0].interface_address));
 }
 
 /// An interface at the fuzzer's port. It has the form for other hosts, which is the same in every run.

@@ -22,6 +22,8 @@ class tapped {
   static constexpr std::size_t max_interface_address = 0;
   static constexpr std::size_t max_short = 128;
   static constexpr std::size_t max_frame = std::size_t{10} << 10;
+  /// It never gets a second connection, but this installs the handlers of rails' offers and of stripes.
+  static constexpr bool multirail = true;
 
   struct packet {
     std::uint8_t id = 0;

@@ -6,6 +6,7 @@
 #include <new>
 #include <optional>
 
+#include "faults/heap.hpp"
 #include "processes/ranks.hpp"
 #include "processes/system.hpp"
 #include "support/catch.hpp"
@@ -17,38 +18,9 @@ using namespace processes;
 using ucxx::errc;
 using ucxx::tag;
 
-std::size_t allocations = 0;
-
-}  // namespace
-
-#ifdef UCXX_ADDRESS_SANITIZER
-constexpr bool sanitized = true;
-#else
-constexpr bool sanitized = false;
-
-// The array and nothrow forms call these. Inlined, their malloc and free would look mismatched to GCC.
-[[gnu::noinline]] void* operator new(std::size_t size, std::align_val_t alignment) {
-  ++allocations;
-  void* memory = nullptr;
-  if (::posix_memalign(&memory, std::max(static_cast<std::size_t>(alignment), sizeof memory), size) != 0)
-    throw std::bad_alloc();
-  return memory;
-}
-[[gnu::noinline]] void* operator new(std::size_t size) {
-  return operator new(size, std::align_val_t{alignof(std::max_align_t)});
-}
-[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, std::size_t) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, std::align_val_t) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, std::size_t, std::align_val_t) noexcept {
-  std::free(memory);
-}
-#endif
-
-namespace {
+std::size_t allocations() { return SIZE_MAX - faults::heap::allowance; }
 
 constexpr std::size_t gib = 1024 * mib;
-constexpr const char* sanitizer_memory = "the sanitizer's own memory would be counted";
 
 /// A field in kB of one of the kernel's tables, in bytes.
 std::size_t memory_figure(const char* file, std::string_view field) {
@@ -91,9 +63,9 @@ void expect_no_allocation(rank& self, First first, Second second,
   // would show in every run of rounds.
   int clean_runs = 0;
   for (int run = 0; run < 4; ++run) {
-    const std::size_t before = allocations;
+    const std::size_t before = allocations();
     rounds(50, 1);
-    clean_runs += allocations == before ? 1 : 0;
+    clean_runs += allocations() == before ? 1 : 0;
   }
   expect(clean_runs >= 2, where);
   self.meet();  // Or the next warm-up would reach a peer that is still counting.
@@ -284,19 +256,17 @@ void carry_untagged(rank& self, huge_buffer& buffer) {
 }  // namespace
 
 TEST_CASE("steady-state messaging allocates nothing") {
-  if (sanitized) return support::skip("the sanitizer has its own operator new");
   // Short, eager in one frame, eager in several, and rendezvous.
   const std::size_t size = GENERATE(8U, 4 * kib, 40 * kib, 300 * kib);
   CAPTURE(size);
   run(2, {.rendezvous_threshold = 64 * kib}, [&](rank& self) {
-    const std::size_t before = allocations;
+    const std::size_t before = allocations();
     expect_steady_state(self, size);
-    expect(allocations > before);  // The warm-up does allocate, so the count is live.
+    expect(allocations() > before);  // The warm-up does allocate, so the count is live.
   });
 }
 
 TEST_CASE("a worker that has exchanged a message adds under 2 MiB of resident memory") {
-  if (sanitized) return support::skip(sanitizer_memory);
   run_bare(2, [](ucxx::forked_bootstrap& bootstrap) {
     // A forked process faults its code in again, which is not the worker's doing.
     const auto resident = [] {
@@ -312,7 +282,6 @@ TEST_CASE("a worker that has exchanged a message adds under 2 MiB of resident me
 }
 
 TEST_CASE("a million 1 KiB messages reach a late receiver in order, with either process under 160 MiB") {
-  if (sanitized) return support::skip(sanitizer_memory);
   const tagging tags = GENERATE(tagging::one_tag, tagging::distinct_tags, tagging::distinct_tags_by_wildcard);
   CAPTURE(tags);
   run(2, {}, [&](rank& self) { flood(self, tags); });
@@ -331,7 +300,6 @@ TEST_CASE(
 }
 
 TEST_CASE("running out of descriptors is a named error, and the worker recovers") {
-  if (sanitized) return support::skip(sanitizer_descriptors);
   const std::size_t spare = GENERATE(0U, 1U);
   CAPTURE(spare);
   run(2, {}, [&](rank& self) {
@@ -347,7 +315,6 @@ TEST_CASE("running out of descriptors is a named error, and the worker recovers"
 }
 
 TEST_CASE("a peer that dials a worker with no descriptor left waits, and loses nothing") {
-  if (sanitized) return support::skip(sanitizer_descriptors);
   const std::size_t spare = GENERATE(0U, 1U);
   CAPTURE(spare);
   run(2, {}, [&](rank& self) {

@@ -12,13 +12,17 @@ ROOT = Path(__file__).resolve().parents[2]
 Check = Callable[[], str]
 
 
-def failure_of(*command: str | Path, timeout: float = 600) -> str:
-    """Runs a command in the project's root. Returns its output if it fails, and nothing if it succeeds."""
+class Skipped(Exception):
+    """Raised, with the reason, by a check that cannot run on this machine."""
+
+
+def failure_of(*command: str | Path, timeout: float = 600, cwd: Path = ROOT) -> str:
+    """Runs a command, by default in the project's root. Returns its output if it fails, and nothing if it succeeds."""
     shown = " ".join(map(str, command))
     try:
         done = subprocess.run(
             command,
-            cwd=ROOT,
+            cwd=cwd,
             env={**os.environ, "LC_ALL": "C"},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -34,12 +38,17 @@ def failure_of(*command: str | Path, timeout: float = 600) -> str:
 
 def run_checks(checks: Mapping[str, Check]) -> int:
     """Returns the exit status."""
-    failed = 0
+    failed = skipped = 0
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         running = {name: pool.submit(check) for name, check in checks.items()}
         for name, future in running.items():
-            problem = future.result()
+            try:
+                problem = future.result()
+            except Skipped as reason:
+                skipped += 1
+                print(f"skipped: {name}: {reason}", flush=True)
+                continue
             failed += bool(problem)
             print(f"failed: {name}\n{problem}" if problem else f"passed: {name}", flush=True)
-    print(f"{len(checks) - failed} passed, {failed} failed, 0 skipped")
+    print(f"{len(checks) - failed - skipped} passed, {failed} failed, {skipped} skipped")
     return 1 if failed or not checks else 0

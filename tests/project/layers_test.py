@@ -10,6 +10,8 @@ from includes import included_by
 
 HEIGHTS = {"base": 0, "address": 1, "transport": 2, "proto": 3, "top": 4, "device": 5, "bootstrap": 5}
 UMBRELLA = "ucxx/ucxx.hpp"
+# cuda.hpp has no code. It brings the protocols for device memory, which no other program should have to compile.
+BUNDLED = ("ucxx/transport/cuda.hpp", "ucxx/proto/device/equip.hpp")
 
 # Says whether a header (the first argument) may include another.
 Rule = Callable[[str, str], bool]
@@ -31,7 +33,7 @@ def transport(header: str) -> str:
 
 
 def points_down(header: str, included: str) -> bool:
-    if header == UMBRELLA or not included.startswith("ucxx/"):
+    if header == UMBRELLA or (header, included) == BUNDLED or not included.startswith("ucxx/"):
         return True
     return layer(header) == layer(included) or HEIGHTS[layer(included)] < HEIGHTS[layer(header)]
 

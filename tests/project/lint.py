@@ -2,25 +2,28 @@
 
 import shutil
 import sys
-from collections import defaultdict
 from functools import partial
 from pathlib import Path
 from threading import Lock
 
-from checks import ROOT, Check, failure_of, run_checks
+from checks import ROOT, Check, Skipped, failure_of, run_checks
 from includes import reached_from
-from tidy import options_in, tidy, unused_usings
+from tidy import TIDY, options_in, tidy, unused_usings
 
 FOLDERS = ["include", "tests", "tools", "examples", "benchmarks", "scripts", ".ci"]
 FLAGS = ["-std=c++20", f"-I{ROOT}/include", "-Wall", "-Wextra", "-Wconversion", "-Werror"]
-COMPILERS: dict[str, list[str]] = {"g++-12": [], "clang++-19": ["-fpch-instantiate-templates"]}
+# It defines the CUDA runtime's functions, and so cannot be pasted into a namespace.
+STAND_IN = ROOT / "tests/cuda/buffers/stand_in.cpp"
 
 # Headers that many others include, the costliest first. A header is compiled after the first of these that it
 # reaches, precompiled. That can hide no missing include, since it would have read that one anyway.
 FOUNDATIONS = [
     "ucxx/transport/tcp/hub.hpp",
+    "ucxx/endpoint.hpp",
     "ucxx/proto/core/engine.hpp",
-    "ucxx/base/clock.hpp",
+    "ucxx/transport/verbs/port.hpp",
+    "ucxx/transport/concepts.hpp",
+    "ucxx/transport/types.hpp",
     "ucxx/base/error.hpp",
 ]
 
@@ -43,56 +46,75 @@ def including(headers: list[str], file: Path) -> Path:
 
 def tidy_checks(sources: list[Path], headers: list[str], build: Path, scratch: Path) -> dict[str, Check]:
     tests = [file for file in sources if file.name.endswith("_test.cpp")]
-    others = [file for file in sources if file not in tests]
+    others = [file for file in sources if file not in tests and file != STAND_IN]
     if headers:
         others.append(including(headers, scratch / "headers.cpp"))
     # Case 0 of the must-not-compile files is the one that does.
     options = [*FLAGS, *options_in(build), "-DCASE=0"]
-    checks: dict[str, Check] = {
-        f"clang-tidy on the {name}": partial(tidy, files, scratch / f"{name}.cpp", options)
-        for name, files in {"tests": tests, "rest": others}.items()
-        if files
-    }
+    checks: dict[str, Check] = {}
+    if tests:
+        # That check takes minutes on Catch2's macros, and a copy costs a test nothing.
+        unwanted = "--checks=-performance-unnecessary-value-param"
+        checks["clang-tidy on the tests"] = partial(tidy, tests, scratch / "tests.cpp", options, unwanted)
+    if others:
+        checks["clang-tidy on the rest"] = partial(tidy, others, scratch / "rest.cpp", options)
+    if STAND_IN in sources:
+        checks["clang-tidy on the CUDA stand-in"] = partial(failure_of, *TIDY, STAND_IN, "--", *options)
     if sources:
         checks["every using-declaration is used"] = partial(unused_usings, sources)
     return checks
 
 
+def tidy_cuda(sources: list[Path], build: Path, scratch: Path) -> str:
+    """Compiled for the device, so that it sees the library's branches for that, which no other check does."""
+    toolkit = next((option.removeprefix("-isystem") for option in options_in(build) if "cuda" in option), "")
+    if not toolkit:
+        raise Skipped("the CUDA Toolkit is not installed")
+    # Clang 19 predates CUDA 13. It includes a header that has gone, and launches kernels through a call that has.
+    (scratch / "texture_fetch_functions.h").write_text("int cudaConfigureCall(dim3, dim3, size_t = 0, cudaStream_t = 0);\n")
+    cuda = ["--cuda-device-only", "--cuda-gpu-arch=sm_90", "-nocudalib", "-Wno-unknown-cuda-version"]
+    places = [f"--cuda-path={Path(toolkit).parent}", f"-isystem{scratch}"]
+    unsanitized = [option for option in options_in(build) if not option.startswith("-fsanitize")]
+    return tidy(sources, scratch / "kernels.cu", [*FLAGS, *unsanitized, *cuda, *places])
+
+
 class Foundation:
     """A header that is precompiled when it is first needed."""
 
-    def __init__(self, compiler: str, header: str, scratch: Path) -> None:
-        self.command = [compiler, *FLAGS, *COMPILERS[compiler]]
-        self.file = including([header], scratch / compiler / header.replace("/", "_"))
+    def __init__(self, command: list[str], header: str, scratch: Path) -> None:
+        self.command = [*command, "-fpch-instantiate-templates"]
+        self.file = including([header], scratch / header.replace("/", "_"))
         self.lock = Lock()
 
     def compile(self, source: Path) -> str:
-        precompiled = Path(f"{self.file}.gch")  # Both compilers look for this name beside an -include.
+        precompiled = Path(f"{self.file}.pch")  # Clang looks for this name beside an -include.
         with self.lock:
             if not precompiled.exists():
                 failure_of(*self.command, "-x", "c++-header", self.file, "-o", precompiled)
         return failure_of(*self.command, "-include", self.file, "-fsyntax-only", source)
 
 
-def header_checks(headers: list[str], scratch: Path) -> dict[str, Check]:
-    users: dict[str, list[str]] = defaultdict(list)
-    for header in headers:
-        users[next((base for base in FOUNDATIONS if base in reached_from(header)), "")].append(header)
+def header_checks(headers: list[str], build: Path, scratch: Path) -> dict[str, Check]:
+    """Both compilers read the same standard library, so one is enough to show that a header stands alone."""
+    flags = [*FLAGS, *(option for option in options_in(build) if option.startswith("-isystem"))]
+    clang = ["clang++-19", *flags]
+    foundations = {base: Foundation(clang, base, scratch) for base in FOUNDATIONS}
     checks: dict[str, Check] = {}
-    for base, group in users.items():
-        # Precompiling costs about as much as three compilations.
-        shared = {name: Foundation(name, base, scratch) for name in COMPILERS if base and len(group) > 3}
-        for header in group:
-            source = including([header], scratch / f"{header}.cpp")
-            for name in COMPILERS:
-                alone = partial(failure_of, name, *FLAGS, "-fsyntax-only", source)
-                checks[f"{name} {header}"] = partial(shared[name].compile, source) if shared else alone
+    if headers:
+        together = including(headers, scratch / "together.cpp")
+        checks["g++-12 on the headers together"] = partial(failure_of, "g++-12", *flags, "-fsyntax-only", together)
+    for header in headers:
+        source = including([header], scratch / f"{header}.cpp")
+        base = next((foundations[base] for base in FOUNDATIONS if base in reached_from(header)), None)
+        alone = partial(failure_of, *clang, "-fsyntax-only", source)
+        checks[f"{header} alone"] = partial(base.compile, source) if base else alone
     return checks
 
 
 def main(build: Path, paths: list[str]) -> int:
     files = files_under(paths or FOLDERS)
     cpp = [file for file in files if file.suffix in (".cpp", ".hpp")]
+    cuda = [file for file in files if file.suffix == ".cu"]
     headers = [file.relative_to(ROOT / "include").as_posix() for file in cpp if ROOT / "include" in file.parents]
     python = [file for file in files if file.suffix == ".py"]
     shell = [file for file in files if is_shell(file)]
@@ -101,14 +123,16 @@ def main(build: Path, paths: list[str]) -> int:
     scratch.mkdir()
 
     checks = tidy_checks([file for file in cpp if file.suffix == ".cpp"], headers, build, scratch)
+    if cuda:
+        checks["clang-tidy on the CUDA code"] = partial(tidy_cuda, cuda, build, scratch)
     for tool, inputs in [
-        (["clang-format-19", "--dry-run", "--Werror"], cpp),
+        (["clang-format-19", "--dry-run", "--Werror"], cpp + cuda),
         (["mypy", "--strict"], python),
         (["shellcheck", "--external-sources"], shell),
     ]:
         if inputs:
             checks[tool[0]] = partial(failure_of, *tool, *inputs)
-    return run_checks(checks | header_checks(headers, scratch))
+    return run_checks(checks | header_checks(headers, build, scratch))
 
 
 if __name__ == "__main__":

@@ -1,10 +1,11 @@
-"""Meson lists the tests by name, so one that is left off the list would never run."""
+"""Nothing escapes the tests: each is on Meson's lists, without which it never runs, and each public name is in one."""
 
 import sys
 from functools import partial
 from pathlib import Path
 
 from checks import ROOT, Check, run_checks
+from names import names_used_by, public_names
 
 TESTS = ROOT / "tests"
 
@@ -28,10 +29,18 @@ def unentered() -> str:
     return "\n".join(f"add {suite} to tests/meson.build" for suite in suites if f"'{suite}'" not in listing)
 
 
+def unused_names() -> str:
+    sources = (path for path in TESTS.rglob("*") if path.suffix in (".cpp", ".hpp", ".cu"))
+    used = {name for path in sources for name in names_used_by(path.read_text("utf-8"))}
+    return "\n".join(f"{header}: no test uses {name.scope}::{name.word}"
+                     for name, header in public_names().items() if name not in used)
+
+
 if __name__ == "__main__":
     checks: dict[str, Check] = {
         "every C++ test is built": partial(unlisted, "_test.cpp"),
         "every Python test is run": partial(unlisted, "_test.py"),
         "every suite's build file is read": unentered,
+        "every public name is used by a test": unused_names,
     }
     sys.exit(run_checks(checks))

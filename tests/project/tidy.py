@@ -8,6 +8,8 @@ from pathlib import Path
 from checks import failure_of
 from combine import combine, origins
 
+# Not --config-file: the naming check, the costliest, would then examine the system's headers too.
+TIDY = ["clang-tidy-19", "--quiet"]
 USING = re.compile(r"^using (?:\w*::)+(\w+);", re.MULTILINE)
 
 
@@ -18,16 +20,15 @@ def options_in(build: Path) -> list[str]:
         for word in shlex.split(entry["command"]):
             if word.startswith("-I"):
                 options[f"-I{(build / word[2:]).resolve()}"] = None
-            elif word.startswith(("-isystem", "-D", "-fsanitize=address")):
+            elif word.startswith(("-isystem/", "-D", "-fsanitize=address")):
                 options[word] = None
     return [option for option in options if not option.startswith(f"-I{build}")]
 
 
-def tidy(sources: list[Path], unit: Path, options: list[str]) -> str:
+def tidy(sources: list[Path], unit: Path, options: list[str], *own_options: str) -> str:
     text = combine(sources)
     unit.write_text(text, "utf-8")
-    # Not --config-file: the naming check, the costliest, would then examine the system's headers too.
-    problems = failure_of("clang-tidy-19", "--quiet", unit, "--", *options, timeout=1500)
+    problems = failure_of(*TIDY, *own_options, unit, "--", *options, timeout=1500)
     places = origins(text)
     return re.sub(rf"{re.escape(str(unit))}:(\d+)", lambda place: places[int(place[1]) - 1], problems)
 

@@ -17,11 +17,20 @@
 
 #include "support/catch.hpp"
 #include "support/hosts.hpp"
+#include "support/rdma.hpp"
 #include "support/scripted.hpp"
+
+#ifdef UCXX_TEST_VERBS
+#include <ucxx/transport/verbs.hpp>
+#endif
 
 namespace support {
 
+#ifdef UCXX_TEST_VERBS
+using worker = ucxx::worker<ucxx::self, ucxx::shm, scripted, hosted_tcp, ucxx::rc, ucxx::ud>;
+#else
 using worker = ucxx::worker<ucxx::self, ucxx::shm, scripted, hosted_tcp>;
+#endif
 using endpoint = worker::endpoint;
 
 struct setup {
@@ -32,6 +41,8 @@ struct setup {
   bool maps = false;    ///< It maps what the peer has allocated.
   bool splits = false;  ///< Both sides can share one copy.
   std::size_t tcp_segment = 0;
+  bool rdma = false;  ///< Its lane is on an RDMA port, where only the peer's worker can accept a connection.
+  bool offloads = false;  ///< The lane's adapter reads and writes the peer's memory.
 };
 
 inline constexpr setup scripted_setup{.name = "scripted", .transports = "scripted"};
@@ -46,8 +57,15 @@ inline constexpr std::array setups{
     setup{.name = "mixed", .transports = "all", .copies = true, .maps = true, .splits = true},
 };
 
-/// Between hosts, only TCP is.
+inline constexpr std::array rdma_setups{
+    setup{.name = "rc", .transports = "rc", .rdma = true, .offloads = true},
+    setup{.name = "ud", .transports = "ud", .rdma = true},
+    setup{.name = "shm + rc", .transports = "shm,rc", .copies = true, .maps = true, .splits = true},
+};
+
+/// Between hosts, only TCP is. Under verbs/run, those of RDMA take the place of all.
 inline std::vector<setup> possible_setups() {
+  if (!rdma_ports().empty()) return {rdma_setups.begin(), rdma_setups.end()};
   std::vector<setup> found(setups.begin(), setups.end());
   if (!hosts().empty())
     std::erase_if(found, [](const setup& how) { return how.transports != std::string_view("tcp"); });
@@ -81,6 +99,7 @@ inline ucxx::config always_eager() { return rendezvous_from(ucxx::threshold::inf
 
 inline ucxx::config over(const setup& how, ucxx::config chosen = quick()) {
   chosen.transports = how.transports;
+  if (!rdma_ports().empty() && chosen.net_devices == "lo") chosen.net_devices += "," + rdma_ports().front();
   chosen.cross_process_copy = how.copies;
   chosen.tcp_segment_size = chosen.segment_size != 0 ? chosen.segment_size : how.tcp_segment;
   return chosen;
@@ -192,7 +211,18 @@ struct workers : driver {
   explicit workers(const setup& chosen, const ucxx::config& both = quick()) : workers(chosen, both, both) {}
   workers(const workers&) = delete;
   workers& operator=(const workers&) = delete;
-  ~workers() = default;
+
+  /// Over RDMA a worker's destructor may wait for its peer's answer, and nobody would be driving that.
+  ~workers() {
+    if (rdma_ports().empty() || !first || !second) return;
+    std::array flushes{a.flush(), b.flush()};
+    for (const auto limit = now() + std::chrono::seconds(1); now() < limit;) {
+      if (flushes[0].ended() && flushes[1].ended()) break;
+      // It polls, but runs none of the callbacks that the test has left behind.
+      for (worker* each : {&a, &b}) static_cast<void>(each->peek(ucxx::any_tag));
+    }
+    for (ucxx::request& each : flushes) each.cancel();
+  }
 
   /// The n-th endpoints of these two are paired, provided that `a_to_b` is called first.
   endpoint a_to_b(bool paired = true) { return a.connect(b.address(), {true, paired}); }

@@ -31,7 +31,7 @@ TEST_CASE(
   t.transfer(t.ab, t.b, 100);
   std::string wrong_token = greeting_for(t.b);
   wrong_token[wrong_token.size() - 2] ^= 1;
-  const std::string magic = text_of(wire::bytes_of(wire::magic));
+  const std::string magic = text_of(ucxx::impl::bytes_of(wire::magic));
   for (const std::string& words :
        {std::string("GET / HTTP/1.1\r\n\r\n"), pattern(5000), wrong_token, greeting_for(t.a),
         magic + "\x20\xff\xff\xff\x7f", magic + framed(wire::conn, blank(29)),
@@ -74,7 +74,7 @@ TEST_CASE("a crowd of callers that fall silent holds few descriptors, and those 
 }
 
 TEST_CASE("an admitted peer that announces a huge frame, or a put, fails alone and by name") {
-  const std::string put = framed(wire::put, text_of(wire::bytes_of(wire::put_header{4096, 8, 0})));
+  const std::string put = framed(wire::put, text_of(ucxx::impl::bytes_of(wire::put_header{4096, 8, 0})));
   for (const auto& [bytes, cause] :
        {std::pair<std::string, std::string>("\x02\xff\xff\xff\xff", "too long"), {put, "TCP put"}}) {
     linked t(plain_tcp);

@@ -142,7 +142,7 @@ TEST_CASE("junk at a listener never reaches the application, nor keeps a client 
   workers t(plain_tcp, patient());
   worker::listener listener = t.b.listen("127.0.0.1", 0);
   const auto enveloped = [](std::uint64_t length) {
-    return text_of(wire::bytes_of(wire::envelope{length, 0, {}}));
+    return text_of(ucxx::impl::bytes_of(wire::envelope{length, 0, {}}));
   };
   for (const std::string& words : {std::string("GET / HTTP/1.1\r\n\r\n"), enveloped(UINT64_MAX), enveloped(0),
                                    enveloped(100) + pattern(100), greeting_for(t.b)}) {

@@ -1,4 +1,5 @@
 // Choosing among a peer's addresses. These run under on-two-hosts, which describes the network.
+#include <fstream>
 #include <future>
 
 #include "tcp/support.hpp"
@@ -39,6 +40,33 @@ TEST_CASE(
   linked t = apart("all", "bridge0,dead0,wire6");
   t.transfer(t.ab, t.b, 3000000);
   CHECK(contains(t.ab.describe(), "to [fd06::2]:"));
+}
+
+TEST_CASE("long messages are striped over two devices, and a third that drops everything costs nothing") {
+  const auto sent_by = [](const std::string& device) {
+    enter(0);
+    std::ifstream table("/proc/thread-self/net/dev");
+    std::string word;
+    while (table >> word && word != device + ":") {
+    }
+    std::uint64_t bytes = 0;
+    for (int column = 0; column < 9; ++column) table >> bytes;
+    return bytes;
+  };
+  for (const ucxx::threshold from : {ucxx::threshold(ucxx::threshold::infinite), ucxx::threshold(1000)}) {
+    ucxx::config chosen = rendezvous_from(from, on("wire4,wire6,dead0"));
+    chosen.max_rendezvous_rails = chosen.max_eager_rails = 3;
+    next_host = 0;
+    linked t(plain_tcp, chosen);
+    t.transfer(t.ab, t.b, 3000000);
+    t.until([&] { return contains(t.ab.describe(), "rail:"); });
+    const std::array before{sent_by("wire4"), sent_by("wire6")};
+    for (int round = 0; round < 4; ++round) t.transfer(t.ab, t.b, 10000000);
+    t.succeed(t.ab.flush());
+    CHECK(sent_by("wire4") - before[0] > 18000000);
+    CHECK(sent_by("wire6") - before[1] > 18000000);
+    t.transfer(t.ba, t.a, 10000000);
+  }
 }
 
 TEST_CASE("what was sent to an address where another program answers goes again to the next") {

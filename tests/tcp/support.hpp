@@ -28,7 +28,7 @@ inline ucxx::worker_address unpack(const support::worker& listening) {
 }
 
 inline std::uint16_t port_of(const ucxx::interface_record& record) {
-  return ntohs(wire::load<std::uint16_t>(record.interface_address));
+  return ntohs(ucxx::impl::load<std::uint16_t>(record.interface_address));
 }
 
 inline std::uint16_t port_of(const support::worker& listening) {
@@ -43,11 +43,12 @@ inline std::string greeting_for(const support::worker& to, std::uint64_t from = 
 }
 
 inline std::string framed(std::uint8_t id, const std::string& body) {
-  return support::text_of(wire::bytes_of(wire::prefix{id, static_cast<std::uint32_t>(body.size())})) + body;
+  return support::text_of(ucxx::impl::bytes_of(wire::prefix{id, static_cast<std::uint32_t>(body.size())})) +
+         body;
 }
 
 inline std::string tagged(std::uint64_t tag, const std::string& data) {
-  return framed(ucxx::impl::wire::eager_only, support::text_of(wire::bytes_of(tag)) + data);
+  return framed(ucxx::impl::wire::eager_only, support::text_of(ucxx::impl::bytes_of(tag)) + data);
 }
 
 /// Connected to a port of the loopback device.

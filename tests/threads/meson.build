@@ -1,1 +1,2 @@
 unit_tests += ['threads/threads']
+threaded_tests += ['threads/threads']

@@ -152,6 +152,36 @@ TEST_CASE("a ring goes on when its 32-bit counters overflow") {
   CHECK(tested.in.frames_popped() < start);
 }
 
+TEST_CASE("a run holds only like frames that have been pushed, also where the turn starts again") {
+  modelled_ring tested;
+  fast_forward(tested.out, tested.in, 0U - 2 * slot_count);
+  std::uint32_t in_runs = 0;
+  while (tested.in.frames_popped() + 2 * slot_count < 4 * slot_count) {
+    for (std::size_t group = 0; group < 3; ++group) {
+      const auto id = static_cast<std::uint8_t>(tested.random() % 2);
+      const std::size_t size = tested.random() % 2 * slot::capacity;
+      for (std::size_t left = tested.random() % 20; left > 0; --left) {
+        tested.model.push_back({id, std::span(tested.noise).subspan(left, size)});
+        REQUIRE(tested.out.push({id, {}, tested.model.back().body}));
+      }
+    }
+    for (consumer::item last{}; tested.in.pop(last) == consumer::state::ready;) {
+      tested.model.pop_front();
+      const ucxx::frame_run run = tested.in.peek_run(last);
+      REQUIRE(run.count <= tested.model.size());
+      for (std::uint32_t index = 0; index < run.count; ++index, tested.model.pop_front()) {
+        const ucxx::const_bytes body(run.first.data() + index * run.stride, run.first.size());
+        REQUIRE((run.id == tested.model.front().id && std::ranges::equal(body, tested.model.front().body)));
+      }
+      tested.in.skip(run.count);
+      in_runs += run.count;
+    }
+    REQUIRE(tested.model.empty());
+    static_cast<void>(tested.in.release());
+  }
+  CHECK(in_runs > 2 * slot_count);
+}
+
 TEST_CASE("a full ring refuses a frame, and wakes its producer once when there is room") {
   const std::size_t size = GENERATE(0U, slot::capacity, 8192U, max_frame);
   CAPTURE(size);

@@ -18,6 +18,9 @@ foreach name, ucx : installations
     # The sanitizers are for ucxx. UCX hooks the allocator, which they do not allow.
     stock = executable('stock-' + name, 'stock.cpp', dependencies: ucx, override_options: ['b_sanitize=none'])
     test('ucx/' + name, interop, env: {'INTEROP_STOCK': stock.full_path()}, depends: stock, timeout: 300)
+    foreach prefix, program : get_variable('buffer_programs', {})
+      test(prefix / 'ucx-' + name, program, args: 'cuda/buffers/stock: *', env: {'INTEROP_STOCK': stock.full_path()}, depends: stock, timeout: 300)
+    endforeach
   else
     why = name == 'system' ? 'pkg-config finds no UCX' : 'the option ucx_prefixes names no such installation of UCX'
     test('ucx/' + name, find_program('sh'), args: ['-c', 'echo "$0"; exit 77', why])

@@ -9,10 +9,12 @@
 #include <ucxx/address/transport_names.hpp>
 #include <ucxx/address/worker_address.hpp>
 
+#include "../json.hpp"
 #include "hex.hpp"
-#include "json.hpp"
 
 namespace ucxx::info {
+
+namespace json = tools::json;
 
 inline std::string endpoint_json(const endpoint_entry& endpoint) {
   return json::object()

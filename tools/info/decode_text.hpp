@@ -14,10 +14,12 @@
 #include <ucxx/address/worker_address.hpp>
 #include <ucxx/base/text.hpp>
 
+#include "../json.hpp"
 #include "hex.hpp"
-#include "json.hpp"
 
 namespace ucxx::info {
+
+namespace json = tools::json;
 
 inline void print_field(std::ostream& out, int depth, const char* label, const std::string& value) {
   out << impl::text("%*s%-*s", 2 * depth, "", 20 - 2 * depth, label) << value << '\n';

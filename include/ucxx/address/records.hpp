@@ -75,6 +75,11 @@ struct interface_entry {
   // Decoding fills these in, and encoding does not look at them.
   interface_attributes attributes{};
   std::size_t offset = 0;
+
+#ifdef __NVCC__
+  // Unprompted, nvcc does not take the destructor of a class that holds a std::span for constexpr.
+  constexpr ~interface_entry() = default;
+#endif
 };
 
 struct device_entry {
@@ -84,6 +89,10 @@ struct device_entry {
   std::uint8_t system_device = unknown_system_device;
   std::span<const std::byte> address{};
   impl::vector<interface_entry> interfaces{};
+
+#ifdef __NVCC__
+  constexpr ~device_entry() = default;
+#endif
 };
 
 struct address_records {

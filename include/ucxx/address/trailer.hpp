@@ -22,8 +22,8 @@ namespace ucxx::inline v1 {
 /// No ucxx worker address is longer.
 inline constexpr std::size_t max_address_size = 2048;
 
-/// The version of ucxx's extensions to the wire protocol that this release speaks.
-inline constexpr std::uint8_t current_wire_version = 1;
+/// The version of ucxx's extensions to the wire protocol that this release speaks. 2 added rails.
+inline constexpr std::uint8_t current_wire_version = 2;
 
 }  // namespace ucxx::inline v1
 

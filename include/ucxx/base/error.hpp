@@ -28,6 +28,7 @@ enum class errc : std::uint8_t {
   wait_in_callback,
   pack_failed,
   rejected,
+  no_device_transport,
 };
 
 }  // namespace ucxx::inline v1
@@ -58,8 +59,11 @@ constexpr const char* explain(errc code) noexcept {
     case errc::unsupported: return "not supported";
     case errc::out_of_resources: return "out of memory or file descriptors";
     case errc::wait_in_callback: return "a callback may post operations but not wait for them";
-    case errc::pack_failed: return "a packer or an unpacker failed";
+    case errc::pack_failed: return "a packer, an unpacker or a copy of device memory failed";
     case errc::rejected: return "the server rejected the connection";
+    case errc::no_device_transport:
+      return "device memory needs ucxx::cuda_copy, which is not in the stack or is absent (see "
+             "worker.describe())";
   }
   return code == success ? "success" : "unknown error";
 }

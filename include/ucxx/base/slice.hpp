@@ -21,6 +21,7 @@ class slice {
 
   [[nodiscard]] UCXX_TRIVIAL constexpr std::size_t size() const noexcept { return size_; }
   [[nodiscard]] UCXX_TRIVIAL constexpr bool empty() const noexcept { return size_ == 0; }
+  [[nodiscard]] UCXX_TRIVIAL constexpr const T* data() const noexcept { return data_; }
   [[nodiscard]] UCXX_TRIVIAL constexpr const T* begin() const noexcept { return data_; }
   [[nodiscard]] UCXX_TRIVIAL constexpr const T* end() const noexcept { return data_ + size_; }
   [[nodiscard]] UCXX_TRIVIAL constexpr const T& back() const noexcept { return data_[size_ - 1]; }

@@ -20,6 +20,7 @@
 #include <ucxx/base/inlining.hpp>
 #include <ucxx/base/mapping.hpp>
 #include <ucxx/base/text.hpp>
+#include <ucxx/bootstrap/options.hpp>
 
 namespace ucxx::impl {
 
@@ -43,9 +44,11 @@ class inherited {
 /// Made before the ranks are forked. It holds one descriptor, however many they are.
 class meeting {
  public:
-  explicit meeting(int ranks)
+  explicit meeting(int ranks, duration timeout = forever)
       : ranks_(static_cast<std::size_t>(ranks)),
+        timeout_(timeout),
         sizes_(ranks_),
+        arrivals_(ranks_),
         blobs_(::memfd_create("ucxx-allgather", MFD_CLOEXEC), "memfd_create") {}
 
   [[nodiscard]] int size() const noexcept { return static_cast<int>(ranks_); }
@@ -54,7 +57,7 @@ class meeting {
   /// while a rank still needs it.
   std::vector<std::vector<std::byte>> allgather(std::size_t rank, std::span<const std::byte> mine) {
     sizes_[rank] = mine.size();
-    barrier();
+    barrier(rank);
     std::vector<std::vector<std::byte>> all(ranks_);
     std::size_t offset = 0;
     for (std::size_t i = 0; i < ranks_; ++i) {
@@ -62,7 +65,7 @@ class meeting {
       all[i] = std::vector<std::byte>(sizes_[i]);
       offset += sizes_[i];
     }
-    barrier();
+    barrier(rank);
     offset = 0;
     for (std::size_t i = 0; i < ranks_; ++i) {
       std::vector<std::byte>& blob = all[i];
@@ -82,18 +85,20 @@ class meeting {
 
  private:
   static constexpr std::uint32_t broken = 1;
-  static constexpr std::uint32_t one_round = 2;
+  static constexpr std::uint32_t expired = 2;
+  static constexpr std::uint32_t one_round = 4;
 
   struct gate {
-    std::atomic<std::uint32_t> state;  ///< Barriers completed, in steps of one_round, and the broken bit.
+    std::atomic<std::uint32_t> state;  ///< Barriers completed, in steps of one_round, and the two bits.
     std::atomic<std::uint32_t> arrived;
     int absent_rank;
   };
 
-  void barrier() {
+  void barrier(std::size_t rank) {
     // Acquire, here and below: sees what the ranks wrote before they arrived, and absent_rank.
     const std::uint32_t before = gate_->state.load(std::memory_order_acquire);
-    if (before & broken) raise_absent();
+    if (before & (broken | expired)) raise_absent(before);
+    arrivals_[rank].fetch_add(1, std::memory_order_relaxed);  // Only the text of an error depends on it.
     // The last to arrive collects every rank's writes here, and hands them on with its release of state.
     if (gate_->arrived.fetch_add(1, std::memory_order_acq_rel) + 1 == ranks_) {
       gate_->arrived.store(0, std::memory_order_relaxed);
@@ -102,13 +107,23 @@ class meeting {
       return;
     }
     std::uint32_t now = 0;
-    while ((now = gate_->state.load(std::memory_order_acquire)) == before) futex(FUTEX_WAIT, before);
+    const time_point deadline = after(timeout_);
+    while ((now = gate_->state.load(std::memory_order_acquire)) == before) sleep_or_expire(before, deadline);
     // A rank that exits after this barrier has completed breaks only the next one.
-    if (now == (before | broken)) raise_absent();
+    if (now / one_round == before / one_round) raise_absent(now);
   }
 
-  void futex(int operation, std::uint32_t value) const noexcept {
-    ::syscall(SYS_futex, &gate_->state, operation, value, nullptr, nullptr, 0);
+  void sleep_or_expire(std::uint32_t state, time_point deadline) const noexcept {
+    if (const auto left = (deadline - clock::now()).count(); left > 0) {
+      const timespec longest{left / std::nano::den, left % std::nano::den};
+      futex(FUTEX_WAIT, state, &longest);
+    } else if (gate_->state.compare_exchange_strong(state, state | expired, std::memory_order_relaxed)) {
+      futex(FUTEX_WAKE, INT_MAX);  // Relaxed, as the bit publishes nothing.
+    }
+  }
+
+  void futex(int operation, std::uint32_t value, const timespec* longest = nullptr) const noexcept {
+    ::syscall(SYS_futex, &gate_->state, operation, value, longest, nullptr, 0);
   }
 
   template <class Call, class Byte>
@@ -122,13 +137,22 @@ class meeting {
     }
   }
 
-  [[noreturn, gnu::cold]] void raise_absent() const {
-    raise(errc::peer_lost, text("rank %d exited without joining this allgather", gate_->absent_rank));
+  [[noreturn, gnu::cold]] void raise_absent(std::uint32_t state) const {
+    if (!(state & expired))
+      raise(errc::peer_lost, text("rank %d exited without joining this allgather", gate_->absent_rank));
+    vector<int> missing;
+    for (std::size_t rank = 0; rank < ranks_; ++rank) {
+      if (arrivals_[rank].load(std::memory_order_relaxed) <= state / one_round)
+        missing.push_back(static_cast<int>(rank));
+    }
+    raise(errc::timed_out, name_missing(missing, size()));
   }
 
   std::size_t ranks_;
+  duration timeout_;
   inherited<gate> gate_;
   inherited<std::size_t> sizes_;
+  inherited<std::atomic<std::uint32_t>> arrivals_;  ///< How many barriers each rank has entered.
   descriptor blobs_;
 };
 
@@ -144,7 +168,8 @@ class forked_bootstrap {
   [[nodiscard]] int rank() const noexcept { return rank_; }
   [[nodiscard]] int size() const noexcept { return meeting_->size(); }
 
-  /// Sleeps until every rank has called it. Throws errc::peer_lost if one has exited instead.
+  /// Sleeps until every rank has called it. Throws errc::peer_lost if one has exited instead, and
+  /// errc::timed_out if one is later than the timeout allows.
   std::vector<std::vector<std::byte>> allgather(std::span<const std::byte> mine) {
     return meeting_->allgather(static_cast<std::size_t>(rank_), mine);
   }

@@ -1,7 +1,7 @@
 // A set of ranks, each with an endpoint to every other.
 #pragma once
 
-#include <array>
+#include <chrono>
 #include <cstddef>
 #include <optional>
 #include <vector>
@@ -9,12 +9,32 @@
 #include <ucxx/base/slice.hpp>
 #include <ucxx/base/text.hpp>
 #include <ucxx/base/vector.hpp>
+#include <ucxx/bootstrap/collective.hpp>
 #include <ucxx/bootstrap/concepts.hpp>
 #include <ucxx/worker.hpp>
+
+namespace ucxx::impl {
+
+template <class T>
+concept lone_value = plain_value<T> && !std::ranges::range<T>;
+
+/// Throws the error again with the rank in front, as an address alone does not say whose it is.
+[[noreturn, gnu::cold]] inline void raise_for_rank(const std::system_error& error, std::size_t rank) {
+  std::string cause = error.what();
+  if (const std::string ending = ": " + error.code().message(); cause.ends_with(ending))
+    cause.resize(cause.size() - ending.size());
+  throw std::system_error(error.code(), text("rank %zu: %s", rank, cause.c_str()));
+}
+
+}  // namespace ucxx::impl
 
 namespace ucxx::inline v1 {
 
 /// From `join`, for use on its worker's thread.
+///
+/// Every rank must make the same calls of barrier, broadcast and allgather, in the same order. They make
+/// progress while they wait, and throw with the name of a rank that is lost or later than `timeout`. After
+/// that the endpoints still work, but these three throw errc::closed.
 template <transport... Transports>
 class job {
  public:
@@ -37,22 +57,75 @@ class job {
     return *peers_[static_cast<std::size_t>(other)];
   }
 
-  /// Returns when every rank has called it, making progress meanwhile. Throws if a rank is lost.
-  void barrier() const {
-    // In round k each rank signals the one 2^k ahead, so after log2(size) rounds it has heard of all.
-    for (std::size_t index = 0; index < signals_.size(); index += 2) {
-      std::array<std::byte, 1> token{};
-      signals_[index]->write(token).wait();
-      signals_[index + 1]->read(token).wait();
+  /// Returns when every rank has called it.
+  void barrier(std::chrono::nanoseconds timeout = impl::forever) const {
+    start(timeout).barrier();
+    in_step_ = true;
+  }
+
+  /// Gives every rank the root's `data`, which must have the same size everywhere.
+  template <impl::receivable_range Data>
+  void broadcast(int root, Data&& data, std::chrono::nanoseconds timeout = impl::forever) const {
+    static_cast<void>((*this)[root]);
+    start(timeout).broadcast(root, impl::view_bytes(data));
+    in_step_ = true;
+  }
+
+  template <impl::lone_value T>
+  void broadcast(int root, T& value, std::chrono::nanoseconds timeout = impl::forever) const {
+    broadcast(root, std::span<T>(&value, 1), timeout);
+  }
+
+  /// Every rank's elements, in rank order. Their numbers may differ.
+  template <impl::plain_range Data = const_bytes, class T = std::ranges::range_value_t<Data>>
+  [[nodiscard]] std::vector<std::vector<T>> allgather(
+      Data&& mine, std::chrono::nanoseconds timeout = impl::forever) const {
+    std::vector<std::vector<std::byte>> blobs = start(timeout).allgather(impl::view_bytes(mine));
+    in_step_ = true;
+    if constexpr (std::same_as<T, std::byte>) {
+      return blobs;
+    } else {
+      std::vector<std::vector<T>> all;
+      for (const std::vector<std::byte>& blob : blobs) {
+        if (blob.size() % sizeof(T) != 0) raise_other_type(all.size());
+        std::vector<T>& elements = all.emplace_back(blob.size() / sizeof(T));
+        impl::copy_bytes(impl::view_bytes(elements).data(), blob.data(), blob.size());
+      }
+      return all;
     }
   }
 
+  /// Every rank's value, in rank order.
+  template <impl::lone_value T>
+  [[nodiscard]] std::vector<T> allgather(const T& mine,
+                                         std::chrono::nanoseconds timeout = impl::forever) const {
+    std::vector<T> all;
+    for (const std::vector<std::byte>& blob : allgather(std::as_bytes(std::span(&mine, 1)), timeout)) {
+      if (blob.size() != sizeof(T)) raise_other_type(all.size());
+      T value = mine;
+      impl::copy_bytes(reinterpret_cast<std::byte*>(&value), blob.data(), sizeof(T));
+      all.push_back(value);
+    }
+    return all;
+  }
+
  private:
+  impl::collective<Transports...> start(impl::duration timeout) const {
+    if (!impl::replace(in_step_, false))
+      impl::raise(errc::closed, "an earlier barrier, broadcast or allgather of this job has failed");
+    return {rank_, size(), signals_, timeout};
+  }
+
+  [[noreturn]] static void raise_other_type(std::size_t other) {
+    impl::raise(errc::invalid_argument, impl::text("allgather: rank %zu gave data of another type", other));
+  }
+
   int rank_;
   endpoints peers_;
-  /// For each round of the barrier, the rank ahead and the rank behind. Streams of their own keep the barrier
-  /// out of the way of every tag and stream that the application uses.
+  /// Streams of their own keep the collectives out of the way of every tag and stream that the application
+  /// uses.
   endpoints signals_;
+  mutable bool in_step_ = true;  ///< False during a collective, and for good if an exception ends one.
 };
 
 /// Exchanges addresses with the other ranks, which must all call it. No connection is made before it is used.
@@ -62,8 +135,12 @@ template <worker_traits Traits, transport... Transports, bootstrap Bootstrap>
   typename job<Transports...>::endpoints peers;
   typename job<Transports...>::endpoints signals;
 
-  for (const std::vector<std::byte>& address : impl::slice(addresses))
-    peers.push_back(worker.connect(address));
+  try {
+    for (const std::vector<std::byte>& address : impl::slice(addresses))
+      peers.push_back(worker.connect(address));
+  } catch (const std::system_error& error) {
+    impl::raise_for_rank(error, peers.size());
+  }
 
   const std::size_t size = addresses.size();
   const auto rank = static_cast<std::size_t>(ranks.rank());

@@ -43,8 +43,8 @@ class launch {
  public:
   using entry = int (*)(void* body, forked_bootstrap&);
 
-  launch(int ranks, entry call, void* body)
-      : meeting_(ranks), pids_(static_cast<std::size_t>(ranks)), call_(call), body_(body) {}
+  launch(int ranks, duration timeout, entry call, void* body)
+      : meeting_(ranks, timeout), pids_(static_cast<std::size_t>(ranks)), call_(call), body_(body) {}
 
   int run() {
     flush_output();  // Or every rank would inherit what is buffered, and write it again.
@@ -185,8 +185,9 @@ namespace ucxx::inline v1 {
 ///
 /// Returns 0, or the status of the first rank to fail: what it returned, 1 if it threw, 128 + N if signal N
 /// killed it. The cause goes to stderr and the other ranks are killed. No rank outlives the caller.
+/// Since a rank's end is noticed at once, there is no timeout unless one is asked for.
 template <std::invocable<forked_bootstrap&> Body>
-int spawn(int ranks, Body&& body) {
+int spawn(int ranks, Body&& body, const bootstrap_options& chosen = {.timeout = impl::forever}) {
   using result = std::invoke_result_t<Body, forked_bootstrap&>;
   static_assert(std::is_void_v<result> || std::same_as<result, int>,
                 "the body of ucxx::spawn must return void or an int exit status (0 is success)");
@@ -203,7 +204,7 @@ int spawn(int ranks, Body&& body) {
   const auto call = [](void* erased, forked_bootstrap& bootstrap) -> int {
     return (*static_cast<decltype(run)*>(erased))(bootstrap);
   };
-  return impl::launch(ranks, call, &run).run();
+  return impl::launch(ranks, impl::timeout_of(chosen), call, &run).run();
 }
 
 }  // namespace ucxx::inline v1

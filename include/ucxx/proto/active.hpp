@@ -4,9 +4,8 @@
 #include <algorithm>
 #include <bit>
 
-#include <ucxx/base/array.hpp>
 #include <ucxx/base/replace.hpp>
-#include <ucxx/base/vector.hpp>
+#include <ucxx/proto/active/mailboxes.hpp>
 #include <ucxx/proto/assembly.hpp>
 #include <ucxx/proto/budget.hpp>
 #include <ucxx/proto/core/wait.hpp>
@@ -16,41 +15,13 @@
 
 namespace ucxx::impl {
 
-/// One active message at its receiver. Handlers never run inside a transport, so it holds a copy.
-struct am_arrival final : task {
-  endpoint_state* origin = nullptr;  ///< What `reply()` gives.
-  std::uint16_t id = 0;
-  bool at_sender = false;  ///< The data is yet to be fetched, through `pending`.
-  mutable_bytes storage;   ///< The data, unless it came by rendezvous, and then the user header.
-  mutable_bytes fetched;   ///< The data of a rendezvous, if the handler asked for it here.
-  std::size_t header_size = 0;
-  offer pending;  ///< Its size is that of the data, however that came.
-  /// `storage` for a short message. The budget does not count it: it is used only when the handler is next.
-  alignas(pool::max_alignment) array<std::byte, 64> within;
-
-  [[nodiscard]] const_bytes header() const noexcept { return storage.last(header_size); }
-  [[nodiscard]] const_bytes data() const noexcept {
-    return fetched.empty() ? storage.first(storage.size() - header_size) : fetched;
-  }
-  [[nodiscard]] bool has_data() const noexcept { return data().size() == pending.size; }
-
-  void run(engine& owner) override;
-  void drop(engine& owner) noexcept override;
-};
-
-/// The user's function for one id. It takes over the arrival.
-class am_handler {
- public:
-  virtual ~am_handler() = default;
-  virtual void call(engine& owner, am_arrival& arrival) = 0;
-};
-
 class am_service final : public service, offer_listener {
  public:
   static constexpr service_slot slot = service_slot::active;
   static constexpr std::size_t max_header_size = 8192;
 
-  explicit am_service(engine& owner) noexcept : engine_(owner), budget_(owner.use<budget>()) {
+  explicit am_service(engine& owner) noexcept
+      : handlers(owner), engine_(owner), budget_(owner.use<budget>()) {
     using self = am_service;
     owner.handle(wire::am_single, on_single);
     owner.handle(wire::am_single_reply, engine::member<self, &self::on_single_reply>);
@@ -58,9 +29,8 @@ class am_service final : public service, offer_listener {
     owner.handle(wire::am_middle, engine::member<self, &self::on_middle>);
     owner.use<rendezvous_service>().listen(wire::offer_kind::active_message, *this);
   }
-  ~am_service() override {
-    for (mailbox* each : mailboxes_) delete each;
-  }
+
+  mailboxes handlers;
 
   static std::uint64_t head(am_id id, std::size_t header_size, bool reply) noexcept {
     return std::bit_cast<std::uint64_t>(wire::am_head{static_cast<std::uint16_t>(id),
@@ -79,28 +49,6 @@ class am_service final : public service, offer_listener {
       resume(engine_, *op, start_message);
     }
     return op;
-  }
-
-  /// The messages that came before the handler become due.
-  template <std::derived_from<am_handler> Handler, class Function>
-  void set_handler(am_id id, Function&& function) {
-    mailbox& box = mailbox_for(static_cast<std::uint16_t>(id));
-    am_handler* old = impl::replace(box.handler, new Handler(std::forward<Function>(function)));
-    if (old == nullptr) engine_.ops.add_caller();
-    retire(old);
-    while (!box.backlog.empty()) engine_.ops.make_due(box.backlog.pop_front());
-  }
-
-  void dispatch(am_arrival& arrival) {
-    struct turn {
-      am_handler*& running;
-      am_handler* own;
-      ~turn() {
-        if (impl::replace(running, nullptr) != own) delete own;
-      }
-    } const current{running_, mailboxes_[arrival.id]->handler};
-    running_ = current.own;
-    current.own->call(engine_, arrival);
   }
 
   /// Copies or fetches the data. The arrival is still the caller's to discard.
@@ -144,20 +92,10 @@ class am_service final : public service, offer_listener {
     engine_.ops.drop_user(*arrival.origin);
     engine_.memory.destroy(arrival);
   }
-  void close() noexcept override {
-    for (mailbox* box : mailboxes_) {
-      if (box == nullptr) continue;
-      retire(impl::replace(box->handler, nullptr));
-      while (!box->backlog.empty()) box->backlog.pop_front().drop(engine_);
-    }
-  }
+
+  void close() noexcept override { handlers.close(); }
 
  private:
-  struct mailbox {
-    am_handler* handler = nullptr;
-    list<task> backlog;  ///< What came before there was a handler.
-  };
-
   /// Answers the sender and frees the buffers of an arrival that is not a short one.
   [[gnu::noinline]] void settle(am_arrival& arrival, wire::status verdict) noexcept {
     if (arrival.at_sender) {
@@ -165,10 +103,8 @@ class am_service final : public service, offer_listener {
       answer(engine_, arrival.origin->remote, wire::ats, arrival.pending.request, verdict,
              arrival.pending.size);
     }
-
     budget_.release(arrival.storage.data(), arrival.storage.size());
     budget_.refund(sizeof arrival);
-
     if (!arrival.fetched.empty()) budget_.release(arrival.fetched.data(), arrival.fetched.size());
   }
 
@@ -184,27 +120,6 @@ class am_service final : public service, offer_listener {
       return success;
     } catch (const std::bad_alloc&) {
       return errc::out_of_resources;
-    }
-  }
-
-  mailbox& mailbox_for(std::uint16_t id) {
-    if (id < mailboxes_.size() && mailboxes_[id] != nullptr) [[likely]]
-      return *mailboxes_[id];
-    return add_mailbox(id);
-  }
-
-  [[gnu::noinline]] mailbox& add_mailbox(std::uint16_t id) {
-    if (id >= mailboxes_.size()) mailboxes_.resize(id + std::size_t{1});
-    mailboxes_[id] = new mailbox;
-    return *mailboxes_[id];
-  }
-
-  /// A handler may replace itself, and is then deleted when it returns.
-  void retire(am_handler* old) noexcept {
-    if (old == running_) {
-      running_ = nullptr;
-    } else {
-      delete old;
     }
   }
 
@@ -225,7 +140,7 @@ class am_service final : public service, offer_listener {
   am_arrival& make_arrival(peer& from, wire::am_head head, std::uint64_t endpoint, std::uint64_t stored,
                            const_bytes user_header) {
     wire::require(stored <= max_message_size - user_header.size(), "an active message is impossibly long");
-    mailbox_for(head.id);
+    handlers.backlog(head.id);  // So that queueing it cannot fail.
     const bool paired = (head.flags & wire::am_head::reply_flag) != 0 && endpoint != 0;
     endpoint_state* origin = paired ? endpoint_service::named(from, endpoint) : nullptr;
     am_arrival& arrival = new_arrival(origin != nullptr && origin->open ? *origin : *from.implicit, head.id,
@@ -241,19 +156,12 @@ class am_service final : public service, offer_listener {
     return arrival;
   }
 
-  void enqueue(am_arrival& arrival) noexcept {
-    if (engine_.closed) [[unlikely]]
-      return arrival.drop(engine_);
-    mailbox& box = *mailboxes_[arrival.id];
-    (box.handler != nullptr ? engine_.ops.ready : box.backlog).push_back(arrival);
-  }
-
   [[gnu::noinline, gnu::flatten]] void arrive(peer& from, wire::reader body, std::uint64_t endpoint) {
     const auto head = body.take<wire::am_head>();
     const const_bytes user_header = body.take_back(head.header_size);
     am_arrival& arrival = make_arrival(from, head, endpoint, body.rest().size(), user_header);
     copy_bytes(arrival.storage.data(), body.rest().data(), body.rest().size());
-    enqueue(arrival);
+    handlers.enqueue(arrival);
     engine_.in.sated = engine_.was_idle;
   }
 
@@ -263,10 +171,8 @@ class am_service final : public service, offer_listener {
     wire::reader rest = body;
     const auto head = rest.take<wire::am_head>();
     const const_bytes bytes = rest.rest();
-    const bool handled = head.id < self.mailboxes_.size() && self.mailboxes_[head.id] != nullptr &&
-                         self.mailboxes_[head.id]->handler != nullptr;
-    if (!handled || !worker.callbacks_follow || bytes.size() > sizeof(am_arrival::within) ||
-        head.header_size > bytes.size()) [[unlikely]] {
+    if (!self.handlers.has_handler(head.id) || !worker.callbacks_follow ||
+        bytes.size() > sizeof(am_arrival::within) || head.header_size > bytes.size()) [[unlikely]] {
       return self.arrive(*from.remote, body, 0);
     }
     am_arrival& arrival =
@@ -309,7 +215,7 @@ class am_service final : public service, offer_listener {
   static step on_filled(engine& worker, operation& filling) noexcept {
     auto& arrival = assembly::owner_of<am_arrival>(filling);
     auto& self = worker.use<am_service>();
-    filling.status == success ? self.enqueue(arrival) : self.discard(arrival);
+    filling.status == success ? self.handlers.enqueue(arrival) : self.discard(arrival);
     return step::handled;
   }
 
@@ -319,11 +225,11 @@ class am_service final : public service, offer_listener {
         make_arrival(from, std::bit_cast<wire::am_head>(header.word), header.endpoint, 0, user_header);
     arrival.pending = message;
     arrival.at_sender = true;
-    enqueue(arrival);
+    handlers.enqueue(arrival);
   }
 
   void withdrawn(peer& from, const wire::cancel_header& header) override {
-    for (task& each : mailbox_for(std::bit_cast<wire::am_head>(header.word).id).backlog) {
+    for (task& each : handlers.backlog(std::bit_cast<wire::am_head>(header.word).id)) {
       auto& arrival = static_cast<am_arrival&>(each);
       if (!arrival.at_sender || arrival.pending.request != header.request || &arrival.origin->remote != &from)
         continue;
@@ -334,11 +240,11 @@ class am_service final : public service, offer_listener {
 
   engine& engine_;
   budget& budget_;
-  vector<mailbox*> mailboxes_;
-  am_handler* running_ = nullptr;
 };
 
-[[gnu::flatten]] inline void am_arrival::run(engine& owner) { owner.use<am_service>().dispatch(*this); }
+[[gnu::flatten]] inline void am_arrival::run(engine& owner) {
+  owner.use<am_service>().handlers.dispatch(*this);
+}
 
 inline void am_arrival::drop(engine& owner) noexcept {
   owner.unreceived.note("an active message with id", id, pending.size, origin->remote.id);

@@ -30,6 +30,7 @@ inline std::string describe_route(const selector& protocols, route& path) {
   out += table("active message", {.operation = op::am_send});
   out += table("tagged send of packed data", {.local = buffer_kind::packed});
   if (path.link.can_map) out += table("tagged send from worker.allocate", {.local = buffer_kind::shared});
+  if (path.link.can_offload) out += table("tagged send from a region", {.local = buffer_kind::registered});
   out += table("rendezvous receive in a burst",
                {.operation = op::rendezvous_receive, .multi_send = true, .remote = buffer_kind::contiguous});
   return out + table("rendezvous receive, alone",
@@ -42,11 +43,14 @@ inline std::string describe_losers(const engine& worker, const peer& remote) {
   std::string out;
   const transport_set::offers offers = worker.transports.towards(worker.transports.unpack(remote.address));
   for (const transport_set::offer& each : offers) {
-    if (each.position == remote.lane.position) continue;
+    const port* open = worker.transports.members()[each.position].open;
+    if (each.position == remote.lane.position || (open != nullptr && open->interfaces().empty())) continue;
     out.append("  not ").append(worker.transports.members()[each.position].name).append(": ");
     const lane_score& chosen = offers[remote.lane.position].score;
     if (!each.why_not.empty()) {
       out.append(each.why_not).append("\n");
+    } else if (!each.score.scalable && chosen.scalable) {
+      out += "it suits fewer endpoints than UCXX_NUM_EPS expects\n";
     } else if (each.score.beats(chosen)) {
       out.append(remote.reason.empty() ? "the peer connected first, over the other" : remote.reason)
           .append("\n");
@@ -63,7 +67,7 @@ inline std::string describe(const engine& worker) {
     out.append("  ").append(each.name).append(each.open != nullptr ? ": in use" : ": absent, ");
     out.append(each.why_absent).append("\n");
   }
-  return out;
+  return worker.offload != nullptr ? out + worker.offload->describe() : out;
 }
 
 /// Connects to the peer if need be, since only the connection shows what is permitted.
@@ -79,11 +83,14 @@ inline std::string describe(engine& worker, peer& remote) {
               lane.bandwidth / 1e9, lane.segment_size);
   const std::string path = remote.lane.transport->path(*remote.lane.connection);
   if (!path.empty()) out.append("  path: ").append(path).append(remote.stock ? " (stock UCX)\n" : "\n");
+  if (remote.has_rails) out += worker.out.stripes->describe(remote);
+  if (worker.offload != nullptr) out += worker.offload->describe(remote);
   out += describe_losers(worker, remote);
   const std::string_view why_no_copy = remote.lane.transport->why_no_copy(*remote.lane.connection);
   out.append("  direct copies of the peer's memory: ").append(why_no_copy.empty() ? "yes" : "no, ");
   out.append(why_no_copy).append("\n");
-  return out + describe_route(worker.protocols, *remote.path);
+  out += describe_route(worker.protocols, *remote.path);
+  return worker.devices != nullptr ? out + worker.devices->describe(remote) : out;
 }
 
 }  // namespace ucxx::impl

@@ -108,12 +108,9 @@ inline step advance_multi(engine& worker, operation& op, bool staged) {
     op.offset = data.size();
     note_started(worker, op);
   }
-  while (op.offset < op.size && op.status == success) {
-    const const_bytes data = piece(worker, op, segment, staged);
-    if (op.status != success) break;
-    if (!send_middle(worker, op, data)) return step::blocked;
-    op.offset += data.size();
-  }
+  const step outcome = send_pieces(worker, op, {.each = segment, .staged = staged},
+                                   [&](const_bytes data) { return send_middle(worker, op, data); });
+  if (outcome != step::finished) return outcome;
   if (op.status != success && !worker.out.send(op, {wire::abort, wire::bytes_of(op.remote)}))
     return step::blocked;
   return conclude(worker, op);

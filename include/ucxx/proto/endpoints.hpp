@@ -26,6 +26,7 @@ class endpoint_service final : public service {
     endpoint_state& endpoint = find_or_add(to, id);
     ++*count;
     endpoint.adopted = true;
+    endpoint.channel = chosen.channel;
     return endpoint;
   }
 
@@ -49,7 +50,7 @@ class endpoint_service final : public service {
   [[nodiscard]] static bool is_flushed(const endpoint_state& endpoint) noexcept {
     return endpoint.unflushed == 0 && endpoint.flushes.empty() &&
            endpoint.stores_confirmed == endpoint.stores_sent && endpoint.fault == success &&
-           !endpoint.remote.lane_buffers;
+           endpoint.writes_visible == endpoint.writes_done && !endpoint.remote.lane_buffers;
   }
 
   [[gnu::noinline]] operation* flush(endpoint_state& endpoint, const options& chosen) noexcept {
@@ -90,6 +91,9 @@ class endpoint_service final : public service {
   void review(endpoint_state& endpoint) noexcept override {
     while (!endpoint.flushes.empty() && try_end_flush(endpoint)) {
     }
+    if (endpoint.users == 0 && endpoint.writes_visible != endpoint.writes_done) {
+      return engine_.offload->make_visible(endpoint);  // A worker's flush must still find it.
+    }
     if (endpoint.users == 0 && !endpoint.linked()) collect(endpoint);
   }
 
@@ -98,6 +102,7 @@ class endpoint_service final : public service {
       const bool cost_data = lost.lost_data || endpoint.stores_confirmed != endpoint.stores_sent;
       if (cost_data && endpoint.fault == success) endpoint.fault = lost.failure;
       endpoint.stores_confirmed = endpoint.stores_sent;
+      endpoint.writes_visible = endpoint.writes_done;
       engine_.ops.flag(endpoint);
     }
   }
@@ -107,6 +112,7 @@ class endpoint_service final : public service {
   struct flush_operation : operation {
     std::uint64_t whole = 0;  ///< The id of the worker's flush that this is part of.
     std::uint64_t stores = 0;
+    std::uint32_t writes = 0;
     bool awaits_stores = false;
     bool has_asked = false;           ///< The lane, to confirm.
     std::uint32_t confirmations = 0;  ///< The peer's count, when it did.
@@ -152,7 +158,14 @@ class endpoint_service final : public service {
     auto& op = static_cast<flush_operation&>(endpoint.flushes.front());
     if (op.offset != 0) return false;
     // Only now is it known how many frames its operations came to.
-    if (!impl::replace(op.awaits_stores, true)) op.stores = endpoint.stores_sent;
+    if (!impl::replace(op.awaits_stores, true)) {
+      op.stores = endpoint.stores_sent;
+      op.writes = endpoint.writes_done;
+    }
+    if (static_cast<std::int32_t>(op.writes - endpoint.writes_visible) > 0) {
+      engine_.offload->make_visible(endpoint);
+      return false;
+    }
     if (endpoint.stores_confirmed < op.stores || !is_confirmed(op, endpoint.remote)) return false;
     const errc outcome = impl::replace(endpoint.fault, success);
     engine_.ops.end(op, outcome);

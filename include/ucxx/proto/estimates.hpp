@@ -1,17 +1,14 @@
 // The costs that the built-in protocols are priced from.
 #pragma once
 
+#include <algorithm>
+
 #include <ucxx/proto/select/selection.hpp>
 
 namespace ucxx::impl::estimate {
 
 /// Making, queueing and ending an operation, which the short path does without.
 inline constexpr double operation_overhead = 20e-9;
-
-/// Frames are fast while both buffers stay in cache. Beyond this size, or in a burst, they do not, and
-/// passing over the data twice then costs what one direct copy saves.
-inline constexpr std::uint64_t cached_size = std::uint64_t{2} << 20;
-inline constexpr double uncached_per_byte = 1 / 30e9;
 
 /// One frame without data.
 constexpr cost_factors control(const link_attributes& link) noexcept {
@@ -24,7 +21,8 @@ constexpr cost_factors control(const link_attributes& link) noexcept {
 constexpr cost_factors data_frame(const selection& request, bool staged) noexcept {
   const double copy = 1 / request.settings.copy_bandwidth;
   cost_factors factors = control(request.link);
-  factors.local_cpu.per_byte = 1 / request.link.frames.bandwidth + (staged ? copy : 0);
+  factors.local_cpu.per_byte =
+      1 / request.link.frames.bandwidth + (staged || request.link.can_offload ? copy : 0);
   factors.remote_cpu.per_byte = copy;
   return factors;
 }
@@ -32,10 +30,11 @@ constexpr cost_factors data_frame(const selection& request, bool staged) noexcep
 /// Extends the cost of one frame to any number of bytes, in overlapping frames.
 constexpr cost fragments(const selection& request, const cost& one) {
   if (one.empty()) return one;
+  const std::uint64_t segment = request.link.frames.segment_size;
   const std::uint64_t first_uncached =
-      request.key.multi_send ? request.link.frames.segment_size : cached_size;
+      request.key.multi_send ? segment : std::max(segment, request.settings.cached_size);
   return one.pipelined(max_message_size)
-      .add(first_uncached + 1, max_message_size, {.local_cpu = {0, uncached_per_byte}});
+      .add(first_uncached + 1, max_message_size, {.local_cpu = {0, 1 / request.settings.uncached_bandwidth}});
 }
 
 constexpr cost at_any_size(const cost_factors& factors) { return {0, max_message_size, factors}; }

@@ -25,6 +25,8 @@ class long_frame_service final : public service, frame_sink {
     const bool first = id == wire::eager_first || id == wire::sync_first;
     if (!whole && !first && id != wire::eager_middle && id != wire::data && id != wire::get_reply)
       return std::nullopt;
+    const auto* over = static_cast<const link*>(connection.owner);
+    if (over != nullptr && over->remote->intercepted) return std::nullopt;
     wire::reader body(start);
     frame_cursor at{
         id, first ? body.take<wire::first_header>().message : body.take<wire::fragment_header>().owner};

@@ -12,11 +12,15 @@ static_assert(static_cast<op>(op_kind::tag_send) == op::tag_send &&
 
 /// The choice is made at the head of the queue, not at the call, because the peer may fill up in between.
 inline step start_message(engine& worker, operation& message) {
+  if (message.is_on_device()) return worker.devices->start_message(message);
   const peer& to = message.endpoint->remote;
+  // Amid other transfers, registering its buffer overlaps with their time on the wire.
+  if (to.path->link.can_offload && (&to.queue.back() != &message || !to.waiting.empty()))
+    message.multi_send = true;
   const selection_key key{.operation = static_cast<op>(message.kind),
                           .fast_completion = message.fast_completion,
                           .multi_send = message.multi_send,
-                          .local = worker.blocks.kind_of(message)};
+                          .local = worker.kind_of(message)};
   const advance_function chosen =
       to.throttles_us ? send_offer
                       : worker.protocols.choose(*to.path, key, message.size + message.user_header().size());
@@ -29,9 +33,9 @@ inline step start_message(engine& worker, operation& message) {
   return outcome;
 }
 
+/// The options are copied, so that the short path need not lay them out in memory for it.
 [[gnu::noinline]] inline operation* send_tagged(engine& worker, endpoint_state& endpoint, op_kind kind,
-                                                tag label, const payload& content,
-                                                const options& chosen) noexcept {
+                                                tag label, const payload& content, options chosen) noexcept {
   operation* op = make_operation(worker, kind, content, chosen);
   if (op != nullptr) op->word = label.value;
   if (admit(worker, op, endpoint)) resume(worker, *op, start_message);
@@ -40,7 +44,7 @@ inline step start_message(engine& worker, operation& message) {
 
 /// For a short frame that the transport has taken but holds back: the send stays pending until it has left.
 [[gnu::noinline]] inline operation* hold_back(engine& worker, endpoint_state& endpoint, op_kind kind,
-                                              tag label, std::size_t size, const options& chosen) noexcept {
+                                              tag label, std::size_t size, options chosen) noexcept {
   operation* op = make_operation(worker, kind, {nullptr, size}, chosen);
   if (op == nullptr || op->ended()) return op;
   op->word = label.value;

@@ -9,6 +9,7 @@
 #include <ucxx/base/inlining.hpp>
 #include <ucxx/proto/custom.hpp>
 #include <ucxx/proto/eager.hpp>
+#include <ucxx/proto/offload/schemes.hpp>
 #include <ucxx/proto/rendezvous/schemes.hpp>
 #include <ucxx/proto/rendezvous/sender.hpp>
 
@@ -23,8 +24,7 @@ struct default_traits {
 };
 
 template <class T>
-concept worker_traits =
-    requires(typename T::protocols list) { []<class... P>(protocol_list<P...>) {}(list); };
+concept worker_traits = requires(typename T::protocols list) { protocol_list(list); };
 
 }  // namespace ucxx::inline v1
 
@@ -67,7 +67,8 @@ auto protocols_of(protocol_list<Custom...>)
                       if_suited<messages_or_get_scheme, Transports...>, messages_scheme,
                       if_suited<get_scheme, Transports...>, if_suited<put_scheme, Transports...>,
                       if_suited<mapped_scheme, Transports...>, if_suited<split_scheme, Transports...>,
-                      custom_protocol<Custom>...>;
+                      if_suited<adapter_get_scheme, Transports...>,
+                      if_suited<adapter_put_scheme, Transports...>, custom_protocol<Custom>...>;
 
 template <worker_traits Traits, transport... Transports>
 using stack_protocols = decltype(protocols_of<Transports...>(typename Traits::protocols{}));

@@ -26,6 +26,11 @@ struct protocol_settings {
   rendezvous_scheme scheme = rendezvous_scheme::automatic;
   double rendezvous_bias = 0.01;  ///< Taken off its cost, as it never buffers at the receiver.
   double copy_bandwidth = 16e9;   ///< Of memcpy, in bytes per second.
+  /// Frames are fast while both buffers stay in cache. Beyond this size, or in a burst, they do not, and
+  /// passing over the data twice then costs what one direct copy saves: each byte pays `uncached_bandwidth`
+  /// too.
+  std::uint64_t cached_size = std::uint64_t{2} << 20;
+  double uncached_bandwidth = 30e9;
 };
 
 }  // namespace ucxx::inline v1

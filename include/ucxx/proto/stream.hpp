@@ -44,7 +44,7 @@ class stream_service final : public service {
     engine_.ops.bind(*op, endpoint);
     endpoint.stream.reads.push_back(*op);
     serve_reads(endpoint);
-    if (!op->ended()) reach(engine_, *op);
+    if (op->linked()) reach(engine_, *op);
     return op;
   }
 
@@ -158,22 +158,20 @@ class stream_service final : public service {
     endpoint_state& endpoint = *op.endpoint;
     stream_state& stream = endpoint.stream;
     if (stream.unwritable) op.status = errc::closed;
-    while (op.offset < op.size && op.status == success) {
-      if (stream.credit == 0) {
-        stream.writing = nullptr;
-        op.unlink();
-        stream.writes.push_front(op);
-        return step::handled;
-      }
-      // If staging ran out of memory, the stream could not go on past the gap, so that must fail the peer.
-      if (op.packed) op.phase = phase::moving;
-      const const_bytes data =
-          piece(worker, op, std::min<std::uint64_t>(endpoint.remote.segment_size(), stream.credit));
-      if (op.status != success) break;
-      if (!worker.out.send(op, {wire::stream, wire::bytes_of(endpoint.remote_id), data}))
-        return step::blocked;
-      op.offset += data.size();
+    // If staging ran out of memory, the stream could not go on past the gap, so that must fail the peer.
+    if (op.packed && !op.is_on_device() && stream.credit != 0) op.phase = phase::moving;
+    const piece_limits limit{.each = endpoint.remote.segment_size(), .in_all = stream.credit};
+    const step outcome = send_pieces(worker, op, limit, [&](const_bytes data) {
+      if (!worker.out.send(op, {wire::stream, wire::bytes_of(endpoint.remote_id), data})) return false;
       stream.credit -= data.size();
+      return true;
+    });
+    if (outcome != step::finished) return outcome;
+    if (op.offset < op.size && op.status == success) {  // It waits for credit.
+      stream.writing = nullptr;
+      op.unlink();
+      stream.writes.push_front(op);
+      return step::handled;
     }
     if (op.status != success && op.offset != 0) stream.unwritable = true;
     return conclude(worker, op);

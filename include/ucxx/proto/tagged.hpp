@@ -15,7 +15,7 @@ class tag_service final : public service, offer_listener {
 
   explicit tag_service(engine& owner) noexcept : engine_(owner), unexpected_(owner) {
     using self = tag_service;
-    owner.handle(wire::eager_only, on_eager_only);
+    owner.in.handle(wire::eager_only, on_eager_only, on_eager_run);
     owner.handle(wire::eager_first, engine::member<self, &self::on_eager_first>);
     owner.handle(wire::eager_middle, engine::member<self, &self::on_eager_middle>);
     owner.handle(wire::sync_only, engine::member<self, &self::on_sync_only>);
@@ -37,8 +37,10 @@ class tag_service final : public service, offer_listener {
     receive_operation* op = plain && watched && unexpected_.empty() && !worker.closed
                                 ? worker.ops.reuse<receive_operation>(op_kind::receive)
                                 : nullptr;
-    if (op == nullptr) [[unlikely]]
-      return receive_in_general(wanted, source, buffer, chosen);
+    if (op == nullptr) [[unlikely]] {
+      return plain ? receive_plain(wanted, source, {buffer.data, buffer.size})
+                   : receive_in_general(wanted, source, buffer, chosen);
+    }
     op->endpoint = source != nullptr ? source->implicit : nullptr;
     op->data = buffer.data;
     op->size = buffer.size;
@@ -97,9 +99,14 @@ class tag_service final : public service, offer_listener {
   }
 
  private:
-  /// By value, so that the usual case need not lay its arguments out in memory.
+  /// Its arguments fit in registers, so that the usual case need not lay them out in memory.
+  [[gnu::noinline]] operation* receive_plain(tag_match wanted, peer* source, mutable_bytes buffer) noexcept {
+    return receive_in_general(wanted, source, payload::of(buffer), {});
+  }
+
   [[gnu::noinline, gnu::flatten]] operation* receive_in_general(tag_match wanted, peer* source,
-                                                                payload buffer, options chosen) noexcept {
+                                                                const payload& buffer,
+                                                                const options& chosen) noexcept {
     auto* op = make_operation<receive_operation>(engine_, op_kind::receive, buffer, chosen);
     if (op == nullptr || op->ended()) return op;
     op->pattern = {wanted.value, wanted.mask, source};
@@ -164,24 +171,56 @@ class tag_service final : public service, offer_listener {
     return header.request;
   }
 
-  /// `arrive`, cut down to the usual case: the oldest receive takes the message, and nothing is attached to
-  /// it.
+  /// The usual case: the receive accepts the message, has room for it, and has nothing attached.
+  static bool takes_plainly(const receive_operation& op, const peer& from, std::uint64_t tag,
+                            std::size_t size) noexcept {
+    return op.pattern.matches(tag, &from) && op.is_plain() && size <= op.size;
+  }
+
+  static void end_plainly(receive_operation& op, peer& from, std::uint64_t tag, const_bytes data) noexcept {
+    op.match(from, tag, data.size());
+    op.phase = phase::ended;
+    op.remote = static_cast<std::uint64_t>(from.id);
+    copy_bytes(op.data, data.data(), data.size());
+  }
+
+  /// `arrive`, cut down for when the oldest receive takes the message plainly.
   [[gnu::flatten]] static void on_eager_only(engine& worker, const link& from, wire::reader body) {
     auto& self = worker.use<tag_service>();
     const auto tag = body.take<std::uint64_t>();
     const const_bytes data = body.rest();
     auto* op = static_cast<receive_operation*>(self.posted_.unindexed_front());
-    if (op == nullptr || !op->pattern.matches(tag, from.remote) || !op->is_plain() || data.size() > op->size)
-        [[unlikely]] {
-      return self.arrive(*from.remote, tag, data);
-    }
+    peer& source = *from.remote;
+    if (op == nullptr || !takes_plainly(*op, source, tag, data.size())) [[unlikely]]
+      return self.arrive(source, tag, data);
     self.posted_.pop_front();
-    op->match(*from.remote, tag, data.size());
-    op->phase = phase::ended;
-    op->remote = static_cast<std::uint64_t>(from.remote->id);
     ++worker.counters.expected_eager;
     worker.in.sated = self.posted_.empty();
-    copy_bytes(op->data, data.data(), data.size());
+    end_plainly(*op, source, tag, data);
+  }
+
+  [[gnu::flatten]] static std::uint32_t on_eager_run(engine& worker, const link& from,
+                                                     const frame_run& run) noexcept {
+    if (run.first.size() < sizeof(std::uint64_t)) return 0;
+    posted_queue& posted = worker.use<tag_service>().posted_;
+    peer& source = *from.remote;
+    frame_run rest = run;  // A copy stays in registers.
+    posted.pop_while([&](posted_entry& entry) {
+      if (rest.count == 0) return false;
+      auto& op = static_cast<receive_operation&>(entry);
+      wire::reader body(rest.first);
+      const auto tag = body.take<std::uint64_t>();
+      if (!takes_plainly(op, source, tag, body.rest().size())) [[unlikely]]
+        return false;
+      end_plainly(op, source, tag, body.rest());
+      rest.first = {rest.first.data() + rest.stride, rest.first.size()};
+      --rest.count;
+      return true;
+    });
+    const std::uint32_t taken = run.count - rest.count;
+    worker.counters.expected_eager += taken;
+    worker.in.sated = taken != 0 && posted.empty();
+    return taken;
   }
 
   void on_sync_only(peer& from, wire::reader body) {

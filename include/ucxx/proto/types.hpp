@@ -84,6 +84,9 @@ struct connect_options {
   bool no_loopback = false;
   /// False gives an endpoint that takes no turn in pairing; the peer reaches it through `reply()`.
   bool paired = true;
+  /// Endpoints to one peer with different channels have separate queues for their offloaded puts, gets and
+  /// atomics: on verbs, a queue pair each.
+  std::uint8_t channel = 0;
 };
 
 /// How a worker's tagged messages have travelled.
@@ -106,6 +109,10 @@ struct counters {
   std::uint64_t rendezvous_mapped = 0;
 
   std::uint64_t unexpected_bytes = 0;  ///< Held now, against config::unexpected_limit.
+
+  // Of device memory, in any kind of operation.
+  std::uint64_t device_copies_direct = 0;  ///< From device to device, issued by this worker.
+  std::uint64_t device_bytes_staged = 0;   ///< Through this worker's pinned memory.
 };
 
 }  // namespace ucxx::inline v1

@@ -3,11 +3,11 @@
 
 #include <bit>
 #include <cstdint>
-#include <cstring>
 #include <exception>
-#include <type_traits>
 
+#include <ucxx/base/array.hpp>
 #include <ucxx/base/inlining.hpp>
+#include <ucxx/base/record.hpp>
 #include <ucxx/base/replace.hpp>
 #include <ucxx/transport/types.hpp>
 
@@ -48,6 +48,12 @@ enum id : std::uint8_t {
   stream_credit = 68,
   stream_end = 69,
   rma_fault = 70,
+  rail_offer = 71,
+  rail_accept = 72,
+  stripe = 73,
+  device_pull = 96,
+  device_mapped = 97,
+  device_freed = 98,
   first_user_id = 128,
 };
 
@@ -128,6 +134,27 @@ struct block_place {
   std::uint64_t offset;
 };
 
+/// Stands for block_place where an adapter is to reach the buffer: its key at each of some interfaces.
+struct key_set {
+  static constexpr std::size_t capacity = 4;
+
+  std::uint32_t count;
+  array<std::uint8_t, capacity> interfaces;
+  array<std::uint32_t, capacity> keys;
+};
+
+struct rail_header {
+  std::uint64_t bandwidth;  ///< Bytes per second.
+  std::uint8_t number;      ///< The dialer's name for it, which RAIL_ACCEPT repeats.
+  std::uint8_t path;
+};
+
+/// Precedes the frame that a STRIPE carries.
+struct stripe_header {
+  std::uint32_t sequence;
+  std::uint8_t id;  ///< 0: it carries nothing, and ends a run.
+};
+
 struct split_header {
   std::uint64_t sender_request;
   std::uint64_t receiver_request;
@@ -200,13 +227,7 @@ static_assert(sizeof(sync_first_header) == 40 && sizeof(sized_ack_header) == 17 
               sizeof(rtr_header) == 40 && sizeof(empty_key) == 9 && sizeof(put_header) == 20 &&
               sizeof(get_header) == 36 && sizeof(atomic_header) == 26);
 
-template <class T>
-concept field = std::has_unique_object_representations_v<T>;
-
-template <field T>
-UCXX_TRIVIAL inline const_bytes bytes_of(const T& value) noexcept {
-  return {reinterpret_cast<const std::byte*>(&value), sizeof value};
-}
+using impl::bytes_of;
 
 /// A peer sent what the protocol does not allow. The dispatcher catches it and fails that peer.
 class violation : public std::exception {
@@ -230,11 +251,11 @@ class reader {
  public:
   explicit reader(const_bytes body) noexcept : rest_(body) {}
 
-  template <field T>
+  template <plain_record T>
   UCXX_TRIVIAL T take() {
     return load<T>(take(sizeof(T)));
   }
-  template <field T>
+  template <plain_record T>
   UCXX_TRIVIAL T take_back() {
     return load<T>(take_back(sizeof(T)));
   }
@@ -252,13 +273,6 @@ class reader {
 
  private:
   static constexpr const char* too_short = "a frame is shorter than its header";
-
-  template <field T>
-  UCXX_TRIVIAL static T load(const_bytes bytes) noexcept {
-    T value;
-    std::memcpy(&value, bytes.data(), sizeof value);
-    return value;
-  }
 
   const_bytes rest_;
 };

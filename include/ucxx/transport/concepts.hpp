@@ -116,13 +116,13 @@ concept buffering_transport = transport<T> && requires(typename T::connection& c
   { connection.path() } -> std::same_as<std::string>;
 };
 
-/// Connects clients to servers by host and port, and speaks the framing of stock UCX's transport of its name.
-/// A `call` carries a handshake, and throws call_failed.
+/// Connects clients to servers by host and port. A `call` carries one message each way, and throws
+/// call_failed.
 template <class T>
-concept listening_transport =
-    transport<T> && requires(T& transport, typename T::connection& connection, typename T::call& call,
-                             const typename T::door& door, std::string_view host, std::uint16_t port,
-                             void (*called)(typename T::call&&, call_message&&), const_bytes data) {
+concept calling_transport =
+    transport<T> &&
+    requires(T& transport, typename T::call& call, const typename T::door& door, std::string_view host,
+             std::uint16_t port, void (*called)(typename T::call&&, call_message&&), const_bytes data) {
       /// While the door lasts, `service` hands over each caller with its first message.
       { transport.listen(host, port, called) } -> std::same_as<typename T::door>;
       { T::port_of(*door) } -> std::same_as<std::uint16_t>;
@@ -133,6 +133,13 @@ concept listening_transport =
       { call.hear() } -> std::same_as<std::optional<call_message>>;
       { call.hung_up() } -> std::same_as<bool>;
       { call.origin() } -> std::same_as<std::string>;
+    };
+
+/// Can also carry frames over a call, and speaks the framing of stock UCX's transport of its name.
+template <class T>
+concept listening_transport =
+    calling_transport<T> &&
+    requires(T& transport, typename T::connection& connection, typename T::call& call, const_bytes data) {
       /// Makes the call a connection to that worker.
       { transport.promote(call, worker_id{}) } -> std::same_as<typename T::connection&>;
 
@@ -144,6 +151,14 @@ concept listening_transport =
       /// Whether stock UCX has answered the previous ping, and so makes progress. If so, it gets the next.
       { connection.ping() } -> std::same_as<bool>;
     };
+
+/// Makes several connections to one peer, each over the pair of interfaces that it is told.
+template <class T>
+concept multirail_transport = transport<T> && T::multirail;
+
+/// Holds so much for each peer that it gives way to another when the worker expects more than it suits.
+template <class T>
+concept limited_transport = transport<T> && std::same_as<decltype(T::scaling), const scaling_limits>;
 
 /// Maps the peer's shared blocks into this process.
 template <class T>

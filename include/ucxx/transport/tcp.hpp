@@ -3,15 +3,14 @@
 
 #include <functional>
 #include <memory>
-#include <unordered_map>
 
 #include <ucxx/base/random.hpp>
 #include <ucxx/transport/concepts.hpp>
 #include <ucxx/transport/tcp/call.hpp>
-#include <ucxx/transport/tcp/connection.hpp>
 #include <ucxx/transport/tcp/doorman.hpp>
 #include <ucxx/transport/tcp/interfaces.hpp>
 #include <ucxx/transport/tcp/places.hpp>
+#include <ucxx/transport/tcp/switchboard.hpp>
 
 namespace ucxx::inline v1 {
 
@@ -33,15 +32,16 @@ class tcp {
   static constexpr std::size_t max_interface_address = 2;
   static constexpr std::size_t max_short = 8192;
   static constexpr std::size_t max_frame = impl::tcp::max_frame;
+  static constexpr bool multirail = true;
+  static constexpr scaling_limits scaling{.max_endpoints = 256};
 
   explicit tcp(const transport_context& context)
       : id_(context.id),
-        token_(context.token),
-        admits_stock_(context.ucx_peers),
         interfaces_(context.net_devices, attributes_for(context)),
         hub_(std::make_shared<impl::tcp::hub>(context.keepalive_timeout)),
         entrance_(interfaces_.listen(hub_), hub_->patience,
-                  [this](socket& caller, transport_events& events) { return hear(caller, events); }) {
+                  [this](socket& caller, transport_events& events) { return board_.hear(caller, events); }),
+        board_(context, agenda_, interfaces_) {
     doors_.push_back(entrance_);
   }
   tcp(const tcp&) = delete;
@@ -54,26 +54,24 @@ class tcp {
     return interfaces_.published();
   }
 
-  [[nodiscard]] std::string_view why_unreachable(const remote_interface& remote) const noexcept {
-    return interfaces_.locate(remote).why_not;
+  [[nodiscard]] std::string_view why_unreachable(const remote_interface& remote) const {
+    const auto [place, why_not] = interfaces_.locate(remote);
+    if (!why_not.empty() || !remote.auxiliary) return why_not;
+    return interfaces_.can_have_rail(remote.from, place) ? "" : "the two devices are not on one subnet";
   }
 
   connection& connect(const remote_interface& remote) {
+    if (remote.auxiliary) return connect_rail(remote);
     impl::tcp::greeting words;
     if (!remote.stock) words.introduction = {.from = id_, .to = remote.id, .token = remote.token};
 
-    return add(remote.id, remote.stock, [&](connection& link) {
-      link.dial({hub_, interfaces_.candidates(remote.siblings), interfaces_, words});
-      if (!remote.stock) dialed_[remote.id] = &link;
+    return board_.add(remote.id, remote.stock, [&](connection& link) {
+      link.dial({hub_, interfaces_.candidates(remote.siblings), interfaces_, words, chosen_devices()});
+      if (!remote.stock) board_.note_dialed(link);
     });
   }
 
-  void close(connection& link) noexcept {
-    std::erase_if(expected_, [&](const auto& entry) { return entry.second == &link; });
-    if (const auto found = dialed_.find(link.remote()); found != dialed_.end() && found->second == &link)
-      dialed_.erase(found);
-    connections_.erase(&link);
-  }
+  void close(connection& link) noexcept { board_.close(link); }
 
   unsigned progress(transport_events& events) noexcept {
     if (agenda_.lively_polls == 0 && agenda_.tended.empty()) [[likely]]
@@ -91,7 +89,7 @@ class tcp {
     for (doorman& each : doors_) count += each.due() <= now ? each.ready(events) : 0;
     if (now >= next_check_) {
       next_check_ = impl::after(hub_->patience / 8);
-      for (const auto& [key, link] : connections_) count += link->check(events, hub_->patience);
+      for (const auto& [key, link] : board_.connections()) count += link->check(events, hub_->patience);
     }
     return count;
   }
@@ -101,7 +99,7 @@ class tcp {
       agenda_.unwatched->watch_again();
       return {};
     }
-    impl::time_point due = connections_.empty() ? impl::never : next_check_;
+    impl::time_point due = board_.connections().empty() ? impl::never : next_check_;
     for (const connection& link : agenda_.tended) due = std::min(due, link.due());
     for (const doorman& each : doors_) due = std::min(due, each.due());
     return due == impl::never ? impl::forever : std::max(due - impl::clock::now(), impl::duration::zero());
@@ -135,7 +133,8 @@ class tcp {
 
   /// The call's own socket carries the frames, so a client needs no port but the listener's.
   connection& promote(call& answered, worker_id remote) {
-    return add(remote, false, [&](connection& link) {
+    return board_.add(remote, false, [&](connection& link) {
+      link.own_interface = interfaces_.card_at(answered.line().local().address());
       link.prepare_for(answered.line());
       link.take_over(answered.line());
     });
@@ -151,10 +150,10 @@ class tcp {
   stock_meeting meeting_for(call& open) const {
     const interface_address& own = interfaces()[interfaces_.nearest(open.line().local().address())];
     if (open.record.key == 0) {
-      open.record = {impl::tcp::load<decltype(open.record.port)>(own.address),
+      open.record = {impl::load<decltype(open.record.port)>(own.address),
                      impl::random_value<std::uint64_t>()};
     }
-    return {own, impl::tcp::bytes_of(open.record)};
+    return {own, impl::bytes_of(open.record)};
   }
 
   /// The side with the lower listening address dials.
@@ -162,21 +161,21 @@ class tcp {
     using namespace impl::tcp;
     if (their_record.size() < sizeof(endpoint_record))
       impl::raise(errc::invalid_address, "the endpoint record is short");
-    const auto theirs = load<endpoint_record>(their_record);
-    const ip_endpoint there(open.line().remote().address(), ntohs(load<std::uint16_t>(theirs.port)));
+    const auto theirs = impl::load<endpoint_record>(their_record);
+    const ip_endpoint there(open.line().remote().address(), ntohs(impl::load<std::uint16_t>(theirs.port)));
     const ip_endpoint here = interfaces_[interfaces_.nearest(open.line().local().address())].place;
     if (here.address() != open.line().local().address()) {
       impl::raise(errc::unreachable, "stock UCX needs a second connection to " +
                                          text_of(open.line().local()) +
                                          ", which is not an address of a device in UCXX_NET_DEVICES");
     }
-    return add(remote, true, [&](connection& link) {
+    return board_.add(remote, true, [&](connection& link) {
       link.accompany(std::move(open.line()), open.is_at_server(), impl::after(hub_->patience));
       if (precedes(here, there)) {
-        return link.dial({hub_, {there}, interfaces_, {.request = {.keyed = 1, .number = theirs.key}}});
+        return link.dial(
+            {hub_, {there}, interfaces_, {.request = {.keyed = 1, .number = theirs.key}}, chosen_devices()});
       }
-      const std::uint64_t key = open.record.key;  // No reference can bind to the field.
-      expected_.emplace(key, &link);
+      board_.expect(open.record.key, link);
       entrance_.reconsider();
     });
   }
@@ -194,18 +193,21 @@ class tcp {
     return chosen;
   }
 
-  template <std::invocable<connection&> Start>
-  connection& add(worker_id remote, bool stock, Start start) {
-    auto made = std::make_unique<connection>(agenda_, remote, stock);
-    connection& link = *made;
-    connections_.emplace(&link, std::move(made));
-    try {
-      start(link);
-    } catch (...) {
-      close(link);
-      throw;
-    }
-    return link;
+  [[nodiscard]] impl::tcp::dialer::filter chosen_devices() const {
+    return [this](const impl::tcp::ip_address& source) { return interfaces_.allows(source); };
+  }
+
+  connection& connect_rail(const remote_interface& remote) {
+    const impl::tcp::greeting words{
+        .introduction = {
+            {.from = id_, .to = remote.id, .token = remote.token, .flags = impl::tcp::hello::auxiliary}}};
+    const auto is_that_device = [own = interfaces_[remote.from].card.address](const auto& source) {
+      return source == own;
+    };
+    return board_.add(remote.id, false, [&](connection& link) {
+      link.auxiliary = true;
+      link.dial({hub_, {interfaces_.locate(remote).place}, interfaces_, words, is_that_device});
+    });
   }
 
   [[gnu::noinline]] unsigned work(transport_events& events) noexcept {
@@ -216,7 +218,7 @@ class tcp {
     --agenda_.lively_polls;
     return deliver(events, [&] {
       const unsigned count = agenda_.hot != nullptr ? agenda_.hot->pull(events) : 0;
-      const bool sweep = connections_.size() > 1 && agenda_.polls % polls_per_sweep == 0;
+      const bool sweep = board_.connections().size() > 1 && agenda_.polls % polls_per_sweep == 0;
       return sweep ? count + hub_->dispatch(events) : count;
     });
   }
@@ -237,49 +239,6 @@ class tcp {
     return count == 0 ? 0 : count + tend(events);
   }
 
-  /// Lets a caller in if it quotes this worker's token, or is stock UCX and that is allowed.
-  bool hear(socket& caller, transport_events& events) {
-    using namespace impl::tcp;
-    std::array<std::byte, greeting::max_size> space{};
-    const heard_greeting heard = read_greeting({space.data(), caller.peek(space).size});
-    if (heard.found != heard_greeting::verdict::whole) return heard.found == heard_greeting::verdict::junk;
-    const auto& [request, listens_at, introduction] = heard.content;
-    if (introduction ? introduction->to != id_ || introduction->token != token_ : !welcomes_stock(caller))
-      return true;
-    if (request.keyed != 0) return hear_expected(caller, request.number, heard.size);
-    const worker_id from = introduction ? worker_id{introduction->from} : name_of(listens_at);
-    add(from, !introduction, [&](connection& link) {
-      link.welcome(!introduction || introduction->wants_answer != 0);
-      link.prepare_for(caller);
-      events.accepted(link, from);
-      if (link.unserved) {
-        caller.watch(0, nullptr);
-        impl::raise(errc::out_of_resources, "the worker has no memory for it");
-      }
-      link.take_over(caller, heard.size);
-      if (const auto own = dialed_.find(from); own != dialed_.end()) own->second->meet_twin(link, id_ < from);
-    });
-    return true;
-  }
-
-  bool welcomes_stock(const socket& caller) {
-    if (!admits_stock_ && !std::exchange(has_refused_stock_, true)) {
-      impl::warn(("stock UCX at " + impl::tcp::text_of(caller.remote()) + " was turned away").c_str(),
-                 "UCXX_UCX_PEERS (config::ucx_peers) is off");
-    }
-    return admits_stock_;
-  }
-
-  /// The caller may be ahead of the handshake that makes its key known.
-  bool hear_expected(socket& caller, std::uint64_t key, std::size_t greeting_size) {
-    const auto found = expected_.find(key);
-    if (found == expected_.end()) return false;
-    found->second->prepare_for(caller);
-    found->second->take_over(caller, greeting_size);
-    expected_.erase(found);
-    return true;
-  }
-
   static bool hear_client(socket& caller, const std::function<void(call&&, call_message&&)>& called) {
     std::optional<call_message> request;
     try {
@@ -295,17 +254,12 @@ class tcp {
 
   impl::tcp::agenda agenda_;
   worker_id id_;
-  admission_token token_;
-  bool admits_stock_;
-  bool has_refused_stock_ = false;
   impl::time_point next_check_;
   impl::tcp::interfaces interfaces_;
   std::shared_ptr<impl::tcp::hub> hub_;
   impl::list<doorman> doors_;
   doorman entrance_;
-  std::unordered_map<const connection*, std::unique_ptr<connection>> connections_;
-  std::unordered_map<worker_id, connection*> dialed_;
-  std::unordered_map<std::uint64_t, connection*> expected_;  ///< By the key that stock UCX will quote.
+  impl::tcp::switchboard board_;
 };
 
 }  // namespace ucxx::inline v1

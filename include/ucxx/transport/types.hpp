@@ -58,6 +58,11 @@ struct connection_base {
   bool refused = false;
   bool stock = false;    ///< Set by a transport: the far end is stock UCX.
   bool starved = false;  ///< Set by a transport: it is lost because this process ran out of memory.
+
+  // Set by a transport with several rails, before `connect` returns or `accepted` is called.
+  bool auxiliary = false;           ///< As its dialer asked, at both ends.
+  std::uint8_t own_interface = 0;   ///< Its index in `interfaces()`.
+  std::uint8_t peer_interface = 0;  ///< The same at the peer.
 };
 
 /// Which operation the rest of a frame belongs to. It means something only to the worker.
@@ -85,6 +90,14 @@ class frame_sink {
   ~frame_sink() = default;
 };
 
+/// Consecutive frames of one id and one size, whose bodies lie `stride` bytes apart.
+struct frame_run {
+  std::uint8_t id = 0;
+  const_bytes first;
+  std::size_t stride = 0;
+  std::uint32_t count = 0;  ///< The worker lowers it to how many it has taken, from the front.
+};
+
 /// How a transport reports to its worker. Only `progress` and `service` may call these.
 class transport_events {
  public:
@@ -100,10 +113,21 @@ class transport_events {
 
   /// The worker goes on calling `progress` until that falls quiet, and then closes the connection.
   virtual void lost(connection_base& connection, std::string_view reason) noexcept = 0;
+  /// A short cut for the frames that follow one that was just `received`. Those that it leaves must still go
+  /// there. The result means the same.
+  virtual bool received_run(connection_base& /*connection*/, frame_run& run) noexcept {
+    run.count = 0;
+    return true;
+  }
   /// For a buffering_transport: what had been sent when `confirm` last said no has reached the peer's host.
   virtual void confirmed(connection_base& /*connection*/) noexcept {}
   /// For a connection to stock UCX: the endpoint that sent on it has closed, and all that it sent has come.
   virtual void parted(connection_base& /*connection*/) noexcept {}
+  /// For an offloading_transport: the oldest `count` accesses of the connection have completed.
+  virtual void accessed(connection_base& /*connection*/, std::size_t /*count*/) noexcept {}
+  /// In place of `lost`: the peer's adapter has refused the oldest access for its key or its range, and has
+  /// performed none of the later ones. The connection is good only for `close`.
+  virtual void denied(connection_base& /*connection*/) noexcept {}
   /// Never null for a buffering_transport.
   virtual frame_sink* sink() noexcept { return nullptr; }
 
@@ -121,6 +145,8 @@ struct transport_context {
   std::uint32_t network_segment_size = 0;  ///< As `segment_size`, for a transport between hosts.
   std::chrono::nanoseconds keepalive_timeout = std::chrono::seconds(30);
   bool ucx_peers = false;
+  std::optional<unsigned> gid_index = std::nullopt;  ///< For an RDMA port. Empty leaves it to the transport.
+  unsigned paths = 1;                                ///< Of an RDMA port.
 };
 
 /// One way in to a worker, as its address lists it.
@@ -129,6 +155,7 @@ struct interface_address {
   const_bytes device{};
   const_bytes address{};
   double shared_bandwidth = 0;  ///< Adds to the bandwidth, divided among the processes of this host.
+  unsigned paths = 1;           ///< How many connections to one peer it takes to use all of that.
 };
 
 /// The far end of a connection to be made. The views last only for the call.
@@ -138,6 +165,12 @@ struct remote_interface : interface_address {
   bool stock = false;  ///< It is stock UCX, and has no token.
   /// For `connect`: all the peer's interfaces of this transport, in case this one proves dead.
   std::span<const interface_address> siblings{};
+  std::size_t index = 0;  ///< Which of the peer's interfaces of this transport it is.
+  std::size_t from = 0;   ///< The one of our `interfaces()` that is to reach it.
+  unsigned path = 0;      ///< Below that one's `paths`.
+  /// A further connection beside the one that carries the order of messages. It must use just this pair of
+  /// interfaces, and never be merged with another. Only asked of a multirail_transport.
+  bool auxiliary = false;
 };
 
 /// What a client and a listener say to each other before they are connected.
@@ -164,6 +197,11 @@ struct copy_attributes {
   double bandwidth = 0;  ///< Bytes per second.
 
   friend constexpr bool operator==(const copy_attributes&, const copy_attributes&) = default;
+};
+
+/// How a transport fares as a worker's endpoints grow in number.
+struct scaling_limits {
+  std::size_t max_endpoints = SIZE_MAX;
 };
 
 /// Each end of a connection allots claim words from a set of its own.

@@ -13,24 +13,21 @@
 
 namespace ucxx::impl {
 
-/// The first transport of a stack that can listen. It has no `type` if there is none.
-template <transport... Transports>
-struct first_listening {};
-
-template <transport First, transport... Rest>
-struct first_listening<First, Rest...>
-    : std::conditional_t<listening_transport<First>, std::type_identity<First>, first_listening<Rest...>> {};
-
-template <listening_transport T>
+template <calling_transport T>
 class exchange {
  public:
   using call = T::call;
 
-  /// Throws if the worker is closed, or the transport absent.
+  /// Throws if the worker is closed.
   explicit exchange(engine& worker) : engine_(worker) {
     if (worker.closed) raise(errc::closed, "connecting a client and a server");
     while (member().checksum != checksum) ++position_;
-    if (member().open == nullptr) raise(errc::unsupported, std::string(T::name) + ": " + member().why_absent);
+  }
+
+  /// Nothing else may be called unless it is.
+  [[nodiscard]] bool is_open() const noexcept { return member().open != nullptr; }
+  [[nodiscard]] std::string why_absent() const {
+    return std::string(member().name) + ": " + member().why_absent;
   }
 
   [[nodiscard]] T& transport() const noexcept { return static_cast<port_of<T>*>(member().open)->typed(); }
@@ -42,6 +39,7 @@ class exchange {
       if (!theirs.worker_address.empty()) {
         return is_introduced(theirs.endpoint) && engine_.transports.unpack(theirs.worker_address).token;
       }
+      if (!listening_transport<T>) return false;
       if (engine_.peers.stock != nullptr) return true;
       warn(("a stock UCX client at " + from.origin() + " was rejected").c_str(), no_stock);
     } catch (const std::system_error&) {
@@ -56,10 +54,12 @@ class exchange {
   endpoint_state& accept(call& from, const_bytes request) {
     const handshake theirs = handshake::unpack(request);
     handshake ours{.brief = theirs.brief, .handles_errors = theirs.handles_errors};
-    if (theirs.worker_address.empty()) {
-      ours.endpoint = new_endpoint_id();
-      say(from, ours);
-      return meet_stock(from, ours, theirs, true);
+    if constexpr (listening_transport<T>) {
+      if (theirs.worker_address.empty()) {
+        ours.endpoint = new_endpoint_id();
+        say(from, ours);
+        return meet_stock(from, ours, theirs, true);
+      }
     }
     const worker_address remote = engine_.transports.unpack(theirs.worker_address);
     peer& client = meet(remote.id, theirs.worker_address);
@@ -67,7 +67,8 @@ class exchange {
 
     transport_set::offers offers = engine_.transports.towards(remote);
     const transport_set::offer& best = transport_set::best_of(offers);
-    ours.promoted = !client.connected() && (best.score.speed == 0 || best.position == position_);
+    ours.promoted = listening_transport<T> && !client.connected() &&
+                    (best.score.speed == 0 || best.position == position_);
     ours.worker_address = engine_.transports.address();
     say(from, ours);
     return conclude(from, client, ours.endpoint, ours.promoted);
@@ -123,7 +124,11 @@ class exchange {
   }
 
   void say(call& to, const handshake& ours) const {
-    to.say(0, ours.pack(device_for(checksum, transport().meeting_for(to))));
+    if constexpr (listening_transport<T>) {
+      to.say(0, ours.pack(device_for(checksum, transport().meeting_for(to))));
+    } else {
+      to.say(0, ours.pack());
+    }
   }
 
   template <std::predicate Done>
@@ -149,12 +154,19 @@ class exchange {
                               const std::string& where) {
     if (!theirs.worker_address.empty()) {
       peer& server = meet(engine_.transports.unpack(theirs.worker_address).id, theirs.worker_address);
+      // No connection comes with such a call, so its server may be out of reach.
+      if (!listening_transport<T> && !server.connected())
+        static_cast<void>(engine_.peers.learn(theirs.worker_address));
       return conclude(out, server, ours.endpoint, theirs.promoted);
     }
-    if (engine_.peers.stock == nullptr)
-      raise(errc::unreachable, where + "the server is stock UCX, and " + no_stock);
-    out.say(0, {});
-    return meet_stock(out, ours, theirs, false);
+    if constexpr (listening_transport<T>) {
+      if (engine_.peers.stock == nullptr)
+        raise(errc::unreachable, where + "the server is stock UCX, and " + no_stock);
+      out.say(0, {});
+      return meet_stock(out, ours, theirs, false);
+    } else {
+      raise(errc::unreachable, where + "the server has not said which worker it is");
+    }
   }
 
   peer& meet(worker_id id, const_bytes address) {
@@ -162,7 +174,9 @@ class exchange {
   }
 
   endpoint_state& conclude(call& line, peer& other, std::uint64_t endpoint, bool promoted) {
-    if (promoted) adopt(other, transport().promote(line, other.id));
+    if constexpr (listening_transport<T>) {
+      if (promoted) adopt(other, transport().promote(line, other.id));
+    }
     return endpoint_service::introduce(other, endpoint);
   }
 
@@ -187,5 +201,28 @@ class exchange {
   engine& engine_;
   std::size_t position_ = 0;
 };
+
+/// Calls `use` with the exchange of the first open transport that can, preferring one that stock UCX can
+/// call. Throws errc::unsupported if there is none.
+template <transport... Transports, class Use>
+void with_exchange(engine& worker, Use use) {
+  std::string absences;
+  const auto attempt = [&]<class T>(std::type_identity<T>, bool listening) {
+    if constexpr (calling_transport<T>) {
+      if (listening != listening_transport<T>) return false;
+      exchange<T> candidate(worker);
+      if (candidate.is_open()) {
+        use(candidate);
+        return true;
+      }
+      absences.append(absences.empty() ? "" : "; ").append(candidate.why_absent());
+    }
+    return false;
+  };
+  for (const bool listening : {true, false}) {
+    if ((attempt(std::type_identity<Transports>{}, listening) || ...)) return;
+  }
+  raise(errc::unsupported, absences);
+}
 
 }  // namespace ucxx::impl

@@ -34,13 +34,15 @@ struct handshake {
   const_bytes worker_address{};  ///< Empty from stock UCX.
   bool promoted = false;         ///< From a server: the frames follow on this same socket.
 
-  [[nodiscard]] vector<std::byte> pack(const device_entry& device) const {
+  /// Without a device, it is of no use to stock UCX.
+  [[nodiscard]] vector<std::byte> pack(const std::optional<device_entry>& device = std::nullopt) const {
     vector<std::byte> bytes;
     byte_writer out(bytes);
     out.write(endpoint);
     out.write(static_cast<std::uint8_t>((brief ? 1 << version_shift : 0) | (handles_errors ? 1 : 0)));
     if (!brief) out.write(std::uint16_t{2});
-    const address_records records{.header = {.client_id = client_id}, .devices = {device}};
+    address_records records{.header = {.client_id = client_id}};
+    if (device) records.devices.push_back(*device);
     address_encoder(bytes, records, address_flags | pack_flag::resource_index).write();
     if (worker_address.empty()) return bytes;
     out.append(worker_address);
@@ -88,8 +90,10 @@ struct handshake {
 
   void take_address(const_bytes bytes) {
     // In this order, because with some port numbers an address without an index also reads as one with.
-    decoded<address_records> records = decode_address(bytes, {.pack_flags = address_flags});
-    if (!records) records = decode_address(bytes, {.pack_flags = address_flags | pack_flag::resource_index});
+    decoded<address_records> plain = decode_address(bytes, {.pack_flags = address_flags});
+    const decoded<address_records> records =
+        plain ? std::move(plain)
+              : decode_address(bytes, {.pack_flags = address_flags | pack_flag::resource_index});
     client_id = records.value().header.client_id;
     for (const device_entry& device : records.value().devices) {
       for (const interface_entry& entry : device.interfaces) {

@@ -25,7 +25,8 @@ class directory {
   dialect* stock = nullptr;
   /// This worker waits at a listener. A server that it had lost may dial before the answer has been read.
   bool calling = false;
-  list<fate> failing;  ///< The peers that have failed and are not yet buried, and then the doomed.
+  bool long_frames = true;  ///< False if the user has chosen the size of fragments.
+  list<fate> failing;       ///< The peers that have failed and are not yet buried, and then the doomed.
   errc forgotten_fault =
       success;  ///< What a worker's flush would have heard from the peers that are forgotten.
 
@@ -94,9 +95,37 @@ class directory {
     }
   }
 
+  /// Makes an auxiliary connection. Null if its transport finds that it cannot.
+  link* dial_beside(peer& to, const transport_set::pair& over, unsigned path, link_user& user) {
+    remote_interface far_end = over.remote;
+    far_end.path = path;
+    connection_base* connection = nullptr;
+    try {
+      connection = &transports_.members()[over.position].open->connect(far_end);
+    } catch (const std::system_error& error) {
+      if (error.code() != errc::unreachable)
+        warn("a further connection to a peer cannot be made", error.what());
+      return nullptr;
+    }
+    adopt(to, over.position, *connection, over.attributes);
+    auto* added = static_cast<link*>(connection->owner);
+    added->user = &user;
+    return added;
+  }
+
+  static void close_spent_links(peer& with) noexcept {
+    for (const link& each : with.links) {
+      if (!each.spent) continue;
+      const auto key = reinterpret_cast<std::uintptr_t>(each.connection);
+      each.transport->close(*each.connection);
+      with.links.erase(key);
+    }
+    with.has_spent_links = false;
+  }
+
   peer& accept(std::size_t position, connection_base& connection, worker_id from) {
     peer& caller = connection.stock ? stock->recognise(from) : newcomer(from);
-    add_link(caller, position, connection, transports_.own_attributes(position));
+    add_link(caller, position, connection, transports_.own_attributes(position, connection.own_interface));
     return caller;
   }
 
@@ -122,6 +151,7 @@ class directory {
     if (lost.failure != success) return;
     if (!lost.doomed) explain(lost, reason, detail);
     lost.failure = status;
+    lost.intercepted = true;
     lost.refresh_short_limits();
     lost.fate.unlink();
     failing.push_front(lost.fate);
@@ -171,7 +201,8 @@ class directory {
     for (const link& each : from.links) each.transport->close(*each.connection);
     from.links.clear();
     from.mapped.clear();
-    from.lane_holds = from.lane_buffers = false;
+    from.holding = 0;
+    from.lane_buffers = from.has_rails = from.in_run = false;
     from.lane = {};
     from.path = nullptr;
   }
@@ -189,7 +220,7 @@ class directory {
                                   const interface_attributes& attributes) {
     to.need_implicit();
     const link added{&to, transports_.members()[position].open, &connection,
-                     static_cast<std::uint8_t>(position)};
+                     static_cast<std::uint8_t>(position), connection.auxiliary ? link_set{} : link::lane_bit};
     route& path = route_over(added, attributes);
     connection.owner = &to.links.emplace(reinterpret_cast<std::uintptr_t>(&connection), added);
     if (to.failure != success) {
@@ -198,6 +229,8 @@ class directory {
       to.fate.unlink();
       failing.push_front(to.fate);
     } else if (!to.connected()) {
+      to.intercepted = connection.auxiliary;  // Every handler counts on a lane.
+      if (connection.auxiliary) return;
       to.lane = added;
       to.lane_buffers = added.transport->buffers();
       set_route(to, path);
@@ -212,10 +245,13 @@ class directory {
   route& route_over(const link& lane, const interface_attributes& attributes) {
     link_attributes over = lane.transport->nominal();
     over.frames = attributes;
+    lane.transport->measured.apply_to(over);
     over.stock = lane.remote->stock;
     // Its v2 address names the size of the frames that it sends, and not of those that it takes.
     if (over.stock) over.max_frame = over.frames.segment_size = dialect::max_frame;
     over.frames.segment_size = fit_segment(over.frames.segment_size, over.max_frame);
+    over.long_frames = long_frames && !over.stock && lane.transport->buffers() &&
+                       over.frames.segment_size == lane.transport->nominal().frames.segment_size;
     over.can_copy = lane.transport->why_no_copy(*lane.connection).empty();
     return protocols_.route_for(over);
   }

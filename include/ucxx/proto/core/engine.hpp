@@ -11,8 +11,10 @@
 #include <ucxx/base/pool.hpp>
 #include <ucxx/base/replace.hpp>
 #include <ucxx/proto/core/blocks.hpp>
+#include <ucxx/proto/core/devices.hpp>
 #include <ucxx/proto/core/directory.hpp>
 #include <ucxx/proto/core/inlet.hpp>
+#include <ucxx/proto/core/offloader.hpp>
 #include <ucxx/proto/core/operations.hpp>
 #include <ucxx/proto/core/outbox.hpp>
 #include <ucxx/proto/core/selector.hpp>
@@ -67,6 +69,8 @@ class engine final {
   /// `handled` that it had nothing left to do, which does not use up the poll.
   list<operation> copies;
   unreceived_log unreceived;
+  offloader* offload = nullptr;     ///< Null unless an offloading_transport is open.
+  device_hooks* devices = nullptr;  ///< Null unless a transport for device memory is in use.
 
   /// Does nothing if it is there already. A service that no call installs is not compiled into the program.
   template <std::derived_from<service> Service, class... Arguments>
@@ -95,6 +99,12 @@ class engine final {
     bury_failed();
   }
 
+  /// How the operation's peer, which is connected, could reach its buffer.
+  [[nodiscard]] buffer_kind kind_of(const operation& op) const noexcept {
+    if (op.endpoint->remote.path->link.can_offload && offload->covers(op)) return buffer_kind::registered;
+    return blocks.kind_of(op);
+  }
+
   void handle(std::uint8_t frame_id, inlet::frame_handler handler) noexcept { in.handle(frame_id, handler); }
 
   /// A frame handler that is a member function of a service.
@@ -111,10 +121,11 @@ class engine final {
     out.enlist(to);  // For what has been waiting for a connection.
   }
 
-  /// Moves everything on, but runs no callback. Returns how much happened.
-  unsigned poll() noexcept {
+  /// Moves everything on, but runs no callback. Returns how much happened. A caller that has this moment
+  /// polled in vain is `hasty`: the first transport with news is then the last to be asked.
+  unsigned poll(bool hasty = false) noexcept {
     out.note_poll();
-    unsigned count = poll_transports();
+    unsigned count = poll_transports(hasty);
     if (--polls_until_service_ == 0) [[unlikely]]
       count += service_transports();
     if (has_chores()) [[unlikely]]
@@ -125,9 +136,9 @@ class engine final {
 
   /// Polls, and then runs the callbacks that are due. Any that those make due wait for the next call. An
   /// exception from one passes to the caller and leaves the rest queued.
-  unsigned poll_and_call() {
+  unsigned poll_and_call(bool hasty = false) {
     callbacks_follow = !in_callback;
-    const unsigned count = poll();
+    const unsigned count = poll(hasty);
     if (!impl::replace(callbacks_follow, false) || ops.ready.empty()) [[likely]]
       return count;
     return count + run_ready();
@@ -156,6 +167,7 @@ class engine final {
 
   /// Ends an operation whatever its state. Its peer may still be using the buffer, so that fails with it.
   [[gnu::cold]] void give_up(operation& op, const char* reason) noexcept {
+    if (op.is_on_device() && devices->give_up(op)) return;
     if (op.endpoint == nullptr) return ops.end(op, errc::timed_out);
     peers.fail(op.endpoint->remote, reason);
     if (op.status == success) op.status = errc::timed_out;
@@ -176,6 +188,9 @@ class engine final {
       peers.fail(each, "this worker was destroyed", {}, errc::closed);
     }
     bury_failed();
+    for (service* each : services_) {
+      if (each != nullptr) each->shut_down();
+    }
     ops.bell.collect(ops.ready);
     while (!ops.ready.empty()) ops.ready.pop_front().drop(*this);
     transports.close();
@@ -184,7 +199,7 @@ class engine final {
 
   [[nodiscard]] bool has_chores() const noexcept {
     return out.has_backlog() || !copies.empty() || !ops.flagged.empty() || !ops.deadlines.empty() ||
-           !peers.failing.empty();
+           !peers.failing.empty() || ops.tending_wanted;
   }
 
  private:
@@ -195,9 +210,12 @@ class engine final {
   /// long.
   static constexpr unsigned max_draining_polls = 2048;
 
-  unsigned poll_transports() noexcept {
+  unsigned poll_transports(bool hasty = false) noexcept {
     unsigned count = 0;
-    for (port* each : transports.open()) count += in.progress(*each);
+    for (port* each : transports.open()) {
+      count += in.progress(*each);
+      if (count != 0 && hasty) break;
+    }
     return count;
   }
 
@@ -212,9 +230,19 @@ class engine final {
 
   [[gnu::noinline]] unsigned do_chores() noexcept {
     unsigned count = out.drain() + advance_copy();
+    if (ops.tending_wanted) count += tend_services();
     if (!ops.deadlines.empty()) count += expire_deadlines();
     if (!peers.failing.empty()) count += fail_doomed();
     return count + review_endpoints();
+  }
+
+  unsigned tend_services() noexcept {
+    ops.tending_wanted = false;
+    unsigned count = 0;
+    for (service* each : services_) {
+      if (each != nullptr) count += each->tend();
+    }
+    return count;
   }
 
   unsigned advance_copy() noexcept {
@@ -252,6 +280,7 @@ class engine final {
     unsigned count = 0;
     for (; !ops.flagged.empty(); ++count) {
       endpoint_state& endpoint = ops.flagged.pop_front();
+      if (endpoint.remote.has_spent_links) directory::close_spent_links(endpoint.remote);
       for (service* each : services_) {
         if (each != nullptr) each->review(endpoint);
       }

@@ -13,6 +13,8 @@ namespace ucxx::impl {
 class inlet final : transport_events {
  public:
   using frame_handler = void (*)(engine&, const link& from, wire::reader body);
+  /// Does what the frame handler would for as many of the first frames as are easy, and returns how many.
+  using run_handler = std::uint32_t (*)(engine&, const link& from, const frame_run& run) noexcept;
 
   inlet(engine& owner, operations& ops, directory& peers, outbox& out, const transport_set& transports,
         duration linger) noexcept
@@ -27,7 +29,11 @@ class inlet final : transport_events {
   bool sated = false;  ///< A handler has ended the last receive, so the caller has better to do than poll.
   frame_sink* long_frames = nullptr;
 
-  void handle(std::uint8_t frame_id, frame_handler handler) noexcept { handlers_[frame_id] = handler; }
+  void handle(std::uint8_t frame_id, frame_handler handler, run_handler for_runs = nullptr) noexcept {
+    handlers_[frame_id] = handler;
+    run_handlers_[frame_id] = for_runs;
+  }
+  [[nodiscard]] frame_handler handler_of(std::uint8_t frame_id) const noexcept { return handlers_[frame_id]; }
 
   UCXX_TRIVIAL unsigned progress(port& from) noexcept { return (polling_ = &from)->progress(*this); }
   UCXX_TRIVIAL unsigned service(port& from) noexcept { return (polling_ = &from)->service(*this); }
@@ -64,8 +70,8 @@ class inlet final : transport_events {
   [[gnu::flatten]] bool received(connection_base& connection, std::uint8_t frame_id,
                                  const_bytes body) noexcept override {
     const auto* from = static_cast<const link*>(connection.owner);
-    if (from == nullptr || from->remote->failure != success) [[unlikely]]
-      return true;
+    if (from == nullptr || (from->remote->intercepted && intercepts(*from, frame_id, body))) [[unlikely]]
+      return !connection.refused;
     try {
       dispatch(*from, frame_id, body);
       from->remote->shortage.note_frame_taken();
@@ -75,12 +81,36 @@ class inlet final : transport_events {
     return !impl::replace(sated, false);
   }
 
+  bool received_run(connection_base& connection, frame_run& run) noexcept override {
+    const auto* from = static_cast<const link*>(connection.owner);
+    const run_handler handler = run_handlers_[run.id];
+    const bool wanted = handler != nullptr && from != nullptr && !from->remote->intercepted;
+    run.count = wanted ? handler(owner_, *from, run) : 0;
+    return !impl::replace(sated, false);
+  }
+
+  [[gnu::cold, gnu::noinline]] bool intercepts(const link& from, std::uint8_t frame_id,
+                                               const_bytes body) noexcept {
+    if (from.remote->failure != success) return true;
+    try {
+      wire::require(from.remote->connected(), "a frame comes before any lane");
+      if (from.connection->auxiliary) return false;
+      out_.stripes->hold(*from.remote, frame_id, body);
+    } catch (const std::exception&) {
+      refuse(from, true);
+    }
+    return true;
+  }
+
   void flushed(connection_base& connection) noexcept override {
-    if (const auto* over = static_cast<const link*>(connection.owner)) out_.flushed(*over->remote);
+    if (const auto* over = static_cast<const link*>(connection.owner)) out_.flushed(*over);
   }
 
   void confirmed(connection_base& connection) noexcept override {
-    peer& with = *static_cast<const link*>(connection.owner)->remote;
+    const link& over = *static_cast<const link*>(connection.owner);
+    peer& with = *over.remote;
+    with.unconfirmed &= static_cast<link_set>(~over.bit);
+    if (with.unconfirmed != 0) return;
     ++with.confirmations;
     for (endpoint_state& endpoint : with.endpoints) {
       if (!endpoint.flushes.empty()) ops_.flag(endpoint);
@@ -90,11 +120,30 @@ class inlet final : transport_events {
   frame_sink* sink() noexcept override { return long_frames; }
 
   void lost(connection_base& connection, std::string_view reason) noexcept override {
-    const auto* over = static_cast<const link*>(connection.owner);
-    if (over == nullptr) return;
+    auto* over = static_cast<link*>(connection.owner);
+    if (over == nullptr || lets_go(*over, false)) return;
     if (connection.starved) return peers_.fail(*over->remote, reason, {}, errc::out_of_resources);
     if (over->remote->stock && peers_.stock->can_spare(*over)) return parted(connection);
     peers_.doom(*over->remote, reason);
+  }
+
+  void accessed(connection_base& connection, std::size_t count) noexcept override {
+    const link& over = *static_cast<const link*>(connection.owner);
+    if (over.user != nullptr && over.remote->failure == success) over.user->accessed(count);
+  }
+
+  void denied(connection_base& connection) noexcept override {
+    link& over = *static_cast<link*>(connection.owner);
+    if (!lets_go(over, true)) peers_.doom(*over.remote, "it has withdrawn a buffer that it had offered");
+  }
+
+  /// Whether the peer can do without a link that is no more.
+  bool lets_go(link& over, bool denied) noexcept {
+    if (over.bit != 0 || (over.user != nullptr && !over.user->lets_go(denied))) return false;
+    over.user = nullptr;
+    over.spent = over.remote->has_spent_links = true;
+    ops_.flag(*over.remote->implicit);
+    return true;
   }
 
   void parted(connection_base& connection) noexcept override {
@@ -110,6 +159,7 @@ class inlet final : transport_events {
   port* polling_ = nullptr;
 
   array<frame_handler, 256> handlers_{};
+  array<run_handler, 256> run_handlers_{};
 };
 
 }  // namespace ucxx::impl

@@ -63,6 +63,8 @@ class attachment {
   virtual std::error_code pack(std::size_t /*offset*/, mutable_bytes /*out*/) noexcept { return {}; }
   virtual std::error_code unpack(std::size_t /*offset*/, const_bytes /*in*/) noexcept { return {}; }
   virtual std::error_code finish() noexcept { return {}; }
+  /// True if the buffer is still in use. It then ends the operation again, later.
+  virtual bool delays_end() noexcept { return false; }
   virtual void dispose(pool& memory) noexcept = 0;
 
  protected:
@@ -95,12 +97,14 @@ struct extras : timer {
   operation* owner = nullptr;
   callback* on_end = nullptr;
   attachment* object = nullptr;
-  std::error_code cause;      ///< The packer's or unpacker's own error.
-  mutable_bytes user_header;  ///< Of an active message, followed by `trailer_room` spare bytes.
+  attachment* pinned = nullptr;  ///< The registration of its buffer.
+  std::error_code cause;         ///< The packer's or unpacker's own error.
+  mutable_bytes user_header;     ///< Of an active message, followed by `trailer_room` spare bytes.
   mutable_bytes staging;
   std::uint64_t staged_offset = 0;
   std::size_t staged_size = 0;
   bool overdue = false;
+  bool on_device = false;
 };
 
 /// Its list node places it in the one queue where it waits, so that losing a peer finds it.
@@ -111,8 +115,6 @@ struct operation : list_node {
   advance_function advance = nullptr;
   /// Null for a receive from anyone, until it matches. After the end it may dangle.
   endpoint_state* endpoint = nullptr;
-  std::byte* data = nullptr;
-  std::uint64_t size = 0;
   std::uint64_t offset = 0;  ///< Bytes moved so far.
   std::uint64_t word = 0;    ///< The tag, the head of an active message, or a remote address.
   std::uint64_t remote = 0;  ///< The id by which the peer knows the transfer; after the end, the peer's id.
@@ -130,6 +132,9 @@ struct operation : list_node {
   bool multi_send = false;
   bool acknowledged = false;  ///< A synchronous send has been matched.
   bool emulated = false;      ///< It counts in its endpoint's `emulating`.
+  bool filler = false;        ///< Completes a word, which a new operation then gets in one store.
+  std::byte* data = nullptr;
+  std::uint64_t size = 0;
 
   [[nodiscard]] UCXX_TRIVIAL bool ended() const noexcept { return phase == phase::ended; }
   [[nodiscard]] UCXX_TRIVIAL bool is_outgoing() const noexcept { return kind <= op_kind::atomic; }
@@ -138,6 +143,7 @@ struct operation : list_node {
   }
   /// Whether a request holds it and nothing is attached, so that ending it takes no tidying of those.
   [[nodiscard]] bool is_plain() const noexcept { return extra == nullptr && held_by == holder::request; }
+  [[nodiscard]] UCXX_TRIVIAL bool is_on_device() const noexcept { return packed && extra->on_device; }
   /// Whether it keeps its endpoint's state alive.
   [[nodiscard]] UCXX_TRIVIAL bool uses_endpoint() const noexcept { return kind <= op_kind::flush; }
 

@@ -28,6 +28,13 @@ class operations {
   timer_heap deadlines;
   std::size_t callers = 0;  ///< Callbacks and handlers that may yet become due.
   doorbell bell;
+  bool tending_wanted = false;
+
+  /// The next poll calls each service's `tend`.
+  void ask_for_tending() noexcept {
+    tending_wanted = true;
+    bell.stir();
+  }
 
   /// `ready.push_back` for code that can run outside a poll.
   void make_due(task& job) noexcept {
@@ -116,7 +123,7 @@ class operations {
   }
 
   /// `outcome` replaces a status that is still success. An operation that no request holds is gone
-  /// afterwards.
+  /// afterwards. One on device memory ends only once its copies have.
   void end(operation& op, errc outcome = success) noexcept {
     if (op.status == success) op.status = outcome;
     op.phase = phase::ended;
@@ -176,6 +183,7 @@ class operations {
 
   [[gnu::noinline]] void tidy(operation& op) noexcept {
     if (op.id != 0) ids_.erase(op);
+    if (op.packed && op.extra->object->delays_end()) return;
     if (op.packed) op.note(op.extra->object->finish());
     if (op.uses_endpoint() && op.endpoint != nullptr) unbind(op);
     if (op.extra != nullptr) clear_extras(op, *op.extra);
@@ -204,6 +212,7 @@ class operations {
 
   void clear_extras(const operation& op, extras& extra) noexcept {
     deadlines.stop(extra);
+    if (extra.pinned != nullptr) extra.pinned->dispose(memory);
     if (extra.object != nullptr) extra.object->dispose(memory);
     if (!extra.staging.empty()) memory.release(extra.staging.data(), extra.staging.size());
     if (!extra.user_header.empty()) memory.release(extra.user_header.data(), extra.user_header.size());

@@ -6,7 +6,23 @@
 #include <ucxx/proto/core/directory.hpp>
 #include <ucxx/proto/core/operations.hpp>
 
+#include <string>
+
 namespace ucxx::impl {
+
+/// Spreads the fragments of a long message over a peer's rails, and puts them back in order.
+class striper {
+ public:
+  /// Takes a fragment, perhaps its operation's first, or the frame that follows one. False if there is no
+  /// room for it now.
+  virtual bool send(peer& to, const frame& out, bool is_first) noexcept = 0;
+  /// Keeps a frame of the lane's until the stripes before it have come.
+  virtual void hold(peer& from, std::uint8_t id, const_bytes body) = 0;
+  virtual std::string describe(peer& with) = 0;
+
+ protected:
+  ~striper() = default;
+};
 
 class outbox {
  public:
@@ -19,6 +35,8 @@ class outbox {
 
   outbox(engine& owner, operations& ops, directory& peers) noexcept
       : owner_(owner), ops_(ops), peers_(peers) {}
+
+  striper* stripes = nullptr;  ///< Null unless a multirail_transport is open.
 
   [[nodiscard]] UCXX_TRIVIAL bool must_poll() const noexcept { return since_poll_ > poll_interval; }
   void note_poll() noexcept { since_poll_ = 0; }
@@ -39,9 +57,13 @@ class outbox {
   /// For a step. False means `step::blocked`.
   [[nodiscard]] bool send(operation& op, frame out) noexcept {
     out.awaited = op.is_outgoing() && op.kind != op_kind::end_stream;
-    out.continued =
-        out.payload.size() >= op.endpoint->remote.segment_size() && op.size - op.offset > out.payload.size();
-    if (since_poll_ > burst_limit || !transmit(op.endpoint->remote, out, op.endpoint)) return false;
+    peer& to = op.endpoint->remote;
+    const bool is_full = out.payload.size() >= to.segment_size();
+    out.continued = is_full && op.size - op.offset > out.payload.size();
+    if (since_poll_ > burst_limit) return false;
+    const bool may_stripe =
+        (is_full || to.in_run) && stripes != nullptr && to.lane.transport->has_rails() && !to.stock;
+    if (!(may_stripe ? stripes->send(to, out, op.offset == 0) : transmit(to, out, op.endpoint))) return false;
     if (op.phase == phase::unstarted) op.phase = phase::moving;
     return true;
   }
@@ -56,9 +78,9 @@ class outbox {
   }
 
   /// Takes what a transport answered to a frame. True if it has the frame.
-  bool accepted(peer& to, send_result result) noexcept {
+  bool accepted(peer& to, send_result result, link_set over = link::lane_bit) noexcept {
     if (result == send_result::posted) {
-      to.lane_holds = true;
+      to.holding |= over;
       ops_.bell.stir();
     }
     if (result == send_result::failed) peers_.doom(to, "its transport failed to send");
@@ -69,15 +91,22 @@ class outbox {
   void settle(operation& op, step outcome) noexcept {
     if (outcome == step::handled) return;
     peer& to = op.endpoint->remote;
-    if (outcome == step::finished && !to.lane_holds) return ops_.end(op);
+    if (outcome == step::finished && to.holding == 0) return ops_.end(op);
     if (outcome == step::finished) op.phase = phase::moving;
     op.unlink();
     (outcome == step::finished ? to.held_back : to.waiting).push_back(op);
   }
 
-  void flushed(peer& to) noexcept {
-    to.lane_holds = false;
-    while (!to.held_back.empty()) ops_.end(to.held_back.front());
+  bool send_on(const link& over, const frame& out) noexcept {
+    if (!accepted(*over.remote, over.transport->send(*over.connection, out), over.bit)) return false;
+    note_frame(out.size());
+    return true;
+  }
+
+  void flushed(const link& over) noexcept {
+    peer& to = *over.remote;
+    to.holding &= static_cast<link_set>(~over.bit);
+    while (to.holding == 0 && !to.held_back.empty()) ops_.end(to.held_back.front());
   }
 
   void enlist(peer& to) noexcept {
@@ -112,9 +141,7 @@ class outbox {
       const dialect::verdict ruling = peers_.stock->screen(through != nullptr ? *through : *to.implicit, out);
       if (ruling != dialect::verdict::send) return ruling == dialect::verdict::drop;
     }
-    if (!accepted(to, to.lane.transport->send(*to.lane.connection, out))) return false;
-    note_frame(out.size());
-    return true;
+    return send_on(to.lane, out);
   }
 
   /// Returns whether the operation has left the queue.

@@ -38,6 +38,19 @@ struct endpoint_id {
   }
 };
 
+/// The pair of interfaces through which an adapter reaches a region, and the region's key there.
+struct gate {
+  bool open = false;
+  std::uint8_t own_interface = 0;
+  std::uint8_t peer_interface = 0;
+  std::uint32_t key = 0;
+
+  [[nodiscard]] bool joins_same_as(const gate& other) const noexcept {
+    return open == other.open && own_interface == other.own_interface &&
+           peer_interface == other.peer_interface;
+  }
+};
+
 struct stream_state {
   /// Bytes that a writer may have on the way, or unread at a worker whose budget is full.
   static constexpr std::uint64_t window = std::uint64_t{1} << 20;
@@ -72,7 +85,14 @@ struct endpoint_state : list_node {
   std::uint64_t stores_confirmed = 0;
   list<operation> flushes;
 
-  std::uint64_t emulating = 0;  ///< Emulated accesses that have not ended.
+  // An adapter's completed write is visible only after a later `confirm`.
+  std::uint32_t writes_done = 0;
+  std::uint32_t writes_visible = 0;
+  gate written_through;
+  bool confirming = false;
+  std::uint8_t channel = 0;
+
+  std::uint64_t emulating = 0;  ///< Accesses that are not made in place, and have not ended.
   list<operation> fenced;       ///< A fence, and the accesses that wait behind it.
 
   stream_state stream;
@@ -92,11 +112,29 @@ struct route {
   std::size_t short_active = 0;
 };
 
+/// Whoever has made an auxiliary connection, or posts accesses on a connection.
+class link_user {
+ public:
+  virtual void accessed(std::size_t /*count*/) noexcept {}
+  /// For a link that carries no messages, and has been lost or denied. False if the peer must fail with it.
+  virtual bool lets_go(bool denied) noexcept = 0;
+
+ protected:
+  ~link_user() = default;
+};
+
+/// Bit 0 stands for the lane, and each of the others for a rail.
+using link_set = std::uint8_t;
+
 struct link {
+  static constexpr link_set lane_bit = 1;
   peer* remote;
   port* transport;
   connection_base* connection;
-  std::uint8_t position;  ///< Of the transport, in the stack's type list.
+  std::uint8_t position;    ///< Of the transport, in the stack's type list.
+  link_set bit = lane_bit;  ///< 0 for an auxiliary one that carries no messages.
+  bool spent = false;       ///< Such a one is lost, and has yet to be closed.
+  link_user* user = nullptr;
 };
 
 /// A peer's place among those that are failing, or among the buried.
@@ -112,7 +150,7 @@ struct peer : list_node {
   // The route's limits, or 0 while short messages cannot go straight out.
   std::size_t short_tagged = 0;
   std::size_t short_active = 0;
-  /// The first connection in either direction. It carries all that we send, so order holds.
+  /// The first connection in either direction. It gives the order of all that we send.
   link lane{};
   route* path = nullptr;
 
@@ -125,13 +163,19 @@ struct peer : list_node {
   worker_id id;
   bool stock;  ///< It is stock UCX.
   errc failure = success;
-  bool doomed = false;        ///< A link is lost, and what it had brought is being delivered.
-  bool buried = false;        ///< Its operations have been ended and its links closed.
-  bool lane_holds = false;    ///< The lane has answered `posted` since it last reported `flushed`.
-  bool lane_buffers = false;  ///< What the lane has taken is not safe until it has confirmed that.
-  bool lost_data = false;     ///< It failed before the lane had done so.
-  bool throttles_us = false;  ///< It has no room for eager messages.
-  bool throttled = false;     ///< We have told it so.
+  bool doomed = false;  ///< A link is lost, and what it had brought is being delivered.
+  bool buried = false;  ///< Its operations have been ended and its links closed.
+  /// Its frames do not go straight to their handlers: it has failed, it has no lane yet, or a rail lags.
+  bool intercepted = false;
+  bool has_rails = false;
+  bool in_run = false;  ///< The last fragment to it went as a stripe.
+  bool has_spent_links = false;
+  link_set holding = 0;  ///< Those that have answered `posted` since they last reported `flushed`.
+  mutable link_set unconfirmed = 0;  ///< Those that said no to the last `confirm`.
+  bool lane_buffers = false;         ///< What the lane has taken is not safe until it has confirmed that.
+  bool lost_data = false;            ///< It failed before the lane had done so.
+  bool throttles_us = false;         ///< It has no room for eager messages.
+  bool throttled = false;            ///< We have told it so.
   std::uint32_t confirmations = 0;
   impl::shortage shortage;
   std::string reason;  ///< For the failure; before that, why a better transport could not connect.
@@ -154,10 +198,10 @@ struct peer : list_node {
   [[nodiscard]] UCXX_TRIVIAL bool connected() const noexcept { return path != nullptr; }
   [[nodiscard]] std::size_t segment_size() const noexcept { return path->link.frames.segment_size; }
 
-  /// For tagged data that needs no staging. Where that is also read in place, short fragments gain nothing.
+  /// For tagged data that needs no staging. Where that is also read in place, short fragments gain nothing,
+  /// unless there are rails to share them.
   [[nodiscard]] std::size_t direct_segment_size() const noexcept {
-    const bool is_default = segment_size() == lane.transport->nominal().frames.segment_size;
-    return lane_buffers && is_default ? path->link.max_frame - max_protocol_header : segment_size();
+    return path->link.long_frames && !has_rails ? path->link.max_frame - max_protocol_header : segment_size();
   }
 
   endpoint_state& need_implicit() {
@@ -179,7 +223,12 @@ struct peer : list_node {
 
   /// Whether all that was sent is safe from this process's exit. If not, `confirmations` will go up.
   [[nodiscard]] bool confirm() const noexcept {
-    return !lane_buffers || lane.transport->confirm(*lane.connection);
+    if (!lane_buffers) return true;
+    unconfirmed = lane.transport->confirm(*lane.connection) ? 0 : link::lane_bit;
+    for (const link& each : links) {
+      if (each.bit > link::lane_bit && !each.transport->confirm(*each.connection)) unconfirmed |= each.bit;
+    }
+    return unconfirmed == 0;
   }
 
   /// The id by which it knows the endpoint that a frame of its own has named; 0 if it has none.

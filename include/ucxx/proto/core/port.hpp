@@ -9,6 +9,7 @@
 
 #include <ucxx/base/clock.hpp>
 #include <ucxx/base/inlining.hpp>
+#include <ucxx/proto/select/measured.hpp>
 #include <ucxx/proto/select/selection.hpp>
 #include <ucxx/transport/concepts.hpp>
 
@@ -16,13 +17,17 @@ namespace ucxx::impl {
 
 class port {
  public:
-  port(const link_attributes& nominal, bool buffers) noexcept : nominal_(nominal), buffers_(buffers) {}
+  port(const link_attributes& nominal, bool buffers, bool has_rails) noexcept
+      : nominal_(nominal), buffers_(buffers), has_rails_(has_rails) {}
   port(const port&) = delete;
   port& operator=(const port&) = delete;
   virtual ~port() = default;
 
+  measured_costs measured;
+
   [[nodiscard]] UCXX_TRIVIAL const link_attributes& nominal() const noexcept { return nominal_; }
   [[nodiscard]] UCXX_TRIVIAL bool buffers() const noexcept { return buffers_; }
+  [[nodiscard]] UCXX_TRIVIAL bool has_rails() const noexcept { return has_rails_; }
 
   [[nodiscard]] virtual std::span<const interface_address> interfaces() const = 0;
   [[nodiscard]] virtual std::string_view why_unreachable(const remote_interface& remote) const = 0;
@@ -48,6 +53,7 @@ class port {
  private:
   link_attributes nominal_;
   bool buffers_;
+  bool has_rails_;
 };
 
 /// The most that a protocol puts around a fragment, the user header of an active message aside.
@@ -70,6 +76,8 @@ constexpr link_attributes nominal_link() noexcept {
                        .same_host = mapping_transport<T>};
   link.frames.segment_size = fit_segment(link.frames.segment_size, link.max_frame);
   if constexpr (copying_transport<T>) link.copy = T::copy;
+  link.can_offload = offloading_transport<T>;
+  if constexpr (offloading_transport<T>) link.registering = T::registering;
   return link;
 }
 
@@ -77,7 +85,7 @@ template <transport T>
 class port_of final : public port {
  public:
   explicit port_of(const transport_context& context)
-      : port(nominal_link<T>(), buffering_transport<T>), transport_(context) {}
+      : port(nominal_link<T>(), buffering_transport<T>, multirail_transport<T>), transport_(context) {}
 
   [[nodiscard]] T& typed() noexcept { return transport_; }
 

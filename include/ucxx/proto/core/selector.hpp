@@ -21,6 +21,8 @@ class selector {
   selector(protocol_set protocols, const protocol_settings& settings) noexcept
       : protocols_(protocols), settings_(settings) {}
 
+  [[nodiscard]] const protocol_settings& settings() const noexcept { return settings_; }
+
   [[gnu::noinline]] route& route_for(const link_attributes& link) {
     for (route& known : routes_) {
       if (known.link == link) return known;
@@ -33,6 +35,11 @@ class selector {
 
   const threshold_table& table(route& over, selection_key key) const {
     return over.tables.find(key.packed(), [&] { return build(over.link, key); });
+  }
+
+  /// Every bid that `table` chooses among, in the order that its entries number them.
+  [[nodiscard]] candidate_list bids(const route& over, selection_key key) const {
+    return selection(protocols_.bidders, over.link, settings_, key).candidates(key);
   }
 
   /// The first step of the protocol that wins at this size, or null if none can carry it.

@@ -11,6 +11,8 @@ namespace ucxx::impl {
 
 /// Where the engine keeps each service, and the order in which it tells them of events.
 enum class service_slot : std::uint8_t {
+  devices,
+  relay,
   budget,
   rendezvous,
   tagged,
@@ -19,6 +21,8 @@ enum class service_slot : std::uint8_t {
   rma_target,
   rma_initiator,
   long_frames,
+  rails,
+  offload,
   stock,
   watch,
   endpoints,
@@ -40,11 +44,17 @@ class service {
   /// A flagged endpoint's turn. The last service may destroy it.
   virtual void review(endpoint_state& /*endpoint*/) noexcept {}
 
+  /// What it has put off, as no transport was to be called or one had no room. Returns how much moved.
+  virtual unsigned tend() noexcept { return 0; }
+
   /// Ends what this service keeps for the peer outside the peer's own lists.
   virtual void bury(peer& /*lost*/) noexcept {}
 
   /// The worker is going: nothing more will be received.
   virtual void close() noexcept {}
+
+  /// Every peer is buried, and the transports are about to go.
+  virtual void shut_down() noexcept {}
 };
 
 }  // namespace ucxx::impl

@@ -16,7 +16,8 @@ namespace ucxx::impl {
 constexpr bool is_repeatable(std::uint8_t id) noexcept {
   using namespace wire;
   return id == eager_only || id == eager_first || id == sync_only || id == sync_first || id == rts ||
-         id == stream || id == get_request || id == am_single || id == am_single_reply || id == am_first;
+         id == stream || id == get_request || id == am_single || id == am_single_reply || id == am_first ||
+         id == rail_offer || id == stripe;
 }
 
 /// One peer's wait for memory.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <cstring>
 
 #include <ucxx/proto/core/engine.hpp>
@@ -10,6 +11,7 @@ namespace ucxx::impl {
 
 /// Brings the next `size` bytes of an outgoing operation into its staging buffer.
 [[gnu::noinline]] inline const_bytes stage(engine& worker, operation& op, std::size_t size) {
+  if (op.is_on_device()) return worker.devices->piece(op, size);
   extras& extra = worker.ops.extras_of(op);
   // A packer is asked for each byte once and in order, so what a blocked step had staged is kept for the
   // next.
@@ -33,11 +35,34 @@ namespace ucxx::impl {
   return extra.staging.first(size);
 }
 
-/// The next bytes of an outgoing operation, at most `limit`. If a packer fails, the status says so.
+/// The next bytes of an outgoing operation, at most `limit`. If a packer fails, the status says so. From
+/// device memory they may be fewer, or none as yet.
 inline const_bytes piece(engine& worker, operation& op, std::size_t limit, bool staged = false) {
   const auto size = std::min<std::size_t>(limit, op.size - op.offset);
   if (op.packed || staged) return stage(worker, op, size);
   return {op.data + op.offset, size};
+}
+
+struct piece_limits {
+  std::size_t each;
+  std::uint64_t in_all = UINT64_MAX;
+  bool staged = false;
+};
+
+/// Hands the rest of an outgoing operation to `send`, which says whether there was room for the piece.
+/// `finished` means that it has got to the end or to `in_all`, or that a packer has failed.
+template <std::predicate<const_bytes> Send>
+step send_pieces(engine& worker, operation& op, piece_limits limit, Send send) {
+  while (op.offset < op.size && op.status == success && limit.in_all != 0) {
+    const const_bytes data =
+        piece(worker, op, std::min<std::uint64_t>(limit.each, limit.in_all), limit.staged);
+    if (op.status != success) break;
+    if (data.empty()) return worker.devices->await_piece(op);
+    if (!send(data)) return step::blocked;
+    op.offset += data.size();
+    limit.in_all -= data.size();
+  }
+  return step::finished;
 }
 
 }  // namespace ucxx::impl

@@ -4,6 +4,7 @@
 #include <concepts>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include <ucxx/address/checksum.hpp>
 #include <ucxx/address/worker_address.hpp>
@@ -32,6 +33,7 @@ class transport_set {
     std::uint16_t checksum = 0;
     port* open = nullptr;
     std::string why_absent;
+    bool scalable = true;
   };
 
   /// What one transport offers towards one peer.
@@ -43,6 +45,15 @@ class transport_set {
     std::string_view why_not;  ///< Empty if it can serve.
   };
 
+  /// One of our interfaces and one of a peer's that an auxiliary connection can join.
+  struct pair {
+    std::uint8_t position = 0;
+    interface_attributes own;  ///< As the peer sees them.
+    unsigned own_paths = 1;
+    interface_attributes attributes;
+    remote_interface remote;
+  };
+
   using offers = static_vector<offer, max_transports>;
 
   transport_set() = default;
@@ -51,15 +62,28 @@ class transport_set {
   ~transport_set() { close(); }
 
   /// Adds the next transport of the stack. One that cannot open here is kept, with the reason.
-  [[gnu::noinline]] void add(std::string_view wire_name, bool enabled,
+  [[gnu::noinline]] void add(std::string_view wire_name, bool enabled, bool scalable,
                              port* (*make)(const transport_context&), const transport_context& context) {
-    member& added = members_.push_back({short_name(wire_name), name_checksum(wire_name), nullptr, {}});
+    member& added =
+        members_.push_back({short_name(wire_name), name_checksum(wire_name), nullptr, {}, scalable});
     try {
       if (enabled) open_.push_back(added.open = make(context));
       if (!enabled) added.why_absent = "UCXX_TLS leaves it out";
     } catch (const std::system_error& error) {
       if (error.code() == errc::out_of_resources) throw;
-      added.why_absent = error.what();
+      // That it is not supported adds nothing to the cause.
+      const std::string_view why = error.what();
+      added.why_absent = error.code() == errc::unsupported ? why.substr(0, why.rfind(": ")) : why;
+    }
+  }
+
+  /// Closes one that has been added, before anything uses it.
+  void leave_out(std::size_t position, std::string why) {
+    delete impl::replace(members_[position].open, nullptr);
+    members_[position].why_absent = std::move(why);
+    open_.clear();
+    for (const member& each : members_) {
+      if (each.open != nullptr) open_.push_back(each.open);
     }
   }
 
@@ -77,6 +101,7 @@ class transport_set {
         interface_record& record = identity.interfaces.push_back(
             {each.checksum, static_cast<std::uint8_t>(position), own.attributes, own.device, own.address});
         record.attributes.bandwidth += own.shared_bandwidth / processes_per_node;
+        record.paths = static_cast<std::uint8_t>(own.paths);
         records_.push_back(record);
       }
     }
@@ -105,9 +130,10 @@ class transport_set {
   }
 
   /// The attributes of a connection whose far end we have no address for.
-  [[nodiscard]] interface_attributes own_attributes(std::size_t position) const noexcept {
+  [[nodiscard]] interface_attributes own_attributes(std::size_t position,
+                                                    std::size_t index = 0) const noexcept {
     for (const interface_record& own : records_) {
-      if (own.index == position) return own.attributes;
+      if (own.index == position && index-- == 0) return own.attributes;
     }
     return members_[position].open->nominal().frames;
   }
@@ -129,6 +155,22 @@ class transport_set {
       }
     }
     return result;
+  }
+
+  /// They refer to the bytes that `remote` was unpacked from.
+  [[nodiscard]] vector<pair> pairs(std::size_t position, const worker_address& remote) const {
+    vector<pair> found;
+    for (const interface_record& own : records_) {
+      for (const interface_record& theirs : remote.interfaces) {
+        if (own.index != position || theirs.checksum != own.checksum) continue;
+        remote_interface far_end = far_end_of(own, theirs, remote);
+        far_end.auxiliary = true;
+        if (!members_[position].open->why_unreachable(far_end).empty()) continue;
+        found.push_back({own.index, as_seen(own, remote), own.paths,
+                         combine(own.attributes, theirs.attributes), far_end});
+      }
+    }
+    return found;
   }
 
   /// Its score is 0 if none can serve.
@@ -163,17 +205,37 @@ class transport_set {
   }
 
  private:
+  /// Its place among those of its transport.
+  static std::size_t index_of(const interface_record& record, const interface_record* first) noexcept {
+    std::size_t index = 0;
+    for (; first != &record; ++first) index += first->checksum == record.checksum ? 1 : 0;
+    return index;
+  }
+
+  static interface_attributes as_seen(const interface_record& own, const worker_address& remote) noexcept {
+    return remote.unified ? own.attributes : as_advertised(own.attributes, remote.version);
+  }
+
+  [[nodiscard]] remote_interface far_end_of(const interface_record& own, const interface_record& theirs,
+                                            const worker_address& remote) const noexcept {
+    remote_interface far_end{
+        {theirs.attributes, theirs.device_address, theirs.interface_address, 0, theirs.paths},
+        remote.id,
+        remote.token.value_or(admission_token{}),
+        !remote.token};
+    far_end.index = index_of(theirs, remote.interfaces.data());
+    far_end.from = index_of(own, records_.data());
+    return far_end;
+  }
+
   void consider(offer& best, const interface_record& own, const interface_record& theirs,
                 const worker_address& remote) const {
-    const remote_interface far_end{{theirs.attributes, theirs.device_address, theirs.interface_address},
-                                   remote.id,
-                                   remote.token.value_or(admission_token{}),
-                                   !remote.token};
+    const remote_interface far_end = far_end_of(own, theirs, remote);
     const std::string_view why_not = (theirs.attributes.flags & capability::messages) == 0
                                          ? "the peer's interface takes no messages"
                                          : members_[own.index].open->why_unreachable(far_end);
-    const lane_score score(remote.unified ? own.attributes : as_advertised(own.attributes, remote.version),
-                           theirs.attributes);
+    lane_score score(as_seen(own, remote), theirs.attributes);
+    score.scalable = members_[own.index].scalable;
     if (why_not.empty() && score.beats(best.score)) {
       best = {own.index, score, combine(own.attributes, theirs.attributes), far_end, {}};
     } else if (best.score.speed == 0) {

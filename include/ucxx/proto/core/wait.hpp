@@ -102,8 +102,10 @@ template <callbacks Mode, std::predicate Done>
 /// has found nothing to do a few hundred times.
 template <std::predicate Done>
 [[gnu::flatten]] bool spin(engine& worker, Done& done) {
+  bool in_vain = false;
   for (unsigned idle = std::min(idler::spin_limit(worker), 256U); idle != 0;) {
-    if (worker.poll_and_call() == 0) {
+    in_vain = worker.poll_and_call(in_vain) == 0;
+    if (in_vain) {
       relax();
       --idle;
       continue;

@@ -62,6 +62,16 @@ class posted_queue {
     (head_ != nullptr ? head_->prev_ : tail_) = nullptr;
   }
 
+  /// `pop_front` for as long as `takes` says so of the oldest entry. It must not use the queue.
+  template <std::predicate<posted_entry&> Takes>
+  void pop_while(Takes takes) noexcept {
+    if (unindexed_front() == nullptr) return;
+    posted_entry* entry = head_;
+    for (; entry != nullptr && takes(*entry); entry = entry->next_) entry->slot_ = no_slot;
+    head_ = entry;
+    (entry != nullptr ? entry->prev_ : tail_) = nullptr;
+  }
+
   /// Removes and returns the oldest entry that accepts the message, or returns null.
   posted_entry* take(std::uint64_t tag, const void* source) noexcept {
     posted_entry* entry = head_;

@@ -10,7 +10,9 @@ namespace ucxx::impl {
 
 inline step send_offer(engine& worker, operation& op) {
   const bool active = op.kind == op_kind::am_send;
-  const buffer_description buffer(worker, op);
+  const bool offloads = op.endpoint->remote.path->link.can_offload && !op.packed && op.size != 0;
+  const buffer_description buffer =
+      offloads ? buffer_description(worker.offload->offer(op)) : buffer_description(worker, op);
   const wire::rts_header header{op.word,
                                 op.endpoint->remote_id,
                                 worker.ops.id_of(op),
@@ -34,16 +36,12 @@ inline step send_written(engine& worker, operation& op) {
 
 inline step send_data(engine& worker, operation& op) {
   const peer& to = op.endpoint->remote;
-  while (op.offset < op.size && op.status == success) {
-    const const_bytes data = piece(worker, op, op.packed ? to.segment_size() : to.direct_segment_size());
-    if (op.status != success) break;
-    if (!worker.out.send(op,
-                         {wire::data, wire::bytes_of(wire::fragment_header{op.remote, op.offset}), data})) {
-      return step::blocked;
-    }
-    op.offset += data.size();
-  }
-  return op.status == success ? step::finished : send_written(worker, op);
+  const std::size_t segment = op.packed ? to.segment_size() : to.direct_segment_size();
+  const step outcome = send_pieces(worker, op, {segment}, [&](const_bytes data) {
+    return worker.out.send(op,
+                           {wire::data, wire::bytes_of(wire::fragment_header{op.remote, op.offset}), data});
+  });
+  return outcome == step::finished && op.status != success ? send_written(worker, op) : outcome;
 }
 
 inline void resume(engine& worker, operation& op, advance_function next) noexcept {
@@ -82,7 +80,6 @@ struct rendezvous_protocol {
 
   UCXX_TRIVIAL static step advance(engine& worker, operation& op) { return send_offer(worker, op); }
 
- private:
   static constexpr threshold user_threshold(const selection& request) noexcept {
     const protocol_settings& settings = request.settings;
     const threshold chosen =

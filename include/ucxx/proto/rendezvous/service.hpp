@@ -61,10 +61,11 @@ class rendezvous_service final : public service {
       ++engine_.counters.rendezvous_rtr;
       return release_sender(engine_, op);
     }
+    if (op.is_on_device()) return engine_.devices->accept(op, message.buffer.address != 0);
     try {
       const selection_key key{.operation = op::rendezvous_receive,
                               .multi_send = burst || op.multi_send,
-                              .local = engine_.blocks.kind_of(op),
+                              .local = engine_.kind_of(op),
                               .remote = kind_of(from, message)};
       engine_.protocols.choose(*from.path, key, op.size)(engine_, op);
     } catch (const std::exception&) {
@@ -79,6 +80,10 @@ class rendezvous_service final : public service {
 
  private:
   static buffer_kind kind_of(peer& from, const offer& message) {
+    if (message.buffer.is_keyed()) {
+      if (!from.path->link.can_offload) return buffer_kind::packed;
+      return message.buffer.keys().count != 0 ? buffer_kind::registered : buffer_kind::contiguous;
+    }
     if (map_buffer(from, message.buffer.place, message.size) != nullptr) return buffer_kind::shared;
     return message.buffer.address != 0 ? buffer_kind::contiguous : buffer_kind::packed;
   }
@@ -124,8 +129,11 @@ class rendezvous_service final : public service {
                   "a receiver asks for part of a message");
     op.remote = header.receiver_request;
     op.phase = phase::moving;
-    if (header.address == 0 || op.packed || write_directly == nullptr) return resume(engine_, op, send_data);
-    write_directly(engine_, op, buffer_description::read(header.address, body));
+    if (op.is_on_device()) return engine_.devices->invited(op, body.rest());
+    const remote_buffer to = buffer_description::read(op.packed ? 0 : header.address, body);
+    if (to.is_keyed() && from.path->link.can_offload && engine_.offload->move(op, to)) return;
+    if (to.address == 0 || to.is_keyed() || write_directly == nullptr) return resume(engine_, op, send_data);
+    write_directly(engine_, op, to);
   }
 
   void on_data(peer& from, wire::reader body) {

@@ -5,6 +5,8 @@
 #include <ucxx/proto/core/engine.hpp>
 #include <ucxx/proto/match/posted.hpp>
 
+#include <bit>
+
 namespace ucxx::impl {
 
 /// How the other side may reach a buffer. An address of 0 means only through frames. So is every buffer of
@@ -12,6 +14,17 @@ namespace ucxx::impl {
 struct remote_buffer {
   std::uint64_t address = 0;
   wire::block_place place{};
+
+  // For an adapter, the address has its top bit set, which no pointer has, and keys stand for the place.
+
+  static constexpr std::uint64_t keyed_bit = std::uint64_t{1} << 63;
+
+  static remote_buffer keyed(std::uint64_t address, const wire::key_set& keys) noexcept {
+    return {address | keyed_bit, std::bit_cast<wire::block_place>(keys)};
+  }
+  [[nodiscard]] bool is_keyed() const noexcept { return (address & keyed_bit) != 0; }
+  [[nodiscard]] std::uint64_t keyed_address() const noexcept { return address & ~keyed_bit; }
+  [[nodiscard]] wire::key_set keys() const noexcept { return std::bit_cast<wire::key_set>(place); }
 };
 
 /// A message that waits at its sender.
@@ -56,6 +69,9 @@ class buffer_description {
  public:
   /// Describes a buffer that only frames can reach.
   buffer_description() = default;
+
+  explicit buffer_description(const remote_buffer& keyed) noexcept
+      : wire_{{}, keyed.place}, size_(keyed.address != 0 ? sizeof wire_ : 0), address_(keyed.address) {}
 
   buffer_description(const engine& worker, const operation& op) noexcept {
     const link_attributes& link = op.endpoint->remote.path->link;

@@ -17,6 +17,20 @@ struct atomic_request {
   std::uint64_t expected = 0;  ///< For compare-and-swap.
 };
 
+/// The request of an ATOMIC_REQ, whose operands are in `body`.
+inline atomic_request read_atomic(const wire::atomic_header& header, wire::reader body) {
+  wire::require((header.width == 4 || header.width == 8) && header.op <= wire::atomic_op::compare_swap &&
+                    header.address % header.width == 0,
+                "an atomic operation is malformed");
+  const auto operand = [&] {
+    return header.width == 4 ? body.take<std::uint32_t>() : body.take<std::uint64_t>();
+  };
+  atomic_request request{.op = header.op, .width = header.width};
+  if (header.op == wire::atomic_op::compare_swap) request.expected = operand();
+  request.operand = operand();
+  return request;
+}
+
 /// Sequentially consistent: whoever sees a counter move also sees the puts made before it.
 template <std::unsigned_integral Word>
 UCXX_FAST_PATH inline Word apply_atomic(Word& target, const atomic_request& request) noexcept {

@@ -7,7 +7,7 @@
 #include <ucxx/proto/core/post.hpp>
 #include <ucxx/proto/core/staging.hpp>
 #include <ucxx/proto/endpoints.hpp>
-#include <ucxx/proto/rma/atomics.hpp>
+#include <ucxx/proto/rma/access.hpp>
 
 namespace ucxx::impl {
 
@@ -16,7 +16,12 @@ struct remote_memory {
   endpoint_state* endpoint = nullptr;
   std::uint64_t base = 0;
   std::uint64_t size = 0;
-  shared_block block;  ///< Empty unless it is mapped.
+  shared_block block;           ///< Empty unless it is mapped.
+  owned<device_window> window;  ///< The same, for device memory.
+  region_gates gates;
+  bool adapter_atomics = false;
+
+  [[nodiscard]] bool needs_adapter(std::size_t width) const noexcept { return width == 8 && adapter_atomics; }
 
   [[nodiscard]] errc check(std::uint64_t offset, std::uint64_t count) const noexcept {
     return offset <= size && count <= size - offset ? success : errc::out_of_range;
@@ -73,6 +78,8 @@ class rma_initiator final : public service {
     op->word = region.base + wanted.offset;
     op->atomic = wanted.atomic;
     op->atomic_address = region.base + atomic_offset;
+    op->adapter_atomic = region.needs_adapter(op->atomic.width);
+    op->gates = {region.gates.data, op->adapter_atomic ? region.gates.atomics : gate()};
 
     errc trouble = atomic_only ? success : region.check(wanted.offset, op->size);
     if (trouble == success && op->atomic.width != 0)
@@ -80,15 +87,21 @@ class rma_initiator final : public service {
     if (trouble == success && !region.block.bytes().empty() && !region.block.alive())
       trouble = errc::invalid_key;
 
+    if (op->is_on_device() && region.window.get() != nullptr)
+      engine_.devices->aim(*op, *region.window.get(), wanted.offset);
+
     if (trouble != success || (op->size == 0 && op->atomic.width == 0)) {
       engine_.ops.end(*op, trouble);
-    } else if (std::byte* memory = region.in_place()) {
+    } else if (std::byte* memory = op->is_on_device() ? nullptr : region.in_place()) {
       perform(*op, memory + wanted.offset, memory + atomic_offset);
-      engine_.ops.end(*op, op->kind == op_kind::put || region.is_still_there() ? success : errc::invalid_key);
+      const bool is_valid = op->kind == op_kind::put || region.is_still_there();
+      op->adapter_atomic && op->status == success
+          ? start(*op)
+          : engine_.ops.end(*op, is_valid ? success : errc::invalid_key);
     } else if (!region.endpoint->fenced.empty()) {
       region.endpoint->fenced.push_back(*op);
     } else {
-      emulate(*op);
+      start(*op);
     }
     return op;
   }
@@ -100,6 +113,7 @@ class rma_initiator final : public service {
     if (endpoint.remote.failure != success || (endpoint.fenced.empty() && is_quiet(endpoint))) return;
     try {
       endpoint.fenced.push_back(worker.ops.create_internal(endpoint.remote, nullptr));
+      if (endpoint.writes_visible != endpoint.writes_done) worker.ops.flag(endpoint);
     } catch (const std::exception&) {
       worker.peers.fail_for_exception(endpoint.remote);
     }
@@ -109,10 +123,12 @@ class rma_initiator final : public service {
     while (!endpoint.fenced.empty()) {
       operation& next = endpoint.fenced.front();
       if (next.kind != op_kind::internal) {
-        emulate(next);
+        start(static_cast<access_operation&>(next));
       } else if (is_quiet(endpoint)) {
         engine_.ops.end(next);
       } else {
+        if (endpoint.emulating == 0 && endpoint.writes_visible != endpoint.writes_done)
+          engine_.offload->make_visible(endpoint);
         break;
       }
     }
@@ -125,13 +141,9 @@ class rma_initiator final : public service {
   }
 
  private:
-  struct access_operation : operation {
-    atomic_request atomic;
-    std::uint64_t atomic_address = 0;
-  };
-
   static bool is_quiet(const endpoint_state& endpoint) noexcept {
-    return endpoint.emulating == 0 && endpoint.stores_confirmed == endpoint.stores_sent;
+    return endpoint.emulating == 0 && endpoint.stores_confirmed == endpoint.stores_sent &&
+           endpoint.writes_visible == endpoint.writes_done;
   }
 
   static void perform(access_operation& op, std::byte* memory, std::byte* variable) noexcept {
@@ -139,30 +151,37 @@ class rma_initiator final : public service {
     if (op.kind == op_kind::put && !op.packed) copy_bytes(memory, op.data, op.size);
     if (op.kind == op_kind::put && op.packed && op.size != 0)
       op.note(op.extra->object->pack(0, {memory, op.size}));
-    if (op.atomic.width != 0 && op.status == success) {
+    op.offset = op.size;
+    if (op.kind == op_kind::put) op.phase = phase::moving;  // Its signal may wait, but not be canceled.
+    if (op.atomic.width != 0 && !op.adapter_atomic && op.status == success) {
       const std::uint64_t old = apply_atomic(variable, op.atomic);
       if (op.kind == op_kind::atomic) op.store(0, wire::bytes_of(old).first(op.size));
     }
   }
 
-  void emulate(operation& op) noexcept {
+  void start(access_operation& op) noexcept {
     op.emulated = true;
     ++op.endpoint->emulating;
+    op.emulate = emulate;
+    if (engine_.offload == nullptr || !engine_.offload->start(op)) emulate(engine_, op);
+  }
+
+  static void emulate(engine& worker, access_operation& op) noexcept {
     op.advance = op.kind == op_kind::put ? send_put : send_atomic;
     if (op.kind == op_kind::get) op.advance = send_get;
-    engine_.out.submit(op);
+    if (op.is_on_device() && worker.devices->access_directly(op)) return;
+    worker.out.submit(op);
   }
 
   static step send_put(engine& worker, operation& op) {
     endpoint_state& endpoint = *op.endpoint;
-    while (op.offset < op.size && op.status == success) {
-      const const_bytes data = piece(worker, op, endpoint.remote.segment_size());
-      if (op.status != success) break;
+    const step outcome = send_pieces(worker, op, {endpoint.remote.segment_size()}, [&](const_bytes data) {
       const wire::put_header header{op.word + op.offset, endpoint.remote_id, 0};
-      if (!worker.out.send(op, {wire::put, wire::bytes_of(header), data})) return step::blocked;
-      op.offset += data.size();
+      if (!worker.out.send(op, {wire::put, wire::bytes_of(header), data})) return false;
       ++endpoint.stores_sent;
-    }
+      return true;
+    });
+    if (outcome != step::finished) return outcome;
     const bool signals = static_cast<access_operation&>(op).atomic.width != 0 && op.status == success;
     return signals ? send_atomic(worker, op) : step::finished;
   }
@@ -178,7 +197,9 @@ class rma_initiator final : public service {
     auto& op = static_cast<access_operation&>(base);
     const atomic_request& atomic = op.atomic;
     // UCX has swaps only as fetching operations, so their answer is awaited even if it is not wanted.
-    const bool fetches = op.kind == op_kind::atomic && (op.size != 0 || atomic.op >= wire::atomic_op::swap);
+    // So is one that the owner passes to its adapter, as its CMPL could come after those of later stores.
+    const bool fetches = op.adapter_atomic ||
+                         (op.kind == op_kind::atomic && (op.size != 0 || atomic.op >= wire::atomic_op::swap));
     const wire::atomic_header header{op.atomic_address, op.endpoint->remote_id,
                                      fetches ? worker.ops.id_of(op) : 0, atomic.width, atomic.op};
     const std::size_t expected_size = atomic.op == wire::atomic_op::compare_swap ? atomic.width : 0;
@@ -204,8 +225,8 @@ class rma_initiator final : public service {
 
   void on_atomic_reply(peer& from, wire::reader body) {
     operation& op = engine_.ops.named(body.take<std::uint64_t>(), from, phase::awaiting_reply);
-    wire::require(op.kind == op_kind::atomic, "a get is answered like an atomic operation");
-    op.store(0, body.take(op.size));
+    wire::require(op.kind != op_kind::get, "a get is answered like an atomic operation");
+    if (op.kind == op_kind::atomic) op.store(0, body.take(op.size));
     engine_.ops.end(op);
   }
 

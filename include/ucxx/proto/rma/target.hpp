@@ -34,13 +34,30 @@ class rma_target final : public service {
 
   void withdraw(std::uint64_t base) noexcept { regions_.erase(first_after(regions_, base) - 1); }
 
+  void refuse(peer& to, std::uint64_t endpoint, std::uint64_t request) noexcept {
+    engine_.out.notify(to, wire::rma_fault,
+                       wire::bytes_of(wire::fault_header{endpoint_id::counterpart(endpoint), request}));
+  }
+
+  void confirm(peer& to, std::uint64_t endpoint) noexcept {
+    const std::uint64_t theirs = to.counterpart(endpoint);
+    if (theirs == 0) return engine_.peers.fail(to, "it broke the protocol: a store names no endpoint");
+    engine_.out.notify(to, wire::completed, wire::bytes_of(theirs));
+  }
+
+  void answer_atomic(peer& from, const wire::atomic_header& header, std::uint64_t old) noexcept {
+    if (header.request == 0) return confirm(from, header.endpoint);
+    engine_.out.notify(from, wire::atomic_reply, wire::bytes_of(std::uint64_t{header.request}),
+                       wire::bytes_of(old).first(header.width));
+  }
+
  private:
   struct region {
     std::uint64_t start;
     mutable_bytes memory;
   };
 
-  static constexpr std::uint64_t spacing = 4096;
+  static constexpr std::uint64_t spacing = 64 << 10;  ///< No page is larger.
   static constexpr std::uint64_t max_base = std::uint64_t{1} << 63;
 
   /// Null unless the whole range lies in one region.
@@ -51,17 +68,6 @@ class rma_target final : public service {
     const std::uint64_t offset = address - found.start;
     if (offset > found.memory.size() || size > found.memory.size() - offset) return nullptr;
     return found.memory.data() + offset;
-  }
-
-  void refuse(peer& to, std::uint64_t endpoint, std::uint64_t request) noexcept {
-    engine_.out.notify(to, wire::rma_fault,
-                       wire::bytes_of(wire::fault_header{endpoint_id::counterpart(endpoint), request}));
-  }
-
-  void confirm(peer& to, std::uint64_t endpoint) noexcept {
-    const std::uint64_t theirs = to.counterpart(endpoint);
-    if (theirs == 0) return engine_.peers.fail(to, "it broke the protocol: a store names no endpoint");
-    engine_.out.notify(to, wire::completed, wire::bytes_of(theirs));
   }
 
   void on_put(peer& from, wire::reader body) {
@@ -106,22 +112,12 @@ class rma_target final : public service {
 
   void on_atomic(peer& from, wire::reader body) {
     const auto header = body.take<wire::atomic_header>();
-    wire::require((header.width == 4 || header.width == 8) && header.op <= wire::atomic_op::compare_swap &&
-                      header.address % header.width == 0,
-                  "an atomic operation is malformed");
-    const auto operand = [&] {
-      return header.width == 4 ? body.take<std::uint32_t>() : body.take<std::uint64_t>();
-    };
-    atomic_request request{.op = header.op, .width = header.width};
-    if (header.op == wire::atomic_op::compare_swap) request.expected = operand();
-    request.operand = operand();
-
+    const atomic_request request = read_atomic(header, body);
     std::byte* target = locate(header.address, header.width);
     if (target == nullptr) return refuse(from, header.endpoint, header.request);
-    const std::uint64_t old = apply_atomic(target, request);
-    if (header.request == 0) return confirm(from, header.endpoint);
-    engine_.out.notify(from, wire::atomic_reply, wire::bytes_of(std::uint64_t{header.request}),
-                       wire::bytes_of(old).first(header.width));
+    const std::uint64_t base = regions_[first_after(regions_, header.address) - 1].start;
+    if (engine_.offload != nullptr && engine_.offload->relay_atomic(from, header, request, base)) return;
+    answer_atomic(from, header, apply_atomic(target, request));
   }
 
   engine& engine_;

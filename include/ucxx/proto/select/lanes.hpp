@@ -11,6 +11,7 @@ struct lane_score {
   double speed = 0;  ///< UCX's score for an active-message lane: higher is better, 0 is no lane.
   double bandwidth = 0;
   unsigned priority = 0;
+  bool scalable = true;  ///< Its transport suits as many endpoints as the worker expects.
 
   constexpr lane_score() = default;
 
@@ -23,6 +24,7 @@ struct lane_score {
 
   /// Of two equal lanes neither beats the other, so the first one found stays.
   [[nodiscard]] constexpr bool beats(const lane_score& other) const noexcept {
+    if (scalable != other.scalable && speed != 0 && other.speed != 0) return scalable;
     if (differ(speed, other.speed)) return speed > other.speed;
     if (differ(bandwidth, other.bandwidth)) return bandwidth > other.bandwidth;
     return priority > other.priority;
@@ -33,6 +35,16 @@ struct lane_score {
     return (a > b ? a - b : b - a) > 1e-6 * (a + b);
   }
 };
+
+/// The score of a lane for puts and gets, which are taken to be of 4 KiB, or for atomics, of no size.
+constexpr lane_score access_score(const interface_attributes& local, const interface_attributes& remote,
+                                  double size) noexcept {
+  lane_score score(local, remote);
+  score.speed = 1e-3 / std::max((local.latency + remote.latency) / 2 + local.overhead +
+                                    size / std::max(score.bandwidth, 1.0),
+                                1e-12);
+  return score;
+}
 
 /// The attributes of a lane, from those of its two ends.
 constexpr interface_attributes combine(interface_attributes local,

@@ -8,6 +8,7 @@
 #include <ucxx/base/slice.hpp>
 #include <ucxx/proto/select/table.hpp>
 #include <ucxx/proto/settings.hpp>
+#include <ucxx/transport/offload.hpp>
 #include <ucxx/transport/types.hpp>
 
 namespace ucxx::inline v1 {
@@ -20,7 +21,10 @@ enum class buffer_kind : std::uint8_t {
   packed,      ///< Not contiguous: only through its packer or unpacker.
   contiguous,  ///< By its address.
   shared,      ///< Also by mapping it: it lies in a region from worker::allocate.
+  registered,  ///< By the link's adapter, with no registration to pay for: it lies in a region.
 };
+
+enum class memory_type : std::uint8_t { host, device };
 
 struct selection_key {
   op operation = op::tag_send;
@@ -28,11 +32,12 @@ struct selection_key {
   bool multi_send = false;
   buffer_kind local = buffer_kind::contiguous;
   buffer_kind remote = buffer_kind::packed;  ///< For a rendezvous receive, the sender's buffer.
+  memory_type memory = memory_type::host;    ///< Of the local buffer.
 
   [[nodiscard]] constexpr std::uint64_t packed() const noexcept {
     return static_cast<std::uint64_t>(operation) | (fast_completion ? 0x200U : 0U) |
            (multi_send ? 0x800U : 0U) | static_cast<std::uint64_t>(local) << 16 |
-           static_cast<std::uint64_t>(remote) << 24;
+           static_cast<std::uint64_t>(remote) << 24 | static_cast<std::uint64_t>(memory) << 32;
   }
 };
 
@@ -46,7 +51,10 @@ struct link_attributes {
   bool can_claim = false;
   bool can_map = false;
   bool same_host = false;
-  bool stock = false;  ///< The peer is stock UCX, which knows only the built-in protocols.
+  bool stock = false;        ///< The peer is stock UCX, which knows only the built-in protocols.
+  bool long_frames = false;  ///< A fragment that needs no staging may be as long as a frame.
+  bool can_offload = false;
+  registration_cost registering{};
 
   friend constexpr bool operator==(const link_attributes&, const link_attributes&) = default;
 };
@@ -72,8 +80,8 @@ class selection {
   /// Every bid for another operation over the same link, winning or not. This is how a protocol prices the
   /// work that it leaves to its peer.
   [[nodiscard]] constexpr impl::candidate_list candidates(selection_key wanted) const {
-    selection inner(bidders_, link, settings, wanted);
-    for (const bidder bid : impl::slice(bidders_)) {
+    selection inner({bidders_.begin(), bidders_.end()}, link, settings, wanted);
+    for (const bidder bid : bidders_) {
       bid(inner);
       ++inner.bidding_;
     }
@@ -85,7 +93,7 @@ class selection {
   }
 
  private:
-  std::span<const bidder> bidders_;
+  impl::slice<bidder> bidders_;  ///< With a std::span here, nvcc would not take this for a literal type.
   impl::candidate_list bids_;
   std::uint8_t bidding_ = 0;
 };

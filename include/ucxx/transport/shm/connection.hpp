@@ -100,11 +100,19 @@ class connection : public connection_base, public list_node {
     // The answer to a longer frame comes so much later that the peer would have taken the line back.
     if (next.body.size() <= max_small_frame) replies_->out_.expect_push(next.body.size());
     unsigned count = 0;
+    bool in_runs = true;
     for (; state == consumer::state::ready; state = in_.pop(next)) {
       if (++count > 2) in_.look_ahead();
-      const bool go_on = events.received(*this, next.id, next.body) && count < slot_count;
+      bool go_on = events.received(*this, next.id, next.body);
       if (!go_on && refused) [[unlikely]]
         return hold_back(count);
+      if (go_on && in_runs && next.body.size() <= slot::capacity && in_.has_frame()) {
+        const runs done = deliver_runs(events, next);
+        count += done.taken;
+        go_on = done.go_on;
+        in_runs = !done.declined;
+      }
+      go_on = go_on && count < slot_count;
       // Short frames are given back after the batch, and long ones at once: the producer may be waiting.
       if ((!go_on || next.body.size() > slot::capacity) && in_.release()) [[unlikely]]
         ring_doorbell(socket_);
@@ -153,6 +161,26 @@ class connection : public connection_base, public list_node {
 
  private:
   [[nodiscard]] ring_pair& rings() const noexcept { return *reinterpret_cast<ring_pair*>(memory_.data()); }
+
+  struct runs {
+    unsigned taken = 0;
+    bool go_on = true;
+    bool declined = false;  ///< The worker has left some, so looking for more would be wasted.
+  };
+
+  /// Offers the frames that follow `last` and are like it, several at a time.
+  [[gnu::noinline, gnu::flatten]] runs deliver_runs(transport_events& events,
+                                                    const consumer::item last) noexcept {
+    for (unsigned taken = 0;;) {
+      frame_run run = in_.peek_run(last);
+      const std::uint32_t found = run.count;
+      if (found == 0) return {taken};
+      const bool go_on = events.received_run(*this, run);
+      in_.skip(run.count);
+      taken += run.count;
+      if (!go_on || run.count < found) return {taken, go_on, true};
+    }
+  }
 
   /// Returns how many of the frames were taken.
   [[gnu::noinline]] unsigned hold_back(unsigned offered) noexcept {

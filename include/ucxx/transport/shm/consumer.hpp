@@ -1,6 +1,7 @@
 // The reading end of a ring. It trusts nothing that it finds there.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <cstring>
@@ -44,6 +45,20 @@ class consumer {
     return state::ready;
   }
 
+  /// The next frames, for as long as they have the id and size of `last`, which is short. `skip` pops them.
+  [[nodiscard]] frame_run peek_run(const item& last) const noexcept {
+    const slot* const first = &next_slot();
+    // It stops before the ring's last slot, where the turn may start again from 0.
+    const std::uint32_t most = std::min(max_run, slot_count - 1 - slots_ % slot_count);
+    const std::uint64_t word = slot::word_for(slots_ + 1, last.id, last.body.size());
+    std::uint32_t count = 0;
+    // Acquire: the frame's bytes were written before its turn.
+    while (count < most && first[count].word.load(std::memory_order_acquire) == word + count) ++count;
+    return {last.id, {first->bytes.data(), last.body.size()}, sizeof(slot), count};
+  }
+
+  void skip(std::uint32_t count) noexcept { slots_ += count; }
+
   /// Makes the last frame the next again. No `release` may come before it is popped.
   void unpop() noexcept { --slots_; }
 
@@ -68,6 +83,9 @@ class consumer {
   [[nodiscard]] UCXX_TRIVIAL ring& shared() const noexcept { return *ring_; }
 
  private:
+  /// About as many cache misses as a core can wait for at once. With more, none overlaps with handling them.
+  static constexpr std::uint32_t max_run = 8;
+
   [[gnu::noinline]] bool release_now() noexcept {
     released_slots_ = slots_;
     released_bytes_ = bytes_;

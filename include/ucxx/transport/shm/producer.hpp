@@ -83,7 +83,7 @@ class producer {
 
   UCXX_FAST_PATH void publish(slot& target, const frame& out) noexcept {
     // Release: the consumer that sees this turn sees the frame's bytes.
-    target.word.store(++slots_ | std::uint64_t{out.id} << 32 | out.size() << 40, std::memory_order_release);
+    target.word.store(slot::word_for(++slots_, out.id, out.size()), std::memory_order_release);
   }
 
   /// By value, so that the short path need not lay a frame out in memory for it.

@@ -38,6 +38,11 @@ static_assert(2 * (max_frame + 2 * cache_line) <= bulk_size - bulk_size / releas
 struct alignas(cache_line) slot {
   static constexpr std::uint32_t capacity = cache_line - sizeof(std::uint64_t);
 
+  UCXX_TRIVIAL static constexpr std::uint64_t word_for(std::uint32_t turn, std::uint8_t id,
+                                                       std::size_t size) noexcept {
+    return turn | std::uint64_t{id} << 32 | size << 40;
+  }
+
   std::atomic<std::uint64_t> word;  ///< Turn in bits 0-31, frame id in 32-39, frame size in 40-63.
   array<std::byte, capacity> bytes;
 };

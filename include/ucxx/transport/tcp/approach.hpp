@@ -13,22 +13,23 @@ namespace ucxx::impl::tcp {
 class approach : public dialer {
  public:
   approach(std::shared_ptr<hub> owner, const std::vector<ip_endpoint>& places, const interfaces& own,
-           greeting words)
-      : dialer(std::move(owner), places, [&own](const ip_address& source) { return own.allows(source); }),
-        own_(own),
-        words_(std::move(words)) {}
+           greeting words, filter allows)
+      : dialer(std::move(owner), places, std::move(allows)), own_(own), words_(std::move(words)) {}
 
   /// As `advance`.
   socket greet() {
     socket line = advance();
     if (!line) return line;
-    words_.listens_at = own_[own_.nearest(line.local().address())].place;
-    if (words_.introduction) words_.introduction->wants_answer = exhausted() ? 0 : 1;
-    const std::vector<std::byte> bytes = words_.pack();
+    greeting words = words_;
+    words.listens_at = own_[own_.nearest(line.local().address())].place;
+    if (words.introduction && !exhausted()) words.introduction->flags |= hello::wants_answer;
+    const std::vector<std::byte> bytes = words.pack();
     // A new socket has room for it. If it has failed already, the first read says so.
     line.write(asio::buffer(bytes));
     return line;
   }
+
+  [[nodiscard]] const interfaces& own() const noexcept { return own_; }
 
   /// Stock UCX never answers a request that quotes a key.
   [[nodiscard]] bool expects_answer() const noexcept { return words_.request.keyed == 0; }

@@ -23,6 +23,7 @@ class connection final : public connection_base, public list_node, watcher {
       : agenda_(shared), remote_(remote), receipt_(is_stock), probes_(is_stock) {
     stock = is_stock;
     repeats = true;
+    peer_interface = interfaces::max_count;  // Unknown, and none of the peer's.
   }
   connection(const connection&) = delete;
   connection& operator=(const connection&) = delete;
@@ -159,8 +160,8 @@ class connection final : public connection_base, public list_node, watcher {
       taker to{*this, events};
       const auto [size, error] = in_.pull(line_, agenda_.scratch, to);
       if (error) return turn_to_next_address(events, cause_of(out_.error() ? out_.error() : error));
-      if (size == 0) return 0U;
       if (in_.stalled()) enlist();
+      if (size == 0) return 0U;
       note_read();
       return 1U;
     });
@@ -340,6 +341,7 @@ class connection final : public connection_base, public list_node, watcher {
     if (!line) return false;
     prepare_for(line);
     take_over(line);
+    own_interface = approach_->own().card_at(line_.local().address());
     passed_over_ = approach_->failures();
     out_.retain(!approach_->exhausted());
     if (!out_.retaining()) approach_.reset();

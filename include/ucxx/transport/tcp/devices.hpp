@@ -3,7 +3,9 @@
 
 #include <ifaddrs.h>
 #include <net/if.h>
+#include <unistd.h>
 
+#include <fstream>
 #include <memory>
 #include <optional>
 #include <string>
@@ -31,6 +33,13 @@ struct device {
   std::string name;
   ip_address address;
   ip_address mask;
+
+  /// Bytes per second; not above 0 if the driver does not say.
+  [[nodiscard]] double speed() const {
+    double megabits = 0;
+    std::ifstream("/sys/class/net/" + name + "/speed") >> megabits;
+    return megabits * 1e6 / 8;
+  }
 
   [[nodiscard]] bool is_neighbour_of(const ip_address& other) const {
     if (other.is_v4() != address.is_v4()) return false;
@@ -89,7 +98,8 @@ inline std::vector<device> choose_devices(const std::vector<device>& present, st
   if (chosen.empty()) raise(errc::unsupported, mistake);
   for (std::string_view rest = exclusion ? "" : list; !rest.empty();) {
     const std::string_view name = take_item(rest);
-    const bool of_rdma = name.find(':') != std::string_view::npos;
+    const bool of_rdma = name.find(':') != std::string_view::npos ||
+                         ::access(("/sys/class/infiniband/" + std::string(name)).c_str(), F_OK) == 0;
     if (name.empty() || of_rdma || same_word(name, "all") || one_of(name, names)) continue;
     warn(text("there is no network device %s", std::string(name).c_str()).c_str(), mistake.c_str());
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <map>
 #include <span>
 #include <tuple>
 #include <vector>
@@ -73,16 +74,17 @@ class interfaces {
     return found;
   }
 
-  /// The places worth dialing, the likeliest first.
+  /// The places worth dialing, the likeliest first, and of those the fastest.
   [[nodiscard]] std::vector<ip_endpoint> candidates(std::span<const interface_address> offered) const {
-    std::vector<ip_endpoint> places;
+    std::multimap<std::pair<int, double>, ip_endpoint> ranked;
     for (const interface_address& each : offered) {
       const auto [place, why_not] = locate(each);
       if (!why_not.empty()) continue;
       if (place.address().is_loopback()) return {place};
-      places.insert(std::ranges::upper_bound(places, doubt(place), {}, [&](auto& at) { return doubt(at); }),
-                    place);
+      ranked.emplace(std::pair(doubt(place), -each.attributes.bandwidth), place);
     }
+    std::vector<ip_endpoint> places;
+    for (const auto& [rank, place] : ranked) places.push_back(place);
     return places;
   }
 
@@ -96,6 +98,20 @@ class interfaces {
     auto found = std::ranges::find(own_, address, [](const own& each) { return each.place.address(); });
     if (found == own_.end()) found = like(address);
     return found != own_.end() ? static_cast<std::size_t>(found - own_.begin()) : 0;
+  }
+
+  /// The same, but the first of its device: two families on one wire are not two rails.
+  [[nodiscard]] std::uint8_t card_at(const ip_address& address) const noexcept {
+    const std::string& name = own_[nearest(address)].card.name;
+    const auto first = std::ranges::find(own_, name, [](const own& each) -> auto& { return each.card.name; });
+    return static_cast<std::uint8_t>(first - own_.begin());
+  }
+
+  /// A rail joins two devices on one subnet. Beyond it, routing would decide which device carries it.
+  [[nodiscard]] bool can_have_rail(std::size_t from, const ip_endpoint& place) const {
+    const device& card = own_[from].card;
+    return card_at(card.address) == from && card.is_neighbour_of(place.address()) &&
+           !card.address.is_loopback() && doubt(place) == 0;
   }
 
   [[nodiscard]] const own& operator[](std::size_t position) const noexcept { return own_[position]; }
@@ -130,6 +146,7 @@ class interfaces {
     interface_attributes attributes = nominal_;
     // Both libraries then prefer loopback for a peer on the same host.
     if (!card.address.is_loopback()) attributes.latency *= 4;
+    if (const double speed = card.speed(); speed > 0) attributes.bandwidth = speed;
     published_.push_back({attributes, added.packed_device, bytes_of(added.packed_port)});
   }
 

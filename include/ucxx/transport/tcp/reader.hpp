@@ -39,16 +39,23 @@ class reader {
   /// All the readers of a worker share one, so a connection holds only the ends of frames.
   struct scratch {
     scratch() { replenish(); }  // NOLINT(*-member-init): a read fills it
-    void replenish() { spare.reserve(bytes.size()); }
+    void replenish() {
+      for (; stocked < spares.size(); ++stocked) spares[stocked].reserve(bytes.size());
+    }
 
     std::array<std::byte, least_long + block> bytes;
-    std::vector<std::byte> spare;  ///< For a reader that has bytes left over, and finds no memory for them.
+    /// For readers that have bytes left over, and find no memory for them.
+    std::array<std::vector<std::byte>, 4> spares;
+    std::size_t stocked = 0;
   };
 
   /// Reads once. The size is 0 if nothing happened.
   template <frame_taker Taker>
   socket::moved pull(socket& line, scratch& space, Taker& taker) {
+    if (std::exchange(lacks_spare_, false)) stalled_ = false;
     if (stalled_) return {taker.wants_more() ? resume(space, taker) : 0U, {}};
+    if (space.stocked == 0 && !restock(space, taker)) [[unlikely]]
+      return {0, {}};
     const mutable_bytes direct = missing_ != 0 ? destination(taker) : mutable_bytes();
     // One long frame tends to follow another, and whatever of it lands in the scratch space is copied twice.
     const std::size_t ahead = expects_long_ && direct.size() == missing_ ? peek_size : block;
@@ -93,12 +100,26 @@ class reader {
     return carried_.size() != bytes.size() || had_gathered != awaits_taking_ ? 1 : 0;
   }
 
+  /// Without a spare, what it read might have nowhere to stay. So that waits in the socket.
+  template <frame_taker Taker>
+  [[gnu::cold, gnu::noinline]] bool restock(scratch& space, Taker& taker) {
+    try {
+      space.replenish();
+    } catch (const std::bad_alloc&) {
+      if (space.stocked != 0) return true;
+      taker.refuse();
+      if (!taker.has_refused()) throw;
+      stalled_ = lacks_spare_ = true;
+    }
+    return !stalled_;
+  }
+
   void carry(const_bytes rest, scratch& space) {
     try {
       if (rest.size() > carried_.capacity()) space.replenish();
       carried_.reserve(rest.size());
     } catch (const std::bad_alloc&) {
-      carried_.swap(space.spare);
+      if (rest.size() > carried_.capacity()) carried_.swap(space.spares[--space.stocked]);
     }
     carried_.assign(rest.begin(), rest.end());
   }
@@ -185,6 +206,7 @@ class reader {
   std::vector<std::byte> carried_;  ///< Read, but not yet handed over.
   bool expects_long_ = false;
   bool stalled_ = false;
+  bool lacks_spare_ = false;  ///< That is why it is stalled.
 
   // The long frame that is coming in.
   prefix current_{};

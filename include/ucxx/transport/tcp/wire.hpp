@@ -3,10 +3,9 @@
 
 #include <array>
 #include <cstdint>
-#include <cstring>
-#include <type_traits>
 
 #include <ucxx/address/trailer.hpp>
+#include <ucxx/base/record.hpp>
 #include <ucxx/transport/types.hpp>
 
 namespace ucxx::impl::tcp {
@@ -57,11 +56,14 @@ struct conn_request {
 
 /// Follows the request of a dialer that wants a ucxx worker. Later versions may add fields.
 struct hello {
+  static constexpr std::uint8_t wants_answer =
+      1;  ///< It has other addresses to try, if this one is not that worker's.
+  static constexpr std::uint8_t auxiliary = 2;  ///< Only to a worker of wire version 2 or later.
   std::uint8_t wire_version = current_wire_version;
   worker_id from{};
   worker_id to{};
   admission_token token{};
-  std::uint8_t wants_answer = 0;  ///< It has other addresses to try, if this one is not that worker's.
+  std::uint8_t flags = 0;
 };
 
 struct put_header {
@@ -84,21 +86,5 @@ struct endpoint_record {
 };
 
 #pragma pack(pop)
-
-template <class T>
-concept record = std::has_unique_object_representations_v<T>;
-
-template <record T>
-const_bytes bytes_of(const T& value) noexcept {
-  return {reinterpret_cast<const std::byte*>(&value), sizeof value};
-}
-
-/// The caller has checked that the bytes are there.
-template <record T>
-T load(const_bytes bytes) noexcept {
-  T value;
-  std::memcpy(static_cast<void*>(&value), bytes.data(), sizeof value);
-  return value;
-}
 
 }  // namespace ucxx::impl::tcp

@@ -10,7 +10,7 @@
 
 #include <ucxx/base/text.hpp>
 
-namespace ucxx::info::json {
+namespace ucxx::tools::json {
 
 inline constexpr const char* null = "null";
 
@@ -60,4 +60,4 @@ class object {
   std::string members_;
 };
 
-}  // namespace ucxx::info::json
+}  // namespace ucxx::tools::json

@@ -1,0 +1,60 @@
+#!/usr/bin/env python3
+"""Times the Jacobi example's halo exchange on ucxx and on Open MPI 5, default and tuned, over shared memory.
+
+Needs g++, and micromamba for Open MPI. Prints the median microseconds for writing a block's edges and exchanging
+them, and the speed-up over the fastest way with Open MPI.
+"""
+
+import argparse
+import statistics
+import subprocess
+from collections import defaultdict
+from pathlib import Path
+
+from compare import BUILD, ENVIRONMENT, PEER_SETTINGS, ROOT, conda_package
+
+COLUMNS = ["ucxx", "datatype", "packed", "datatype tuned", "packed tuned"]
+
+
+def build(open_mpi: Path) -> Path:
+    program = BUILD / "halo"
+    source = ROOT / "benchmarks/halo.cpp"
+    sources = [source, *ROOT.glob("examples/jacobi/*.hpp"), *ROOT.glob("include/**/*.hpp")]
+    if not program.exists() or any(each.stat().st_mtime > program.stat().st_mtime for each in sources):
+        subprocess.run(["g++", "-std=c++20", "-O3", "-DNDEBUG", f"-I{ROOT}/include", f"-I{open_mpi}/include", source,
+                        "-o", program, f"-L{open_mpi}/lib", f"-Wl,-rpath,{open_mpi}/lib", "-lmpi"], check=True)
+    return program
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sides", nargs="*", type=int, default=[16, 128, 1024, 2048], metavar="SIDE",
+                        help="cells along the side of each rank's block (16 128 1024 2048)")
+    parser.add_argument("-r", type=int, default=2, dest="ranks", help="ranks, each bound to a core of its own (2)")
+    parser.add_argument("-n", type=int, default=2, dest="runs", help="runs of each tuning, of 5 batches each (2)")
+    arguments = parser.parse_args()
+    if arguments.ranks < 2 or arguments.runs < 1 or min(arguments.sides) < 1:
+        parser.error("it takes at least two ranks, one run and one cell")
+
+    BUILD.mkdir(exist_ok=True)
+    open_mpi = conda_package("openmpi=5.0.11")
+    program = build(open_mpi)
+    _, btl, _, tuning = PEER_SETTINGS["shm"]
+    mpirun = [f"{open_mpi}/bin/mpirun", *f"-n {arguments.ranks} --host localhost:{arguments.ranks}".split(),
+              *f"--map-by hwthread --bind-to hwthread --mca pml ob1 --mca btl {btl}".split()]
+    samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for suffix, flags in [("", ""), (" tuned", tuning)] * arguments.runs:
+        command = [*mpirun, *flags.split(), str(program), *map(str, arguments.sides)]
+        for line in subprocess.check_output(command, env=ENVIRONMENT, text=True).splitlines():
+            workload, way, seconds = line.split("|")
+            samples[workload][way if way == "ucxx" else way + suffix].append(float(seconds) * 1e6)
+
+    print(f"| {'Halo':24}|" + "".join(f"{name:>15} |" for name in COLUMNS) + " Speed-up |")
+    print(f"|{'-' * 25}|" + f"{'-' * 15}:|" * len(COLUMNS) + "---------:|")
+    for workload, ways in samples.items():
+        times = [statistics.median(ways[name]) for name in COLUMNS]
+        print(f"| {workload:24}|" + "".join(f"{time:15.2f} |" for time in times) + f"{min(times[1:]) / times[0]:9.2f} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,80 @@
+#!/usr/bin/env python3
+"""Sweeps tagged messages from 1 B to 64 MiB beside the peers of compare.py, or beside ucxx's own forced protocols.
+
+Prints a table of speed-ups over the fastest rival, with a column for each pattern, and lists the shortfalls.
+"""
+
+import argparse
+import math
+import sys
+
+from compare import PEER_SETTINGS, Contender, build, contenders
+
+PATTERNS = ["tag_lat {}", "tag_lat {} touch", "tag_bw {}", "tag_bw {} touch", "tag_lat {} both touch", "tag_bw {} both"]
+FULL_STACK = ["-DTRANSPORT=ucxx::self,ucxx::shm,ucxx::tcp,ucxx::rc,ucxx::ud", "-DWITH_TCP", "-DWITH_VERBS",
+              "-libverbs", "-lrdmacm"]
+RENDEZVOUS = "UCXX_RNDV_THRESH=1 UCXX_RNDV_SCHEME="
+FORCED = {
+    "shm": {"eager": "UCXX_RNDV_THRESH=inf"} | {name: RENDEZVOUS + name for name in ("messages", "get", "put", "split")},
+    "tcp": {"eager": "UCXX_RNDV_THRESH=inf", "messages": RENDEZVOUS + "messages"},
+}
+
+
+def sizes(step: int) -> list[int]:
+    """The powers of two, and an odd size between each and the next."""
+    every = sorted({size for power in range(27) for size in (1 << power, (1 << power) * 7 // 10 | 1)})
+    return every[::-step][::-1]
+
+
+def field(transport: str, against: str) -> tuple[list[Contender], list[Contender]]:
+    """Ours, and their rivals."""
+    ours, *peers = contenders(transport)
+    if against == "forced":
+        return [ours], [Contender(name, ["env", *words.split(), *ours.command]) for name, words in FORCED[transport].items()]
+    # Over TCP the others stay in the stack, and only shm must be kept from winning.
+    chosen = "UCXX_TLS=all" if transport == "shm" else "UCXX_TLS=^shm"
+    return [ours, Contender("the full stack", ["env", chosen, build("ucxx-full", "ucxx", FULL_STACK)])], peers
+
+
+def time_of(each: Contender, workload: str) -> float:
+    return each.median(workload, 0, math.inf)
+
+
+def report(own: Contender, rivals: list[Contender], chosen: list[int], tolerance: float) -> None:
+    print(f"\nSpeed-up of {own.name} over the fastest rival:\n")
+    print("| Bytes | " + " | ".join(pattern.replace(" {}", "") for pattern in PATTERNS) + " |")
+    print("|--:" * (len(PATTERNS) + 1) + "|")
+    short = []
+    for size in chosen:
+        cells = []
+        for workload in (pattern.format(size) for pattern in PATTERNS):
+            best = min(rivals, key=lambda rival: time_of(rival, workload))
+            ours, theirs = time_of(own, workload), time_of(best, workload)
+            cells.append(f"{theirs / ours:.2f}")
+            if ours > theirs * (1 + tolerance):
+                short.append(f"- {workload}: {ours * 1e6:.3f} us, {best.name} {theirs * 1e6:.3f} us")
+        print(f"| {size} | " + " | ".join(cells) + " |")
+    print(f"\n{len(short)} of {len(chosen) * len(PATTERNS)} are more than {tolerance:.0%} slower.", *short, sep="\n")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sizes", nargs="*", type=int, metavar="BYTES", help="only these sizes")
+    parser.add_argument("-t", choices=PEER_SETTINGS, default="shm", dest="transport", help="the transport (shm)")
+    parser.add_argument("-n", type=int, default=3, metavar="RUNS", help="runs of each library, interleaved (3)")
+    parser.add_argument("--against", choices=["peers", "forced"], default="peers", help="the rivals (peers)")
+    parser.add_argument("--step", type=int, default=1, help="take every STEP-th size; an odd STEP keeps both kinds (1)")
+    arguments = parser.parse_args()
+    chosen = arguments.sizes or sizes(arguments.step)
+    ours, rivals = field(arguments.transport, arguments.against)
+    for run in range(arguments.n):
+        for size in chosen:
+            print(f"run {run + 1} of {arguments.n}: {size} bytes", file=sys.stderr)
+            for each in ours + rivals:
+                each.run([pattern.format(size) for pattern in PATTERNS])
+    for own in ours:
+        report(own, rivals, chosen, 0.05 if arguments.against == "peers" else 0.1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,189 @@
+// One call of barrier, broadcast or allgather: rounds of messages on streams that the application never sees.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <system_error>
+#include <vector>
+
+#include <ucxx/base/array.hpp>
+#include <ucxx/base/clock.hpp>
+#include <ucxx/base/text.hpp>
+#include <ucxx/base/vector.hpp>
+#include <ucxx/endpoint.hpp>
+
+namespace ucxx::impl {
+
+/// In round k a rank writes to the one 2^k ahead and reads from the one 2^k behind. Each message starts with
+/// a `step`, so ranks that disagree about the call find out.
+template <transport... Transports>
+class collective {
+ public:
+  /// For each round, the endpoint to the rank ahead and that to the rank behind.
+  using signals = vector<std::optional<basic_endpoint<Transports...>>>;
+
+  collective(int rank, int size, const signals& streams, duration timeout) noexcept
+      : rank_(rank), size_(size), streams_(streams), chosen_{.deadline = after(timeout)} {}
+
+  /// After log2(size) rounds each rank has heard of all.
+  void barrier() {
+    for (; distance() < size_; ++round_) {
+      writing_ = to_ahead().write(wire::bytes_of(kind_), chosen_);
+      read_step();
+      finish_write();
+    }
+    conclude();
+  }
+
+  /// Each round doubles the ranks that have the data.
+  void broadcast(int root, mutable_bytes data) {
+    kind_ = step::broadcast;
+    const int place = (rank_ - root + size_) % size_;
+    for (; distance() < size_; ++round_) {
+      if (place < distance() && place + distance() < size_) {
+        std::vector<std::byte> head{static_cast<std::byte>(kind_)};
+        append_size(head, data.size());
+        writing_ = to_ahead().write(std::move(head), chosen_);
+        if (!finish_write()) continue;
+        writing_ = to_ahead().write(data, chosen_);
+        finish_write();
+      } else if (place >= distance() && place < 2 * distance()) {
+        read_step();
+        if (const auto size = read_value<std::uint64_t>(); size != data.size()) {
+          fail({errc::invalid_argument, rank_},
+               text("the root sends %lu bytes, and rank %d expects %zu", size, rank_, data.size()));
+        }
+        read(data);
+      }
+    }
+    conclude();
+  }
+
+  /// A rank has its own bytes and those of the 2^k - 1 behind it. It passes them on, and gets as many more.
+  std::vector<std::vector<std::byte>> allgather(const_bytes mine) {
+    kind_ = step::allgather;
+    std::vector<std::vector<std::byte>> all(static_cast<std::size_t>(size_));
+    const auto blob_behind = [&](int places) -> std::vector<std::byte>& {
+      return all[static_cast<std::size_t>((rank_ - places + size_) % size_)];
+    };
+    blob_behind(0).assign(mine.begin(), mine.end());
+    for (; distance() < size_; ++round_) {
+      const int count = std::min(distance(), size_ - distance());
+      std::vector<std::byte> message{static_cast<std::byte>(kind_)};
+      for (int places = 0; places < count; ++places) {
+        const std::vector<std::byte>& blob = blob_behind(places);
+        append_size(message, blob.size());
+        message.insert(message.end(), blob.begin(), blob.end());
+      }
+      writing_ = to_ahead().write(std::move(message), chosen_);
+      read_step();
+      for (int places = 0; places < count; ++places) {
+        std::vector<std::byte>& blob = blob_behind(distance() + places);
+        blob.resize(read_value<std::uint64_t>());
+        read(blob);
+      }
+      finish_write();
+    }
+    conclude();
+    return all;
+  }
+
+ private:
+  enum class step : std::uint8_t { barrier, broadcast, allgather, failure };
+
+  /// It follows step::failure, so that every rank can name the first cause and not just its own neighbour.
+  struct fault {
+    errc code = success;
+    int culprit = 0;
+  };
+
+  static const char* name_of(step kind) noexcept {
+    if (kind == step::barrier) return "barrier";
+    return kind == step::broadcast ? "broadcast" : "allgather";
+  }
+
+  static void append_size(std::vector<std::byte>& message, std::uint64_t size) {
+    for (const std::byte byte : wire::bytes_of(size)) message.push_back(byte);
+  }
+
+  [[nodiscard]] int distance() const noexcept { return 1 << round_; }
+  [[nodiscard]] int behind() const noexcept { return (rank_ - distance() + size_) % size_; }
+  [[nodiscard]] const basic_endpoint<Transports...>& to_ahead() const noexcept {
+    return *streams_[2 * round_];
+  }
+
+  void read(mutable_bytes data) {
+    std::error_code outcome;
+    streams_[2 * round_ + 1]->read(data, chosen_).wait(outcome);
+    if (outcome) blame({code_of(outcome), behind()});
+  }
+
+  template <plain_value T>
+  T read_value() {
+    T value{};
+    read({reinterpret_cast<std::byte*>(&value), sizeof value});
+    return value;
+  }
+
+  void read_step() {
+    const auto theirs = read_value<step>();
+    if (theirs == kind_) return;
+    if (theirs != step::failure)
+      fail({errc::invalid_argument, behind()}, text("rank %d called %s instead", behind(), name_of(theirs)));
+    const auto code = read_value<errc>();
+    blame({code, read_value<int>()});
+  }
+
+  /// A failure is kept for the end: the rank ahead may have left because of another, which a read will tell.
+  bool finish_write() {
+    std::error_code outcome;
+    writing_.wait(outcome);
+    if (!outcome) return true;
+    torn_rounds_ |= 1U << round_;
+    if (unwritten_.code == success) unwritten_ = {code_of(outcome), (rank_ + distance()) % size_};
+    return false;
+  }
+
+  void conclude() {
+    if (unwritten_.code != success) blame(unwritten_);
+  }
+
+  static errc code_of(const std::error_code& outcome) noexcept {
+    const auto code = static_cast<errc>(outcome.value());
+    return code == errc::end_of_stream ? errc::peer_lost : code;
+  }
+
+  [[noreturn, gnu::cold]] void blame(fault cause) {
+    fail(cause, cause.code == errc::timed_out
+                    ? text("rank %d, or one that it waits for, did not arrive", cause.culprit)
+                    : text("it failed at rank %d", cause.culprit));
+  }
+
+  /// Tells the ranks that read from this one, so that none waits for it.
+  [[noreturn, gnu::cold]] void fail(fault cause, const std::string& why) {
+    std::move(writing_).detach();
+    array<std::byte, 2 + sizeof(int)> notice{static_cast<std::byte>(step::failure),
+                                             static_cast<std::byte>(cause.code)};
+    copy_bytes(&notice[2], wire::bytes_of(cause.culprit).data(), sizeof(int));
+    for (std::size_t round = 0; 2 * round < streams_.size(); ++round) {
+      // After half a message, the reader would take the notice for data.
+      if ((torn_rounds_ >> round & 1) == 0) streams_[2 * round]->write(decltype(notice)(notice)).detach();
+      streams_[2 * round]->close().detach();
+    }
+    raise(cause.code, text("%s: %s", name_of(kind_), why.c_str()));
+  }
+
+  step kind_ = step::barrier;
+  int rank_;
+  int size_;
+  const signals& streams_;
+  options chosen_;
+  std::size_t round_ = 0;
+  request writing_;
+  fault unwritten_;
+  std::uint32_t torn_rounds_ = 0;  ///< A bit for each round whose write failed.
+};
+
+}  // namespace ucxx::impl

@@ -1,0 +1,103 @@
+// For each active-message id, its handler, or the messages that wait for one.
+#pragma once
+
+#include <concepts>
+
+#include <ucxx/base/replace.hpp>
+#include <ucxx/base/vector.hpp>
+#include <ucxx/proto/active/arrival.hpp>
+
+namespace ucxx::impl {
+
+/// The user's function for one id. It takes over the arrival.
+class am_handler {
+ public:
+  virtual ~am_handler() = default;
+  virtual void call(engine& owner, am_arrival& arrival) = 0;
+};
+
+class mailboxes {
+ public:
+  explicit mailboxes(engine& owner) noexcept : engine_(owner) {}
+  mailboxes(const mailboxes&) = delete;
+  mailboxes& operator=(const mailboxes&) = delete;
+  ~mailboxes() {
+    for (mailbox* each : boxes_) delete each;
+  }
+
+  [[nodiscard]] bool has_handler(std::uint16_t id) const noexcept {
+    return exists(id) && boxes_[id]->handler != nullptr;
+  }
+
+  /// What came before there was a handler. The first call for an id makes its mailbox, and may throw.
+  list<task>& backlog(std::uint16_t id) { return (exists(id) ? *boxes_[id] : add(id)).backlog; }
+
+  /// The messages that came before the handler become due.
+  template <std::derived_from<am_handler> Handler, class Function>
+  void set_handler(std::uint16_t id, Function&& function) {
+    list<task>& waiting = backlog(id);
+    am_handler* old = impl::replace(boxes_[id]->handler, new Handler(std::forward<Function>(function)));
+    if (old == nullptr) engine_.ops.add_caller();
+    retire(old);
+    while (!waiting.empty()) engine_.ops.make_due(waiting.pop_front());
+  }
+
+  /// Its mailbox must exist.
+  void enqueue(am_arrival& arrival) noexcept {
+    if (engine_.closed) [[unlikely]]
+      return arrival.drop(engine_);
+    mailbox& box = *boxes_[arrival.id];
+    (box.handler != nullptr ? engine_.ops.ready : box.backlog).push_back(arrival);
+  }
+
+  void dispatch(am_arrival& arrival) {
+    struct turn {
+      am_handler*& running;
+      am_handler* own;
+      ~turn() {
+        if (impl::replace(running, nullptr) != own) delete own;
+      }
+    } const current{running_, boxes_[arrival.id]->handler};
+    running_ = current.own;
+    current.own->call(engine_, arrival);
+  }
+
+  void close() noexcept {
+    for (mailbox* box : boxes_) {
+      if (box == nullptr) continue;
+      retire(impl::replace(box->handler, nullptr));
+      while (!box->backlog.empty()) box->backlog.pop_front().drop(engine_);
+    }
+  }
+
+ private:
+  struct mailbox {
+    am_handler* handler = nullptr;
+    list<task> backlog;
+  };
+
+  [[nodiscard]] bool exists(std::uint16_t id) const noexcept {
+    return id < boxes_.size() && boxes_[id] != nullptr;
+  }
+
+  [[gnu::noinline]] mailbox& add(std::uint16_t id) {
+    if (id >= boxes_.size()) boxes_.resize(id + std::size_t{1});
+    boxes_[id] = new mailbox;
+    return *boxes_[id];
+  }
+
+  /// A handler may replace itself, and is then deleted when it returns.
+  void retire(am_handler* old) noexcept {
+    if (old == running_) {
+      running_ = nullptr;
+    } else {
+      delete old;
+    }
+  }
+
+  engine& engine_;
+  vector<mailbox*> boxes_;
+  am_handler* running_ = nullptr;
+};
+
+}  // namespace ucxx::impl

@@ -1,0 +1,234 @@
+// The side that owns a region of device memory: it carries out the accesses that come as frames.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include <ucxx/base/order.hpp>
+#include <ucxx/proto/core/staging.hpp>
+#include <ucxx/proto/device/transfer.hpp>
+#include <ucxx/proto/rma/target.hpp>
+
+namespace ucxx::impl {
+
+/// It sees every access first, and passes on those to host memory. The puts of one poll are gathered into
+/// long copies and confirmed together, before any other access takes effect or is answered.
+class device_rma_target {
+ public:
+  using handler = inlet::frame_handler;
+
+  /// The three handlers lead to the members of the same names.
+  device_rma_target(device_context& shared, handler put, handler get, handler atomic)
+      : shared_(shared),
+        engine_(shared.worker),
+        host_(engine_.install<rma_target>()),
+        host_put_(take_over(wire::put, put)),
+        host_get_(take_over(wire::get_request, get)),
+        host_atomic_(take_over(wire::atomic_request, atomic)) {}
+
+  /// As rma_target::expose. It sets up what accesses need now, as they may come while a kernel waits for
+  /// them.
+  std::uint64_t expose(mutable_bytes memory, const device_allocation& within) {
+    const std::uint64_t base = next_base_ + own_blocks::address_of(memory.data()) % spacing;
+    if (memory.size() > UINT64_MAX - 2 * spacing - base)
+      raise(errc::out_of_resources, "the addresses for regions are used up");
+    if (!memory.empty()) {
+      shared_.copier().open_queues(within.device);
+      if (area_ == nullptr) area_ = shared_.copier().pin(within.device, area_size);
+      shared_.pinned.reserve(shared_.copier(), within.device);
+    }
+    regions_.push_back({base, memory, within});
+    next_base_ = (base + memory.size()) / spacing * spacing + spacing;
+    return base;
+  }
+
+  /// Afterwards no copy of this worker's touches the region.
+  void withdraw(std::uint64_t base) noexcept {
+    const std::size_t index = first_after(regions_, base) - 1;
+    if (engine_.devices != nullptr && engine_.is_in_own_process() && !regions_[index].memory.empty()) {
+      settle();
+      attempt([&] { shared_.copier().drain(regions_[index].within.device, copy_queue::from_device); });
+    }
+    regions_.erase(index);
+  }
+
+  [[nodiscard]] bool has_unconfirmed() const noexcept { return !unconfirmed_.empty(); }
+
+  /// Waits for the gathered puts to land, which takes no longer than `area_size` does on the bus.
+  void settle() noexcept {
+    if (unconfirmed_.empty()) return;
+    start_run();
+    failed_ = !attempt([&] { shared_.copier().drain(device_, copy_queue::to_device); }) || failed_;
+    for (const store& each : unconfirmed_)
+      failed_ ? host_.refuse(*each.from, each.endpoint, 0) : host_.confirm(*each.from, each.endpoint);
+    unconfirmed_.clear();
+    filled_ = started_ = 0;
+    failed_ = false;
+  }
+
+  void on_put(const link& from, wire::reader whole) {
+    wire::reader body = whole;
+    const auto header = body.take<wire::put_header>();
+    const const_bytes bytes = body.rest();
+    const region* found = bytes.empty() ? nullptr : locate(header.address, bytes.size());
+    if (found == nullptr) return pass_on(host_put_, from, whole);
+    wire::require(bytes.size() <= area_size, "a put is longer than any frame");
+    std::byte* target = found->at(header.address);
+    if (found->within.device != device_ || bytes.size() > area_size - filled_) settle();
+    // Allocations can lie side by side, but no copy may span two.
+    if (target != run_ + (filled_ - started_) || found->start != run_region_) start_run();
+    run_region_ = found->start;
+    unconfirmed_.push_back({from.remote, header.endpoint});
+    if (filled_ == started_) run_ = target;
+    device_ = found->within.device;
+    copy_bytes(area_ + filled_, bytes.data(), bytes.size());
+    filled_ += bytes.size();
+    if (filled_ - started_ >= pinned_pool::chunk_size) start_run();
+  }
+
+  /// `reply` leads to `send_reply`.
+  void on_get(const link& from, wire::reader whole, advance_function reply) {
+    const auto header = wire::reader(whole).take<wire::get_header>();
+    const region* found =
+        header.request != 0 && header.size != 0 ? locate(header.address, header.size) : nullptr;
+    if (found == nullptr) return pass_on(host_get_, from, whole);
+    settle();
+    operation& op = engine_.ops.create_internal(*from.remote, reply);
+    try {
+      engine_.ops.extras_of(op);
+      attach_transfer(shared_, op, found->at(header.address), found->within);
+    } catch (...) {
+      engine_.ops.end(op);
+      throw;
+    }
+    op.word = header.address;
+    op.size = header.size;
+    op.remote = header.request;
+    op.phase = phase::moving;
+    engine_.out.submit(op);
+  }
+
+  step send_reply(operation& op) {
+    // The region may be released while the reply waits for room.
+    if (locate(op.word, op.size) != nullptr) {
+      const step outcome =
+          send_pieces(engine_, op, {op.endpoint->remote.segment_size()}, [&](const_bytes data) {
+            const wire::fragment_header header{op.remote, op.offset};
+            return engine_.out.send(op, {wire::get_reply, wire::bytes_of(header), data});
+          });
+      if (outcome != step::finished) return outcome;
+    }
+    if (op.offset == op.size) return step::finished;
+    const wire::fault_header fault{0, op.remote};
+    if (!engine_.out.send(op, {wire::rma_fault, wire::bytes_of(fault)})) return step::blocked;
+    if (op.status != success) warn(failure, operations::error_of(op).message().c_str());
+    return step::finished;
+  }
+
+  /// The word makes a trip to the host, so this is atomic only among the accesses that come as frames.
+  void on_atomic(const link& from, wire::reader whole) {
+    wire::reader body = whole;
+    const auto header = body.take<wire::atomic_header>();
+    const region* found = locate(header.address, header.width);
+    if (found == nullptr) return pass_on(host_atomic_, from, whole);
+    const atomic_request request = read_atomic(header, body);
+    settle();
+    std::uint64_t old = 0;
+    const auto move = [&](copy_queue queue, void* to, const void* source) {
+      shared_.copier().copy(found->within.device, queue, to, source, header.width);
+      shared_.copier().drain(found->within.device, queue);
+    };
+    const bool done = attempt([&] {
+      move(copy_queue::from_device, area_, found->at(header.address));
+      old = apply_atomic(area_, request);
+      // A mere look at the word must not undo what a kernel has written meanwhile.
+      if (std::memcmp(area_, &old, header.width) != 0)
+        move(copy_queue::to_device, found->at(header.address), area_);
+    });
+    done ? host_.answer_atomic(*from.remote, header, old)
+         : host_.refuse(*from.remote, header.endpoint, header.request);
+  }
+
+ private:
+  struct region {
+    std::uint64_t start = 0;
+    mutable_bytes memory;
+    device_allocation within;
+
+    [[nodiscard]] std::byte* at(std::uint64_t address) const noexcept {
+      return memory.data() + (address - start);
+    }
+  };
+
+  struct store {
+    peer* from;
+    std::uint64_t endpoint;
+  };
+
+  static constexpr const char* failure = "a peer's access to device memory failed";
+  static constexpr std::uint64_t spacing = 4096;
+  static constexpr std::size_t area_size = std::size_t{4} << 20;
+
+  handler take_over(wire::id id, handler own) noexcept {
+    const handler previous = engine_.in.handler_of(id);
+    engine_.handle(id, own);
+    return previous;
+  }
+
+  /// The host's handler also refuses whatever lies in no region. Its answers must not overtake ours.
+  void pass_on(handler host, const link& from, wire::reader body) {
+    settle();
+    host(engine_, from, body);
+  }
+
+  [[nodiscard]] const region* locate(std::uint64_t address, std::uint64_t size) const noexcept {
+    const std::size_t next = first_after(regions_, address);
+    if (next == 0) return nullptr;
+    const region& found = regions_[next - 1];
+    const std::uint64_t offset = address - found.start;
+    return offset <= found.memory.size() && size <= found.memory.size() - offset ? &found : nullptr;
+  }
+
+  void start_run() noexcept {
+    const std::size_t first = impl::replace(started_, filled_);
+    if (first == filled_) return;
+    engine_.counters.device_bytes_staged += filled_ - first;
+    const auto copy = [&] {
+      shared_.copier().copy(device_, copy_queue::to_device, run_, area_ + first, filled_ - first);
+    };
+    failed_ = !attempt(copy) || failed_;
+  }
+
+  /// No request here would hear of a failure, and the peer is told only that its access was refused.
+  template <std::invocable Action>
+  static bool attempt(Action action) noexcept {
+    try {
+      action();
+      return true;
+    } catch (const std::exception& error) {
+      warn(failure, error.what());
+      return false;
+    }
+  }
+
+  device_context& shared_;
+  engine& engine_;
+  rma_target& host_;
+  handler host_put_;
+  handler host_get_;
+  handler host_atomic_;
+  vector<region> regions_;  ///< By base.
+  std::uint64_t next_base_ = first_device_base + spacing;
+
+  // The gathered puts. The bytes of the area from `started_` to `filled_` belong at `run_`.
+  std::byte* area_ = nullptr;
+  std::byte* run_ = nullptr;
+  std::uint64_t run_region_ = 0;
+  std::size_t started_ = 0;
+  std::size_t filled_ = 0;
+  int device_ = 0;
+  bool failed_ = false;
+  std::vector<store> unconfirmed_;
+};
+
+}  // namespace ucxx::impl

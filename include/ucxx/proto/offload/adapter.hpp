@@ -1,0 +1,65 @@
+// The remote-memory half of a transport with its type erased, as `port` is the other half.
+#pragma once
+
+#include <utility>
+
+#include <ucxx/base/owned.hpp>
+#include <ucxx/proto/core/port.hpp>
+#include <ucxx/transport/offload.hpp>
+
+namespace ucxx::impl {
+
+/// Memory registered at one interface, for as long as this lives.
+struct pin {
+  pin(std::uint32_t local, std::uint32_t remote) noexcept : local_key(local), remote_key(remote) {}
+  pin(const pin&) = delete;
+  pin& operator=(const pin&) = delete;
+  virtual ~pin() = default;
+
+  std::uint32_t local_key;
+  std::uint32_t remote_key;
+};
+
+class adapter {
+ public:
+  adapter(port& of, std::size_t staged) noexcept : transport(of), max_staged(staged) {}
+  adapter(const adapter&) = delete;
+  adapter& operator=(const adapter&) = delete;
+  virtual ~adapter() = default;
+
+  port& transport;
+  std::size_t max_staged;
+
+  virtual pin* register_memory(std::size_t interface, mutable_bytes memory, memory_rights rights,
+                               std::uint64_t address) = 0;
+  virtual send_result post(connection_base& connection, const remote_access& access) noexcept = 0;
+  virtual std::size_t max_access(connection_base& connection) noexcept = 0;
+};
+
+template <offloading_transport T>
+class adapter_of final : public adapter {
+ public:
+  explicit adapter_of(port& opened) noexcept : adapter(opened, T::max_staged) {}
+
+  pin* register_memory(std::size_t interface, mutable_bytes memory, memory_rights rights,
+                       std::uint64_t address) override {
+    T& typed = static_cast<port_of<T>&>(transport).typed();
+    return new held_pin(typed.register_memory(interface, memory, rights, address));
+  }
+  send_result post(connection_base& connection, const remote_access& access) noexcept override {
+    return static_cast<typename T::connection&>(connection).post(access);
+  }
+  std::size_t max_access(connection_base& connection) noexcept override {
+    return static_cast<typename T::connection&>(connection).max_access();
+  }
+
+ private:
+  struct held_pin final : pin {
+    explicit held_pin(typename T::registration made) noexcept
+        : pin(made.local_key(), made.remote_key()), registration(std::move(made)) {}
+
+    typename T::registration registration;
+  };
+};
+
+}  // namespace ucxx::impl

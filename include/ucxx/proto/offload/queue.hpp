@@ -1,0 +1,142 @@
+// The accesses that wait for one connection or are in flight on it.
+#pragma once
+
+#include <algorithm>
+
+#include <ucxx/proto/core/engine.hpp>
+#include <ucxx/proto/offload/adapter.hpp>
+
+namespace ucxx::impl {
+
+/// One access of any length. Its operation must not end before it, unless the peer is buried.
+struct job : list_node {
+  enum class outcome : std::uint8_t {
+    done,
+    denied,    ///< Its key or its range is wrong.
+    returned,  ///< Not performed, as the connection is no more.
+  };
+
+  operation* op = nullptr;
+  remote_access access;
+  void (*on_end)(engine&, const job&, outcome) noexcept = nullptr;
+  std::size_t posted = 0;   ///< Bytes.
+  std::size_t pending = 0;  ///< Pieces in flight.
+};
+
+class access_queue final : public link_user {
+ public:
+  access_queue(engine& owner, adapter& through) noexcept : engine_(owner), adapter_(through) {}
+
+  link* over = nullptr;  ///< Null for a channel that has yet to be dialed, or to be dialed again.
+  bool barred = false;   ///< It is a channel that cannot be had.
+
+  /// The job may end in any later poll, but not in this call.
+  void push(const job& wanted) {
+    waiting_.push_back(engine_.memory.create<job>(wanted));
+    pump();
+  }
+
+  /// Posts what there is room for, and returns how much that was.
+  unsigned pump() noexcept {
+    unsigned count = 0;
+    for (; !waiting_.empty(); ++count) {
+      if (over == nullptr || !post(waiting_.front())) {
+        // A completion is sure to come if anything is in flight.
+        if (!is_busy()) engine_.ops.ask_for_tending();
+        break;
+      }
+    }
+    return count;
+  }
+
+  [[nodiscard]] bool has_waiting() const noexcept { return !waiting_.empty(); }
+
+  /// Ends the jobs that wait, and none of which has been posted.
+  unsigned return_all() noexcept {
+    unsigned count = 0;
+    for (; !waiting_.empty(); ++count) end(waiting_.front(), job::outcome::returned);
+    return count;
+  }
+
+  /// For an operation that has not started.
+  void forget(const operation& op) noexcept {
+    for (job& each : waiting_) {
+      if (each.op == &op) free(each);
+    }
+  }
+
+  void forget_all() noexcept {
+    for (list<job>* jobs : {&flying_, &waiting_}) {
+      while (!jobs->empty()) free(jobs->front());
+    }
+  }
+
+ private:
+  [[nodiscard]] bool is_busy() const noexcept {
+    return !flying_.empty() || (!waiting_.empty() && waiting_.front().pending != 0);
+  }
+  [[nodiscard]] job& oldest() const noexcept { return flying_.empty() ? waiting_.front() : flying_.front(); }
+
+  /// Posts the next piece.
+  bool post(job& next) noexcept {
+    remote_access piece = next.access;
+    const std::size_t left = piece.local.size() - next.posted;
+    piece.local = piece.local.subspan(next.posted, std::min(left, adapter_.max_access(*over->connection)));
+    piece.remote.address += next.posted;
+    if (piece.registered) piece.registered->address += next.posted;
+    if (over->remote->failure != success || adapter_.post(*over->connection, piece) != send_result::posted)
+      return false;
+    engine_.ops.bell.stir();
+    if (next.op->phase == phase::unstarted) next.op->phase = phase::moving;
+    next.posted += piece.local.size();
+    ++next.pending;
+    if (piece.local.size() == left) {
+      next.unlink();
+      flying_.push_back(next);
+    }
+    return true;
+  }
+
+  void accessed(std::size_t count) noexcept override {
+    for (; count != 0 && is_busy(); --count) {
+      job& first = oldest();
+      if (--first.pending == 0 && !flying_.empty()) end(first, job::outcome::done);
+    }
+    pump();
+  }
+
+  /// Only a denial tells what has become of the jobs in flight: none has been performed.
+  bool lets_go(bool denied) noexcept override {
+    if (!denied && is_busy()) return false;
+    over = nullptr;
+    barred = !denied;
+    job* refused = is_busy() ? &oldest() : nullptr;
+    while (!flying_.empty()) {
+      job& last = flying_.back();
+      last.unlink();
+      waiting_.push_front(last);
+    }
+    for (job& each : waiting_) each.posted = each.pending = 0;
+    if (refused != nullptr) end(*refused, job::outcome::denied);
+    engine_.ops.ask_for_tending();
+    return true;
+  }
+
+  void end(job& ended, job::outcome result) noexcept {
+    const job copy = ended;
+    free(ended);
+    copy.on_end(engine_, copy, result);
+  }
+
+  void free(job& gone) noexcept {
+    gone.unlink();
+    engine_.memory.destroy(gone);
+  }
+
+  engine& engine_;
+  adapter& adapter_;
+  list<job> flying_;   ///< Posted whole.
+  list<job> waiting_;  ///< The first may be posted in part.
+};
+
+}  // namespace ucxx::impl

@@ -1,0 +1,86 @@
+// How the values of settings are spelled, and the ranges that they must lie in.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include <ucxx/base/spelling.hpp>
+#include <ucxx/base/units.hpp>
+#include <ucxx/config.hpp>
+
+namespace ucxx::impl {
+
+/// Stores `meant` if `text` is one of `words`.
+template <class T>
+bool parse_word(std::string_view text, std::string_view words, T meant, T& value) noexcept {
+  if (!one_of(text, words)) return false;
+  value = meant;
+  return true;
+}
+
+inline bool parse_threshold(std::string_view text, threshold& value) noexcept {
+  return parse_word<threshold>(text, "auto", threshold::automatic, value) ||
+         parse_word<threshold>(text, "inf", threshold::infinite, value) || parse_size(text, value.bytes);
+}
+
+/// "X", or "intra:X,inter:Y" with either part left out. A side that is not named keeps its value.
+inline bool parse_rendezvous_thresholds(std::string_view text, config& into) noexcept {
+  if (parse_threshold(text, into.rendezvous_threshold)) {
+    into.inter_node_rendezvous_threshold.reset();
+    return true;
+  }
+  threshold inter = into.inter_node_rendezvous_threshold.value_or(into.rendezvous_threshold);
+  while (!text.empty()) {
+    std::string_view value = take_item(text);
+    const std::string_view side = take_item(value, ':');
+    if (!one_of(side, "intra, inter")) return false;
+    if (!parse_threshold(trim(value), same_word(side, "intra") ? into.rendezvous_threshold : inter))
+      return false;
+  }
+  into.inter_node_rendezvous_threshold = inter;
+  return true;
+}
+
+inline bool parse_scheme(std::string_view text, rendezvous_scheme& scheme) noexcept {
+  using enum rendezvous_scheme;
+  return parse_word(text, "auto", automatic, scheme) || parse_word(text, "messages, am", messages, scheme) ||
+         parse_word(text, "get, get_zcopy", get, scheme) || parse_word(text, "put, put_zcopy", put, scheme) ||
+         parse_word(text, "split", split, scheme) || parse_word(text, "mapped, rkey_ptr", mapped, scheme);
+}
+
+inline bool parse_address_version(std::string_view text, address_version& version) noexcept {
+  return parse_word(text, "v1, 1", address_v1, version) || parse_word(text, "v2, 2", address_v2, version);
+}
+
+// The ranges hold for values from the environment and from code alike. A NaN is in none of them.
+constexpr bool valid_bias(double percent) noexcept { return percent >= 0 && percent < 100; }
+constexpr bool valid_bandwidth(double rate) noexcept { return rate == 0 || (rate >= 1 && rate < 0x1p64); }
+constexpr bool valid_segment(std::size_t size) noexcept {
+  return size == 0 || (size >= 1024 && size <= 32768);
+}
+
+constexpr bool valid_tcp_segment(std::size_t size) noexcept {
+  return size == 0 || (size >= 1024 && size <= 262144);
+}
+constexpr bool valid_gid_index(std::optional<unsigned> index) noexcept { return index.value_or(0) <= 255; }
+constexpr bool valid_paths(unsigned paths) noexcept { return paths >= 1 && paths <= 16; }
+/// The kernel counts the time between its probes in seconds.
+constexpr bool valid_keepalive(std::chrono::nanoseconds span) noexcept {
+  constexpr std::chrono::nanoseconds least = std::chrono::seconds(2);
+  return span >= least;
+}
+
+/// A larger size would overflow the cost model's ranges.
+constexpr bool valid_cached_size(std::size_t size) noexcept { return size <= std::size_t{1} << 40; }
+
+inline bool parse_model_bandwidth(std::string_view text, double& rate) noexcept {
+  return parse_word(text, "auto", 0.0, rate) || (parse_bandwidth(text, rate) && valid_bandwidth(rate));
+}
+
+constexpr bool valid_rails(unsigned count) noexcept { return count >= 1 && count <= 4; }
+
+inline bool parse_rails(std::string_view text, unsigned& count) noexcept {
+  return parse_count(text, count) && valid_rails(count);
+}
+
+}  // namespace ucxx::impl

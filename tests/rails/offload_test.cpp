@@ -1,0 +1,246 @@
+// Puts, gets, atomics and registration through an adapter.
+#include "rails/pair.hpp"
+
+using namespace support;
+using namespace rail_tests;
+
+namespace {
+
+/// `b` has a region, and makes no progress once `a` is connected to it.
+struct one_sided : two {
+  explicit one_sided(const ucxx::config& chosen = on("connected")) : two(chosen) {
+    spin();
+    alone.drive(a);
+  }
+
+  std::vector<std::uint64_t> memory = std::vector<std::uint64_t>(40000);
+  std::optional<ucxx::region> region = b.expose(memory);
+  ucxx::remote_region remote = ab.attach(region->key());
+  driver alone;
+};
+
+ucxx::config with_atomics(ucxx::atomic_mode mode, const char* transports = "connected") {
+  ucxx::config chosen = on(transports);
+  chosen.atomic_mode = mode;
+  return chosen;
+}
+
+}  // namespace
+
+TEST_CASE("puts and gets of any length need nothing of the owner, and a flush makes a put visible") {
+  one_sided t;
+  for (const std::size_t size : {1U, 1024U, 1025U, 100000U, 300001U}) {
+    const std::string data = pattern(size, size);
+    t.alone.succeed(t.remote.put(3, data));
+    t.alone.succeed(t.ab.flush());
+    CHECK(same(text_of(t.region->bytes().subspan(3, size)), data));
+    std::string got = blank(size);
+    t.alone.succeed(t.remote.get(3, got));
+    CHECK(same(got, data));
+  }
+  CHECK(two::adapter(t.a).locked() == 0);
+}
+
+TEST_CASE("a worker's flush covers the puts of an endpoint that has been dropped") {
+  one_sided t;
+  t.succeed(t.a.connect(t.b.address()).attach(t.region->key()).put(0, std::array<std::uint64_t, 1>{7}));
+  t.succeed(t.a.flush());
+  CHECK(t.memory[0] == 7);
+}
+
+TEST_CASE("a signal or an access behind a fence follows the data, whichever way it goes") {
+  for (const ucxx::atomic_mode mode : {ucxx::atomic_mode::cpu, ucxx::atomic_mode::device}) {
+    one_sided t(with_atomics(mode));
+    const std::vector<std::uint64_t> data(30000, 5);
+    ucxx::request put = t.remote.put_signal(16, data, {.offset = 0});
+    t.until([&] { return t.memory[0] == 1; });
+    CHECK(t.memory[30001] == 5);
+    t.succeed(put);
+
+    t.succeed(t.remote.put(16, std::array<std::uint64_t, 1>{6}));
+    t.ab.fence();
+    ucxx::request add = t.remote.add(8, std::uint32_t{1});
+    t.until([&] { return t.memory[1] == 1; });
+    CHECK(t.memory[2] == 6);
+  }
+}
+
+TEST_CASE(
+    "every 64-bit atomic works through an adapter that can only add and compare, under contention too") {
+  one_sided t;
+  std::uint64_t old = 0;
+  t.memory[0] = 0b1100;
+  t.alone.succeed(t.remote.fetch_xor(0, 0b0110, old));
+  CHECK(old == 0b1100);
+  t.alone.succeed(t.remote.fetch_and(0, 0b0011, old));
+  CHECK(old == 0b1010);
+  t.alone.succeed(t.remote.swap(0, 9, old));
+  CHECK(old == 0b0010);
+  t.alone.succeed(t.remote.compare_swap(0, 8, 1, old));
+  t.alone.succeed(t.remote.fetch_add(0, 1, old));
+  CHECK(old == 9);
+  std::vector<ucxx::request> all;
+  all.reserve(64);
+  for (unsigned bit = 0; bit < 64; ++bit) all.push_back(t.remote.bit_or(8, std::uint64_t{1} << bit));
+  t.alone.succeed(all);
+  CHECK(t.memory[1] == UINT64_MAX);
+}
+
+TEST_CASE("W15: all peers use the owner's one atomic domain, whatever they reach it by") {
+  for (const unsigned endpoints : {1U, 257U}) {
+    ucxx::config chosen = on("all");
+    chosen.expected_endpoints = endpoints;
+    stack owner = with_cards({{}, {}}, chosen);
+    const ucxx::region region = owner.allocate(4096);
+    std::uint64_t done = 0;
+    for (const char* transports : {"shm", "shm,connected", "connected", "datagram"}) {
+      stack other(on(transports));
+      driver both;
+      both.drive(owner);
+      both.drive(other);
+      const stack::endpoint to = other.connect(owner.address());
+      const ucxx::remote_region remote = to.attach(region.key());
+      CHECK(remote.is_mapped() == contains(transports, "shm"));
+      std::uint64_t old = 0;
+      both.succeed(remote.fetch_add(0, 1, old));
+      CHECK(old == done);
+      both.succeed(remote.add(0, std::uint64_t{1}));
+      both.succeed(remote.put_signal(8, std::array{done}, {.offset = 0}));
+      both.succeed(to.flush());
+      CHECK(region.as<std::uint64_t>()[1] == std::exchange(done, done + 3));
+      CHECK(region.as<std::uint64_t>()[0] == done);
+    }
+    CHECK(two::adapter(owner).atomics == (endpoints == 1 ? done : 0));
+  }
+  CHECK(thrown_by([] { stack(with_atomics(ucxx::atomic_mode::device, "datagram")).progress(); }).code ==
+        ucxx::errc::invalid_config);
+}
+
+TEST_CASE(
+    "W16: a key and its region may be released in the completion of the flush after an adapter's atomic") {
+  for (const char* transports : {"connected", "datagram"}) {
+    two t(on(transports), on("connected,datagram"), {{}}, {{}});
+    std::array<std::uint64_t, 1> memory{};
+    std::optional<ucxx::region> region = t.b.expose(memory);
+    std::optional<ucxx::remote_region> remote = t.ab.attach(region->key());
+    remote->add(0, std::uint64_t{7}).detach();
+    t.ab.flush().then([&](std::error_code error, ucxx::completion) {
+      CHECK((!error && memory[0] == 7));
+      remote.reset();
+      region.reset();
+    });
+    t.until([&] { return !region; });
+    t.succeed(t.a.flush());
+    CHECK(two::adapter(t.b).atomics == 1);
+    CHECK(two::adapter(t.b).locked() == 0);
+  }
+}
+
+TEST_CASE("a worker that is destroyed while it passes an atomic to its adapter still answers") {
+  stack asker = with_cards({{}}, on("datagram"));
+  std::optional<stack> owner(on("connected,datagram", patient()));
+  std::array<std::uint64_t, 1> memory{5};
+  const ucxx::region region = owner->expose(memory);
+  std::uint64_t old = 0;
+  ucxx::request add = asker.connect(owner->address()).attach(region.key()).fetch_add(0, 1, old);
+  owner->progress();
+  REQUIRE(memory[0] == 5);
+  owner.reset();
+  driver alone;
+  alone.drive(asker);
+  alone.succeed(add);
+  CHECK((old == 5 && memory[0] == 6));
+}
+
+TEST_CASE("a put that has been made in place is not canceled while its signal waits for the adapter") {
+  two t(on("shm,connected"));
+  const ucxx::region region = t.b.allocate(4096);
+  const ucxx::remote_region remote = t.ab.attach(region.key());
+  REQUIRE(remote.is_mapped());
+  ucxx::request put = remote.put_signal(8, std::array<std::uint64_t, 1>{4}, {.offset = 0});
+  CHECK((!put.ended() && region.as<std::uint64_t>()[1] == 4));
+  put.cancel();
+  t.succeed(put);
+  CHECK(region.as<std::uint64_t>()[0] == 1);
+}
+
+TEST_CASE("a stale key fails its own access, and neither the accesses behind it nor the endpoint") {
+  one_sided t;
+  std::array<std::uint64_t, 2> other{};
+  const ucxx::region kept = t.b.expose(other);
+  const ucxx::remote_region valid = t.ab.attach(kept.key());
+  t.region.reset();
+  const std::array<std::uint64_t, 1> value{3};
+  ucxx::request before = valid.put(0, value);
+  ucxx::request stale = t.remote.put(0, value);
+  ucxx::request after = valid.add(8, std::uint64_t{1});
+  CHECK(t.finish(stale) == ucxx::errc::invalid_key);
+  t.succeed(before);
+  t.succeed(after);
+  t.succeed(t.ab.flush());
+  CHECK(other == std::array<std::uint64_t, 2>{3, 1});
+  CHECK(t.memory[0] == 0);
+  t.transfer(t.ab, t.b, 10);
+}
+
+TEST_CASE("each channel has a connection of its own, and an access that waits for one can be canceled") {
+  one_sided t;
+  const std::size_t before = two::adapter(t.a).connections.size();
+  const stack::endpoint second = t.a.connect(t.b.address(), {.channel = 1});
+  const ucxx::remote_region remote = second.attach(t.region->key());
+  ucxx::request add = remote.add(0, std::uint64_t{1});
+  t.alone.spin();
+  CHECK(two::adapter(t.a).connections.size() == before + 1);
+  add.cancel();
+  CHECK(t.alone.finish(add) == ucxx::errc::canceled);
+  t.succeed(remote.add(0, std::uint64_t{2}));
+  CHECK(t.memory[0] == 2);
+}
+
+TEST_CASE("accesses go in frames if no channel can be had, and fail if theirs is lost under them") {
+  two t;
+  t.transfer(t.ab, t.b, 1);
+  std::array<std::uint64_t, 1> memory{};
+  const ucxx::region region = t.b.expose(memory);
+  two::adapter(t.b).cards[0].dead = true;
+  t.succeed(t.ab.attach(region.key()).put(0, std::array<std::uint64_t, 1>{4}));
+  t.succeed(t.ab.flush());
+  CHECK(memory[0] == 4);
+
+  one_sided busy;
+  ucxx::request add = busy.remote.add(0, std::uint64_t{1});
+  connected::cut(two::adapter(busy.a).connections.back());
+  CHECK(busy.finish(add) == ucxx::errc::peer_lost);
+}
+
+TEST_CASE("a buffer in a region is not registered again, and outlasts the region for as long as it is sent") {
+  two t(on("connected", rendezvous_from(1000)));
+  std::string data = pattern(500000);
+  std::string got = blank(data.size());
+  std::optional<ucxx::region> region = t.a.expose(data);
+  const std::size_t locked = two::adapter(t.a).locked();
+  ucxx::request send = t.ab.send(ucxx::tag{1}, data);
+  t.spin();
+  CHECK(two::adapter(t.a).locked() == locked);
+  region.reset();
+  t.succeed(t.b.recv(ucxx::tag{1}, got));
+  t.succeed(send);
+  CHECK(same(got, data));
+  CHECK(t.b.counters().rendezvous_get == 1);
+  CHECK(two::adapter(t.a).locked() == 0);
+}
+
+TEST_CASE("without locked memory a region is refused, and a transfer goes in frames") {
+  for (const ucxx::rendezvous_scheme scheme : {ucxx::rendezvous_scheme::get, ucxx::rendezvous_scheme::put}) {
+    for (const bool at_sender : {true, false}) {
+      ucxx::config chosen = on("connected", rendezvous_from(1000));
+      chosen.rendezvous_scheme = scheme;
+      two t(chosen);
+      stack& poor = at_sender ? t.a : t.b;
+      two::adapter(poor).locked_limit = 5000;
+      t.transfer(t.ab, t.b, 100000);
+      CHECK(thrown_by([&] { static_cast<void>(poor.allocate(4096)); }).code == ucxx::errc::out_of_resources);
+      CHECK(two::adapter(poor).locked() == 0);
+    }
+  }
+}

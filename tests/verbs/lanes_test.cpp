@@ -1,0 +1,192 @@
+// Rails, registration and remote memory access on real verbs.
+#include <sys/mman.h>
+
+#include <list>
+
+#include "support/harness.hpp"
+#include "support/skip.hpp"
+
+using namespace support;
+
+namespace {
+
+ucxx::config on_ports(std::size_t count, ucxx::config chosen = patient()) {
+  chosen.net_devices = "lo";
+  for (std::size_t index = 0; index < count; ++index) chosen.net_devices += "," + rdma_ports()[index];
+  return chosen;
+}
+
+ucxx::config by(ucxx::rendezvous_scheme scheme) {
+  ucxx::config chosen = rendezvous_from(1000, patient());
+  chosen.rendezvous_scheme = scheme;
+  return chosen;
+}
+
+constexpr setup over_rc{.name = "rc", .transports = "rc"};
+constexpr setup over_both{.name = "rc and ud", .transports = "rc,ud"};
+
+void await_rails(linked& t) {
+  t.transfer(t.ab, t.b, 50000);
+  t.until([&] { return contains(t.ab.describe(), "rail:") && contains(t.ba.describe(), "rail:"); });
+}
+
+/// `b` has a region, and makes no progress once the channel to it is made.
+struct one_sided : linked {
+  explicit one_sided(const ucxx::config& chosen = patient()) : linked(over_rc, chosen) {
+    succeed(remote.put(0, std::array<std::uint64_t, 1>{}));
+    succeed(ab.flush());
+    alone.drive(a);
+  }
+
+  std::vector<std::uint64_t> memory = std::vector<std::uint64_t>(40000);
+  std::optional<ucxx::region> region = b.expose(memory);
+  ucxx::remote_region remote = ab.attach(region->key());
+  driver alone;
+};
+
+}  // namespace
+
+TEST_CASE("T2 on two lanes") {
+  if (rdma_ports().size() < 2) return skip("there is only one RDMA port");
+  using enum ucxx::rendezvous_scheme;
+  for (const ucxx::config& chosen : {patient(always_eager()), by(messages), by(get), by(put)}) {
+    linked t(over_rc, on_ports(2, chosen));
+    await_rails(t);
+    CHECK(contains(t.ab.describe(), rdma_ports()[1]));
+    for (const std::size_t size : {1000U, 16385U, 300001U}) {
+      t.transfer(t.ab, t.b, size);
+      t.transfer(t.ba, t.a, size);
+    }
+    CHECK((t.b.counters().rendezvous_get != 0) == (chosen.rendezvous_scheme == get));
+  }
+  linked t({.name = "ud", .transports = "ud"}, on_ports(2, patient(always_eager())));
+  await_rails(t);
+  t.transfer(t.ab, t.b, 300001);
+}
+
+TEST_CASE("a read is shared among the paths of one device") {
+  ucxx::config chosen = by(ucxx::rendezvous_scheme::get);
+  chosen.ib_paths = 2;
+  linked t(over_rc, chosen);
+  await_rails(t);
+  CHECK(contains(t.ab.describe(), "interface 0, path 1"));
+  t.transfer(t.ab, t.b, 300001);
+}
+
+TEST_CASE("a transfer longer than the device's message limit arrives whole") {
+  linked t(over_rc, by(ucxx::rendezvous_scheme::get));
+  t.transfer(t.ab, t.b, (std::size_t{8} << 20) + 4097);  // Soft-RoCE's is 8 MiB.
+  CHECK(t.b.counters().rendezvous_get == 1);
+}
+
+TEST_CASE("an address that was unmapped and mapped again delivers its new bytes") {
+  constexpr std::size_t size = 65536;
+  for (const auto scheme : {ucxx::rendezvous_scheme::get, ucxx::rendezvous_scheme::put}) {
+    linked t(over_rc, by(scheme));
+    void* place = nullptr;
+    for (std::size_t round = 0; round < 3; ++round) {
+      const int where = place != nullptr ? MAP_FIXED : 0;
+      place = ::mmap(place, 2 * size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | where, -1, 0);
+      REQUIRE(place != MAP_FAILED);
+      const std::span both(static_cast<char*>(place), 2 * size);
+      const std::string data = pattern(size, round);
+      std::ranges::copy(data, both.begin());
+      ucxx::request receive = t.b.recv(ucxx::tag{1}, both.last(size));
+      t.succeed(t.ab.send(ucxx::tag{1}, both.first(size)));
+      t.succeed(receive);
+      CHECK(same({&both[size], size}, data));
+    }
+    ::munmap(place, 2 * size);
+  }
+}
+
+TEST_CASE("puts, gets and 64-bit atomics need nothing of the owner") {
+  one_sided t;
+  for (const std::size_t size : {1U, 220U, 8192U, 8193U, 300001U}) {
+    const std::string data = pattern(size, size);
+    t.alone.succeed(t.remote.put_signal(19, data, {.offset = 0}));
+    t.alone.succeed(t.ab.flush());
+    CHECK(same(text_of(t.region->bytes().subspan(19, size)), data));
+    std::string got = blank(size);
+    t.alone.succeed(t.remote.get(19, got));
+    CHECK(same(got, data));
+  }
+  std::uint64_t old = 0;
+  t.alone.succeed(t.remote.fetch_xor(0, 0b110, old));
+  CHECK(old == 5);
+  t.alone.succeed(t.remote.compare_swap(0, 3, 9, old));
+  CHECK(t.memory[0] == 9);
+}
+
+TEST_CASE("a stale key fails its own access, and neither the accesses behind it nor the endpoint") {
+  one_sided t;
+  std::array<std::uint64_t, 2> other{};
+  const ucxx::region kept = t.b.expose(other);
+  const ucxx::remote_region valid = t.ab.attach(kept.key());
+  t.region.reset();
+  const std::array<std::uint64_t, 1> value{3};
+  ucxx::request before = valid.put(0, value);
+  ucxx::request stale = t.remote.put(0, value);
+  ucxx::request after = valid.add(8, std::uint64_t{1});
+  CHECK(t.finish(stale) == ucxx::errc::invalid_key);
+  t.succeed(before);
+  t.succeed(after);
+  t.succeed(t.ab.flush());
+  CHECK(other == std::array<std::uint64_t, 2>{3, 1});
+  t.transfer(t.ab, t.b, 10);
+}
+
+TEST_CASE("each channel has a queue pair") {
+  one_sided t;
+  const endpoint second = t.a.connect(t.b.address(), {.channel = 1});
+  t.succeed(second.attach(t.region->key()).add(0, std::uint64_t{2}));
+  CHECK(contains(second.describe(), "channels for puts, gets and atomics: 2"));
+  CHECK(t.memory[0] == 2);
+}
+
+TEST_CASE(
+    "W13, W14 and W15: above 256 endpoints RC gives way to UD, and the adapter's atomics to the "
+    "processor's") {
+  for (const unsigned count : {255U, 256U, 257U}) {
+    ucxx::config chosen = patient();
+    chosen.expected_endpoints = count;
+    chosen.unified_mode = count != 255;
+    linked t(over_both, chosen);
+    t.transfer(t.ab, t.b, 10000);
+    CHECK(contains(t.ab.describe(), count > 256 ? "lane: ud" : "lane: rc"));
+    CHECK(contains(t.a.describe(), "ud: in use") == (count != 256));
+    CHECK(contains(t.a.describe(), count > 256 ? "atomics: by the processor" : "atomics: by the adapter"));
+  }
+}
+
+TEST_CASE("W15: peers on RC, on UD and on shared memory count on one word") {
+  worker owner(over({.transports = "shm,rc,ud"}, patient()));
+  const ucxx::region region = owner.allocate(4096);
+  driver all;
+  all.drive(owner);
+  std::list<worker> others;
+  std::vector<ucxx::request> adds;
+  for (const char* transports : {"rc", "ud", "shm", "shm,rc"}) {
+    worker& other = others.emplace_back(over({.transports = transports}, patient()));
+    all.drive(other);
+    const endpoint to = other.connect(owner.address());
+    const ucxx::remote_region remote = to.attach(region.key());
+    for (int round = 0; round < 10; ++round) adds.push_back(remote.add(0, std::uint64_t{1}));
+  }
+  all.succeed(adds);
+  CHECK(region.as<std::uint64_t>()[0] == 40);
+  for (worker& each : others) all.succeed(each.flush());
+  all.succeed(owner.flush());
+}
+
+TEST_CASE("W17: peers with 1 and 128 processes on their hosts exchange any size") {
+  ucxx::config many = patient();
+  many.processes_per_node = 128;
+  linked t(over_both, on_ports(rdma_ports().size()), on_ports(rdma_ports().size(), many));
+  for (const std::size_t size : {1U, 100000U, 1000000U}) {
+    t.transfer(t.ab, t.b, size);
+    t.transfer(t.ba, t.a, size);
+  }
+  CHECK(contains(t.ab.describe(), "lane: rc"));
+  CHECK(contains(t.ba.describe(), "lane: rc"));
+}
