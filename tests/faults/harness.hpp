@@ -140,6 +140,13 @@ inline int polls_while_idle(stack& worker, std::chrono::milliseconds span) {
   return polls;
 }
 
+inline int polls_before_sleep(stack& worker) {
+  const long before = times_asleep();
+  int polls = 0;
+  worker.progress_until([&] { return ++polls, times_asleep() != before; }, clock::now() + 30s);
+  return polls;
+}
+
 /// Any of three waits will do, since a late doorbell or a page fault makes one spin again.
 inline bool sleeps_when_idle(stack& worker, int most_polls) {
   for (int tries = 0; tries < 3; ++tries) {

@@ -379,9 +379,13 @@ TEST_CASE("the messages of many peers wait for memory at once") {
     self.meet();
     if (self.index == 0) {
       heap::allowance = 0;
+      heap::refusals = 0;
       const bool slept = sleeps_when_idle(self.worker, 400);
+      const int spun = polls_before_sleep(self.worker);
       heap::allowance = SIZE_MAX;
-      expect(slept);
+      // Each poll tries every peer's message again, so the usual thousands would take seconds with many
+      // peers.
+      expect(heap::refusals != 0 && slept && spun < 1000);
       bytes got(3 * kib);
       for (int other = 1; other < self.job.size(); ++other) {
         for (std::size_t index = 0; index < count; ++index) {

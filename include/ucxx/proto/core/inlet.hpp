@@ -26,7 +26,8 @@ class inlet final : transport_events {
     }
   }
 
-  bool sated = false;  ///< A handler has ended the last receive, so the caller has better to do than poll.
+  bool sated = false;    ///< A handler has ended the last receive, so the caller has better to do than poll.
+  bool starved = false;  ///< A frame has been made to wait for memory since this was last cleared.
   frame_sink* long_frames = nullptr;
 
   void handle(std::uint8_t frame_id, frame_handler handler, run_handler for_runs = nullptr) noexcept {
@@ -48,7 +49,7 @@ class inlet final : transport_events {
     try {
       throw;
     } catch (const std::bad_alloc&) {
-      if (repeatable && from.remote->shortage.postpones(*from.connection, linger_)) return true;
+      if (repeatable && from.remote->shortage.postpones(*from.connection, linger_)) return starved = true;
       peers_.fail_for_exception(*from.remote);
     } catch (const std::exception&) {
       peers_.fail_for_exception(*from.remote);

@@ -22,7 +22,10 @@ inline void sleep_on(pollfd* descriptors, nfds_t count, duration longest) noexce
 class idler {
  public:
   /// Spinning pays only while the peer runs on another core. On a shared one it just keeps the peer waiting.
-  static unsigned spin_limit(const engine& waiting) noexcept { return waiting.crowded ? 4 : 2048; }
+  /// And while memory is short, each poll costs an exception for every peer whose frame waits.
+  static unsigned spin_limit(const engine& waiting) noexcept {
+    return waiting.crowded || waiting.in.starved ? 4 : 2048;
+  }
 
   /// `longest_sleep` is for a caller who has other workers to drive as well.
   explicit idler(engine& waiting, duration longest_sleep = forever) noexcept
@@ -53,6 +56,7 @@ class idler {
       const long before = context_switches();
       ::sched_yield();
       engine_.crowded = context_switches() != before;
+      engine_.in.starved = false;
       idle_polls_ = spin_limit(engine_) + 1;
     } else if (now < sleep_from_) {
       ::sched_yield();
