@@ -12,7 +12,7 @@
 #include <ucxx/proto/active.hpp>
 #include <ucxx/proto/describe.hpp>
 #include <ucxx/proto/message.hpp>
-#include <ucxx/proto/tagged.hpp>
+#include <ucxx/receiving.hpp>
 #include <ucxx/remote_region.hpp>
 #include <ucxx/request.hpp>
 
@@ -54,8 +54,7 @@ class basic_endpoint {
   /// Receives from this endpoint's peer only, and fails if that is lost.
   template <receivable Buffer = mutable_bytes>
   UCXX_FAST_PATH request recv(tag_match wanted, Buffer&& buffer, const options& chosen = {}) const noexcept {
-    return track(use<impl::tag_service>().receive(worker(), wanted, &state().remote,
-                                                  target(std::forward<Buffer>(buffer)), chosen));
+    return impl::receive_tagged(worker(), wanted, &state().remote, std::forward<Buffer>(buffer), chosen);
   }
 
   /// Sends an active message. The header, of at most 8 KiB, is copied during the call.
@@ -71,8 +70,8 @@ class basic_endpoint {
         return sent_short(impl::op_kind::am_send, {}, bytes.size(), chosen);
       }
     }
-    return track(
-        use<impl::am_service>().send(state(), handler, head, source(std::forward<Data>(data)), chosen));
+    return track(use<impl::am_service>().send(state(), handler, head, source(std::forward<Data>(data)),
+                                              impl::rebuilt(chosen)));
   }
 
   /// Appends to the stream that the paired endpoint reads.
@@ -87,7 +86,8 @@ class basic_endpoint {
         return sent_short(impl::op_kind::write, {}, bytes.size(), chosen);
       }
     }
-    return track(use<impl::stream_service>().write(state(), source(std::forward<Data>(data)), chosen));
+    return track(
+        use<impl::stream_service>().write(state(), source(std::forward<Data>(data)), impl::rebuilt(chosen)));
   }
 
   /// Fills the buffer. If the stream ends first (errc::end_of_stream), or the read is canceled, the
@@ -171,12 +171,12 @@ class basic_endpoint {
                                     const options& chosen) const noexcept {
     if (state().remote.holding == 0) [[likely]]
       return impl::request_access::done(worker(), label.value, size);
-    return track(impl::hold_back(worker(), state(), kind, label, size, chosen));
+    return track(impl::hold_back(worker(), state(), kind, label, size, impl::rebuilt(chosen)));
   }
 
   UCXX_FAST_PATH request send_tagged(impl::op_kind kind, tag label, const impl::payload& content,
                                      const options& chosen) const noexcept {
-    return track(impl::send_tagged(worker(), state(), kind, label, content, chosen));
+    return track(impl::send_tagged(worker(), state(), kind, label, content, impl::rebuilt(chosen)));
   }
 
   template <transport T>

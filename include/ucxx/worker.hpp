@@ -17,6 +17,7 @@
 #include <ucxx/message.hpp>
 #include <ucxx/proto/core/watch.hpp>
 #include <ucxx/proto/protocol_list.hpp>
+#include <ucxx/receiving.hpp>
 #include <ucxx/region.hpp>
 #include <ucxx/request.hpp>
 
@@ -103,9 +104,7 @@ class basic_worker {
   /// Receives the oldest message from anyone that matches. The loss of a peer leaves it posted.
   template <receivable Buffer = mutable_bytes>
   UCXX_FAST_PATH request recv(tag_match wanted, Buffer&& buffer, const options& chosen = {}) noexcept {
-    const impl::payload target = impl::to_payload<impl::direction::in>(std::forward<Buffer>(buffer));
-    return impl::request_access::of(
-        *engine_, use<impl::tag_service>().receive(*engine_, wanted, nullptr, target, chosen));
+    return impl::receive_tagged(*engine_, wanted, nullptr, std::forward<Buffer>(buffer), chosen);
   }
 
   /// Receives a probed message.

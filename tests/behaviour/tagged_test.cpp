@@ -536,3 +536,50 @@ TEST_CASE("past the unexpected limit senders hold back, order is kept, and a lat
     check_eager(t, {}, 1000);
   });
 }
+
+TEST_CASE("a receive carries nothing over from an earlier one") {
+  each_setup([](linked& t) {
+    for (int round = 0; round < 3; ++round) {
+      std::string got = blank(8);
+      request filled = t.ba.recv(tag{5}, got);
+      t.succeed(t.ab.send(tag{5}, pattern(8)));
+      CHECK(t.finish(filled) == std::error_code());
+      CHECK(got == pattern(8));
+      filled = {};
+
+      request canceled = t.ba.recv(tag{6}, got);
+      CHECK_FALSE(canceled.ended());
+      canceled.cancel();
+      std::error_code outcome;
+      const ucxx::completion result = canceled.wait(outcome);
+      CHECK((outcome == errc::canceled && result.size == 0 && result.tag == tag{0}));
+    }
+  });
+}
+
+TEST_CASE("posted columns can be filled in a burst, out of order, in part, for a callback, or not at all") {
+  each_setup([](linked& t) {
+    constexpr std::size_t columns = 7;
+    std::array<int, 3 * columns> matrix{};
+    std::vector<request> receives;
+    for (std::size_t column = 0; column < columns; ++column)
+      receives.push_back(t.b.recv(tag{column}, ucxx::strided{&matrix[column], 3, columns}));
+    bool called = false;
+    std::move(receives[5]).then([&](std::error_code error, ucxx::completion) { called = !error; });
+    receives[6].cancel();
+
+    std::vector<request> sends;
+    for (const int column : {0, 1, 2, 4, 3, 5}) {
+      std::vector<int> values{column + 10, column + 20, column + 30};
+      if (column == 2) values.pop_back();
+      sends.push_back(t.ab.send(tag{column}, std::move(values)));
+    }
+    t.until([&] { return called; });
+    for (std::size_t column = 0; column < 5; ++column)
+      CHECK(receives[column].wait().size == (column == 2 ? 8U : 12U));
+    CHECK(t.finish(receives[6]) == errc::canceled);
+    CHECK(matrix ==
+          std::array{10, 11, 12, 13, 14, 15, 0, 20, 21, 22, 23, 24, 25, 0, 30, 31, 0, 33, 34, 35, 0});
+    for (request& each : sends) CHECK(t.finish(each) == std::error_code());
+  });
+}

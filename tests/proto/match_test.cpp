@@ -48,10 +48,16 @@ class traffic {
   std::array<char, 3> peers_{};
 };
 
+posted_entry* take(posted_queue& queue, std::uint64_t tag, const void* source) {
+  posted_entry* found = queue.find(tag, source);
+  if (found != nullptr) queue.remove(*found);
+  return found;
+}
+
 void take_from_both(posted_queue& queue, std::vector<posted_entry*>& model, std::uint64_t tag, void* source) {
   const auto oldest =
       std::ranges::find_if(model, [&](auto* each) { return accepts(each->pattern, tag, source); });
-  posted_entry* taken = queue.take(tag, source);
+  posted_entry* taken = take(queue, tag, source);
   REQUIRE(taken == (oldest == model.end() ? nullptr : *oldest));
   if (taken == nullptr) return;
   REQUIRE_FALSE(taken->is_posted());
@@ -174,7 +180,7 @@ TEST_CASE("long queues match in random order", "[match]") {
   std::ranges::shuffle(order, std::mt19937(1));
 
   for (const std::uint64_t i : order) {
-    REQUIRE(posted.take(i << 8, &posted) == &entries[i]);
+    REQUIRE(take(posted, i << 8, &posted) == &entries[i]);
     REQUIRE(unexpected.find(entries[i].pattern) == messages[i]);
     unexpected.remove(*messages[i]);
     unexpected.release(*messages[i]);
@@ -190,10 +196,10 @@ TEST_CASE("removed entries can be posted again, even from remove_if", "[match]")
   queue.remove_if([&](const posted_entry& each) { return &each != &entries[1]; },
                   [&](posted_entry& each) { queue.push(each); });
 
-  CHECK(queue.take(0, nullptr) == &entries[1]);
+  CHECK(take(queue, 0, nullptr) == &entries[1]);
   queue.remove(entries[1]);  // A cancel that comes too late.
-  CHECK(queue.take(0, nullptr) == entries.data());
-  CHECK(queue.take(0, nullptr) == &entries[2]);
+  CHECK(take(queue, 0, nullptr) == entries.data());
+  CHECK(take(queue, 0, nullptr) == &entries[2]);
   CHECK(queue.empty());
 }
 

@@ -54,12 +54,6 @@ class pool {
     return take(head, size);
   }
 
-  /// A small block that is at hand, or null.
-  [[nodiscard]] UCXX_FAST_PATH void* reuse(std::size_t size) noexcept {
-    block*& head = free_[small_footprint(size) / granule];
-    return head != nullptr ? take(head, small_footprint(size)) : nullptr;
-  }
-
   UCXX_FAST_PATH void release(void* memory, std::size_t size) noexcept {
     if (size > max_small) return release_large(memory, size);
     give(free_[small_footprint(size) / granule], memory, small_footprint(size));

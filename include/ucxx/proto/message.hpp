@@ -33,9 +33,16 @@ inline step start_message(engine& worker, operation& message) {
   return outcome;
 }
 
-/// The options are copied, so that the short path need not lay them out in memory for it.
+/// For a slow path. GCC would lay out the caller's own options in memory before the fast path too, even to
+/// copy them whole.
+UCXX_FAST_PATH inline options rebuilt(const options& chosen) noexcept {
+  const auto& [fast_completion, multi_send, reply, deadline, storage] = chosen;
+  return {fast_completion, multi_send, reply, deadline, storage};
+}
+
 [[gnu::noinline]] inline operation* send_tagged(engine& worker, endpoint_state& endpoint, op_kind kind,
-                                                tag label, const payload& content, options chosen) noexcept {
+                                                tag label, const payload& content,
+                                                const options& chosen) noexcept {
   operation* op = make_operation(worker, kind, content, chosen);
   if (op != nullptr) op->word = label.value;
   if (admit(worker, op, endpoint)) resume(worker, *op, start_message);
@@ -44,7 +51,7 @@ inline step start_message(engine& worker, operation& message) {
 
 /// For a short frame that the transport has taken but holds back: the send stays pending until it has left.
 [[gnu::noinline]] inline operation* hold_back(engine& worker, endpoint_state& endpoint, op_kind kind,
-                                              tag label, std::size_t size, options chosen) noexcept {
+                                              tag label, std::size_t size, const options& chosen) noexcept {
   operation* op = make_operation(worker, kind, {nullptr, size}, chosen);
   if (op == nullptr || op->ended()) return op;
   op->word = label.value;

@@ -3,6 +3,7 @@
 
 #include <ucxx/proto/assembly.hpp>
 #include <ucxx/proto/core/post.hpp>
+#include <ucxx/proto/layout_receive.hpp>
 #include <ucxx/proto/match/posted.hpp>
 #include <ucxx/proto/rendezvous/service.hpp>
 #include <ucxx/proto/unexpected.hpp>
@@ -30,23 +31,31 @@ class tag_service final : public service, offer_listener {
   /// `source` is null for a receive from anyone.
   UCXX_FAST_PATH operation* receive(engine& worker, tag_match wanted, peer* source, const payload& buffer,
                                     const options& chosen) noexcept {
-    const bool plain = buffer.attach == nullptr && chosen.deadline == never && chosen.storage == nullptr &&
-                       !chosen.multi_send;
-    const bool watched = source == nullptr || (source->connected() && source->failure == success);
-    // Nothing to look through, attach or connect: the usual case in a program that posts ahead.
-    receive_operation* op = plain && watched && unexpected_.empty() && !worker.closed
-                                ? worker.ops.reuse<receive_operation>(op_kind::receive)
-                                : nullptr;
-    if (op == nullptr) [[unlikely]] {
-      return plain ? receive_plain(wanted, source, {buffer.data, buffer.size})
-                   : receive_in_general(wanted, source, buffer, chosen);
-    }
-    op->endpoint = source != nullptr ? source->implicit : nullptr;
+    if (buffer.attach != nullptr || !asks_nothing(chosen))
+      return receive_in_general(wanted, source, buffer, chosen);
+    operation* op = can_just_post(worker, source) ? worker.ops.reuse() : nullptr;
+    if (op == nullptr) [[unlikely]]
+      return receive_plain(wanted, source, {buffer.data, buffer.size});
     op->data = buffer.data;
     op->size = buffer.size;
-    op->pattern = {wanted.value, wanted.mask, source};
-    posted_.push(*op);
+    post(static_cast<receive_operation&>(*op), wanted, source);
     return op;
+  }
+
+  /// `erased` is the layout's payload.
+  template <small_layout Layout>
+  operation* receive(engine& worker, tag_match wanted, peer* source, const Layout& layout,
+                     const payload& erased, const options& chosen) noexcept {
+    if (!asks_nothing(chosen) || !can_just_post(worker, source))
+      return receive_in_general(wanted, source, erased, chosen);
+    try {
+      auto& op = worker.ops.create<layout_receive>(op_kind::receive);
+      op.hold(layout, erased);
+      post(op, wanted, source);
+      return &op;
+    } catch (const std::bad_alloc&) {
+      return nullptr;
+    }
   }
 
   /// An eager message that is complete in one frame. `request` is non-zero for a synchronous one.
@@ -99,9 +108,29 @@ class tag_service final : public service, offer_listener {
   }
 
  private:
+  UCXX_FAST_PATH static bool asks_nothing(const options& chosen) noexcept {
+    return chosen.deadline == never && chosen.storage == nullptr && !chosen.multi_send;
+  }
+
+  /// Nothing to look through or connect: the usual case in a program that posts ahead.
+  UCXX_FAST_PATH bool can_just_post(const engine& worker, const peer* source) const noexcept {
+    const bool watched = source == nullptr || (source->connected() && source->failure == success);
+    return watched && unexpected_.empty() && !worker.closed;
+  }
+
+  UCXX_FAST_PATH void post(receive_operation& op, tag_match wanted, peer* source) noexcept {
+    op.endpoint = source != nullptr ? source->implicit : nullptr;
+    op.pattern = {wanted.value, wanted.mask, source};
+    posted_.push(op);
+  }
+
   /// Its arguments fit in registers, so that the usual case need not lay them out in memory.
   [[gnu::noinline]] operation* receive_plain(tag_match wanted, peer* source, mutable_bytes buffer) noexcept {
-    return receive_in_general(wanted, source, payload::of(buffer), {});
+    const bool usual = can_just_post(engine_, source);
+    operation* op = receive_in_general(wanted, source, payload::of(buffer), {});
+    // Only when no spare one was at hand, so that there are never more of those than were once in use.
+    if (usual && op != nullptr) op->takes = operation::shortcut::reusable;
+    return op;
   }
 
   [[gnu::noinline, gnu::flatten]] operation* receive_in_general(tag_match wanted, peer* source,
@@ -132,7 +161,7 @@ class tag_service final : public service, offer_listener {
   }
 
   void end_unmatched(operation& op, errc reason) noexcept {
-    op.size = 0;
+    op.size = op.word = 0;
     engine_.ops.end(op, reason);
   }
 
@@ -148,8 +177,12 @@ class tag_service final : public service, offer_listener {
   }
 
   receive_operation* match(peer& from, std::uint64_t tag, std::uint64_t size) {
-    auto* op = static_cast<receive_operation*>(posted_.take(tag, &from));
-    if (op == nullptr && engine_.closed) [[unlikely]] {
+    auto* op = static_cast<receive_operation*>(posted_.find(tag, &from));
+    if (op != nullptr) {
+      // If this throws, the receive is still posted when the frame comes again.
+      if (op->takes == operation::shortcut::own_layout) static_cast<layout_receive*>(op)->attach(engine_);
+      posted_.remove(*op);
+    } else if (engine_.closed) [[unlikely]] {
       note_unreceived(from, tag, size);
       op = &make_sink(engine_, from, errc::closed);
     }
@@ -181,6 +214,8 @@ class tag_service final : public service, offer_listener {
     op.match(from, tag, data.size());
     op.phase = phase::ended;
     op.remote = static_cast<std::uint64_t>(from.id);
+    if (op.takes == operation::shortcut::own_layout) [[unlikely]]
+      return static_cast<layout_receive&>(op).unpack(data);
     copy_bytes(op.data, data.data(), data.size());
   }
 

@@ -110,6 +110,12 @@ struct extras : timer {
 /// Its list node places it in the one queue where it waits, so that losing a peer finds it.
 struct operation : list_node {
   enum class holder : std::uint8_t { request, nobody, hook };
+  /// A tagged receive that one frame fills is spared most of an operation's life. These are its short cuts.
+  enum class shortcut : std::uint8_t {
+    none,
+    reusable,    ///< It is as new but for the fields that every such receive sets.
+    own_layout,  ///< It is a layout_receive, whose layout is not attached.
+  };
 
   /// The next step of a send. For an operation held by a hook, what to call when it ends.
   advance_function advance = nullptr;
@@ -132,7 +138,7 @@ struct operation : list_node {
   bool multi_send = false;
   bool acknowledged = false;  ///< A synchronous send has been matched.
   bool emulated = false;      ///< It counts in its endpoint's `emulating`.
-  bool filler = false;        ///< Completes a word, which a new operation then gets in one store.
+  shortcut takes = shortcut::none;
   std::byte* data = nullptr;
   std::uint64_t size = 0;
 

@@ -59,23 +59,29 @@ class operations {
   }
 
   template <operation_type T = operation>
-  T& create(op_kind kind, operation_storage* storage = nullptr) {
-    static_assert(sizeof(T) <= sizeof storage->bytes_);
-    const bool provided = storage != nullptr && !impl::replace(storage->in_use_, true);
-    T& op = *new (provided ? storage->bytes_.data() : memory.allocate(sizeof(T))) T;
+  T& create(op_kind kind) {
+    T& op = *new (memory.allocate(sizeof(T))) T;
     op.kind = kind;
-    op.footprint = provided ? 0 : sizeof(T);
+    op.footprint = sizeof(T);
     return op;
   }
 
-  /// `create` that makes no call: null if the pool has no block at hand.
+  /// In the caller's storage, if there is one and it is free.
   template <operation_type T>
-  UCXX_FAST_PATH T* reuse(op_kind kind) noexcept {
-    void* block = memory.reuse(sizeof(T));
-    if (block == nullptr) return nullptr;
-    T* op = new (block) T;
-    op->kind = kind;
-    op->footprint = sizeof(T);
+  T& create(op_kind kind, operation_storage* storage) {
+    static_assert(sizeof(T) <= sizeof storage->bytes_);
+    if (storage == nullptr || impl::replace(storage->in_use_, true)) return create<T>(kind);
+    T& op = *new (storage->bytes_.data()) T;
+    op.kind = kind;
+    return op;
+  }
+
+  /// The receive that was last released while it was still `reusable`, or null.
+  UCXX_FAST_PATH operation* reuse() noexcept {
+    operation* op = spare_;
+    if (op == nullptr) return nullptr;
+    spare_ = static_cast<operation*>(op->prev);
+    op->phase = phase::unstarted;
     return op;
   }
 
@@ -127,6 +133,7 @@ class operations {
   void end(operation& op, errc outcome = success) noexcept {
     if (op.status == success) op.status = outcome;
     op.phase = phase::ended;
+    op.takes = operation::shortcut::none;
     // The request may outlast the record of its peer.
     if (op.endpoint != nullptr) op.remote = static_cast<std::uint64_t>(op.endpoint->remote.id);
     op.unlink();
@@ -137,9 +144,9 @@ class operations {
 
   /// Frees an operation that has ended.
   UCXX_FAST_PATH void release(operation& op) noexcept {
-    if (op.extra != nullptr || op.footprint == 0) [[unlikely]]
+    if (op.takes != operation::shortcut::reusable) [[unlikely]]
       return release_in_general(op);
-    memory.release(&op, op.footprint);
+    op.prev = impl::replace(spare_, &op);
   }
 
   [[nodiscard]] static std::error_code error_of(const operation& op) noexcept {
@@ -225,7 +232,7 @@ class operations {
   }
 
   engine& owner_;
-
+  operation* spare_ = nullptr;  ///< Linked through `prev`, which means nothing in a node that is in no list.
   worker_id own_id_;
   id_table<operation> ids_;
   std::uint64_t outgoing_ = 0;

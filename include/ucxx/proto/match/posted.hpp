@@ -72,14 +72,11 @@ class posted_queue {
     (entry != nullptr ? entry->prev_ : tail_) = nullptr;
   }
 
-  /// Removes and returns the oldest entry that accepts the message, or returns null.
-  posted_entry* take(std::uint64_t tag, const void* source) noexcept {
-    posted_entry* entry = head_;
-    if (entry != nullptr && !entry->pattern.matches(tag, source)) [[unlikely]] {
-      entry = search(tag, source);
-    }
-    if (entry != nullptr) remove(*entry);
-    return entry;
+  /// The oldest entry that accepts the message, or null. It stays posted.
+  posted_entry* find(std::uint64_t tag, const void* source) noexcept {
+    if (head_ == nullptr || head_->pattern.matches(tag, source)) [[likely]]
+      return head_;
+    return search(tag, source);
   }
 
   /// Does nothing to an entry that is not posted.
@@ -142,18 +139,21 @@ class posted_queue {
   }
 
   posted_entry* oldest_indexed(std::uint64_t tag, const void* source) noexcept {
+    // A pass of its own lets the cache misses of all the groups overlap.
+    for (std::uint64_t rest = groups_in_use_; rest != 0; rest &= rest - 1) {
+      const auto number = static_cast<unsigned>(std::countr_zero(rest));
+      chains_.prefetch(groups_[number].shape.hash(tag, source, number));
+    }
     const record* oldest = nullptr;
     for (std::uint64_t rest = groups_in_use_; rest != 0; rest &= rest - 1) {
       const auto number = static_cast<unsigned>(std::countr_zero(rest));
       const std::uint32_t hash = groups_[number].shape.hash(tag, source, number);
-      for (slot_id id = chains_.first(hash); id != no_slot; id = chains_.next(id)) {
+      static_cast<void>(chains_.find(hash, [&](slot_id id) {
         const record& each = records_[id];
-        if (oldest != nullptr && oldest->sequence < each.sequence) break;
-        if (each.entry->pattern.matches(tag, source)) {
-          oldest = &each;
-          break;
-        }
-      }
+        if (oldest != nullptr && oldest->sequence < each.sequence) return true;
+        if (each.entry->pattern.matches(tag, source)) oldest = &each;
+        return oldest == &each;
+      }));
     }
     return oldest != nullptr ? oldest->entry : nullptr;
   }
@@ -179,12 +179,16 @@ class posted_queue {
   void index(posted_entry& entry, slot_id id) {
     const match_shape shape = match_shape::of(entry.pattern);
     const unsigned number = group_for(shape);
-    chains_.append(id, groups_[number].shape.hash(entry.pattern.value, entry.pattern.source, number));
+    chains_.append(id, hash_of(entry, number));
     records_[id] = {.entry = &entry, .sequence = next_sequence_++, .group = number};
     ++groups_[number].size;
     groups_in_use_ |= std::uint64_t{1} << number;
     entry.slot_ = id;
     last_indexed_ = &entry;
+  }
+
+  [[nodiscard]] std::uint32_t hash_of(const posted_entry& entry, unsigned number) const noexcept {
+    return groups_[number].shape.hash(entry.pattern.value, entry.pattern.source, number);
   }
 
   unsigned group_for(const match_shape& shape) noexcept {
@@ -202,7 +206,7 @@ class posted_queue {
   [[gnu::noinline]] void unindex(const posted_entry& entry) noexcept {
     const unsigned number = records_[entry.slot_].group;
     if (--groups_[number].size == 0) groups_in_use_ &= ~(std::uint64_t{1} << number);
-    chains_.erase(entry.slot_);
+    chains_.erase(entry.slot_, hash_of(entry, number));
     records_.release(entry.slot_);
     if (last_indexed_ == &entry) last_indexed_ = entry.prev_;
   }

@@ -113,6 +113,9 @@ class unexpected_queue {
                                      std::uint64_t request) const noexcept {
       return shape.hash(tag, source, by_request ? request : 0);
     }
+    [[nodiscard]] std::uint32_t hash(const unexpected_message& message) const noexcept {
+      return hash(message.tag, message.source, message.request);
+    }
   };
   static constexpr std::size_t max_views = 16;
   /// Filling a view costs several scans, so shapes that outnumber the views must not keep evicting each
@@ -126,22 +129,30 @@ class unexpected_queue {
     index->last_used = searches_;
     const std::uint32_t hash = index->hash(wanted.pattern.value, wanted.pattern.source, wanted.request);
     std::size_t passed = 0;
-    for (slot_id id = index->chains.first(hash); id != no_slot; id = index->chains.next(id)) {
-      if (wanted.accepts(messages_[id])) return &messages_[id];
-      if (++passed > match_scan_limit && !index->is_made_for(wanted)) return scan(wanted, nullptr);
-    }
-    return scan(wanted, index);
+    const slot_id id = index->chains.find(hash, [&](slot_id each) {
+      return wanted.accepts(messages_[each]) || (++passed > match_scan_limit && !index->is_made_for(wanted));
+    });
+    if (id == no_slot) return scan(wanted, index);
+    return wanted.accepts(messages_[id]) ? &messages_[id] : scan(wanted, nullptr);
   }
 
   /// Searches the messages that `index` lacks, or all if it is null, and files those passed if they are many.
   unexpected_message* scan(const query& wanted, view* index) noexcept {
     slot_id id = index != nullptr ? first_unindexed(*index) : head_;
+    const auto goes_on = [&] { return id != no_slot && !wanted.accepts(messages_[id]); };
     std::size_t passed = 0;
-    for (; id != no_slot && !wanted.accepts(messages_[id]); ++passed) id = messages_[id].next;
-    if (passed > match_scan_limit) {
-      if (index == nullptr) index = claim_view(wanted);
-      if (index != nullptr) index_until(*index, id);
+    for (; passed <= match_scan_limit && goes_on(); ++passed) id = messages_[id].next;
+    if (passed > match_scan_limit && index == nullptr) index = claim_view(wanted);
+    if (passed > match_scan_limit && index != nullptr) {
+      // The filing lags behind the scan, which fetches each bucket for it.
+      bool filing = true;
+      for (; filing && goes_on(); id = messages_[id].next) {
+        index->chains.prefetch(index->hash(messages_[id]));
+        filing = index_next(*index);
+      }
+      while (filing && first_unindexed(*index) != id) filing = index_next(*index);
     }
+    while (goes_on()) id = messages_[id].next;
     return id != no_slot ? &messages_[id] : nullptr;
   }
 
@@ -181,31 +192,32 @@ class unexpected_queue {
     return index.last != no_slot ? messages_[index.last].next : head_;
   }
 
-  void index_until(view& index, slot_id end) noexcept {
-    const std::uint16_t bit = bit_of(index);
+  /// Files the oldest message that the view lacks. Without memory, it stays unindexed and is found by
+  /// scanning.
+  bool index_next(view& index) noexcept {
+    unexpected_message& message = messages_[first_unindexed(index)];
     try {
-      for (slot_id id = first_unindexed(index); id != end; id = messages_[id].next) {
-        unexpected_message& message = messages_[id];
-        index.chains.append(id, index.hash(message.tag, message.source, message.request));
-        message.views |= bit;
-        views_in_use_ |= bit;
-        index.last = id;
-      }
+      index.chains.append(message.id, index.hash(message));
     } catch (const std::bad_alloc&) {
-      return;  // The rest stays unindexed, and is still found by scanning.
+      return false;
     }
+    const std::uint16_t bit = bit_of(index);
+    message.views |= bit;
+    views_in_use_ |= bit;
+    index.last = message.id;
+    return true;
   }
 
   [[gnu::noinline]] void unindex(unexpected_message& message) noexcept {
     // A pass of its own lets the cache misses of all the views overlap.
     for (unsigned rest = message.views; rest != 0; rest &= rest - 1)
-      lowest_view(rest).chains.prefetch(message.id);
+      lowest_view(rest).chains.prefetch(lowest_view(rest).hash(message));
     for (unsigned rest = message.views; rest != 0; rest &= rest - 1) unindex(lowest_view(rest), message);
   }
 
   void unindex(view& index, unexpected_message& message) noexcept {
     const std::uint16_t bit = bit_of(index);
-    index.chains.erase(message.id);
+    index.chains.erase(message.id, index.hash(message));
     message.views ^= bit;
     if (index.last != message.id) return;
     index.last = message.prev;

@@ -22,14 +22,18 @@ class producer {
     if (out.size() > slot::capacity) return push_bulk(out);
     if (!has_slot() && !refresh(bytes_)) [[unlikely]]
       return false;
-    slot& target = next_slot();
-    out.copy_to(target.bytes.data());
-    publish(target, out);
+    // Copies, since the stores below could alias the members as far as the compiler knows.
+    slot* const slots = ring_->slots.data();
+    const std::uint32_t turn = slots_++;
+    const std::uint32_t in_burst = turn - burst_start_;
+    out.copy_to(slots[turn % slot_count].bytes.data());
+    publish(slots[turn % slot_count], turn, out);
     // In a burst, this has the next lines arrive side by side. In an exchange it would only get in the way.
-    if (++burst_ > 2) {
-      claim_slot(slots_ + prefetch_distance);
-    } else if (burst_ == 2) {
-      for (std::uint32_t ahead = 0; ahead <= prefetch_distance; ++ahead) claim_slot(slots_ + ahead);
+    if (in_burst > 1) [[likely]] {
+      claim(slots[(turn + prefetch_distance) % slot_count]);
+    } else if (in_burst == 1) {
+      for (std::uint32_t ahead = 1; ahead <= prefetch_distance; ++ahead)
+        claim(slots[(turn + ahead) % slot_count]);
     }
     return true;
   }
@@ -41,9 +45,9 @@ class producer {
   /// For a send of about that size that is likely soon: its lines then come back from the consumer while the
   /// frame is being made.
   void expect_push(std::size_t size) noexcept {
-    claim_slot(slots_);
+    claim(next_slot());
     if (size > slot::capacity) claim_bulk(bytes_, whole_lines(size + slot::capacity));
-    burst_ = 0;
+    burst_start_ = slots_;
   }
 
   [[nodiscard]] bool request_wake() const noexcept { return raise_wake_request(ring_->producer_waiting); }
@@ -59,13 +63,11 @@ class producer {
  private:
   /// From this size, a payload for a distant consumer goes around the caches.
   static constexpr std::uint32_t least_uncached = 4096;
-  static constexpr std::uint32_t prefetch_distance = 6;
+  static constexpr std::uint32_t prefetch_distance = 7;
 
   [[nodiscard]] UCXX_TRIVIAL slot& next_slot() const noexcept { return ring_->slots[slots_ % slot_count]; }
 
-  void claim_slot(std::uint32_t turn) const noexcept {
-    prefetch_for_write(ring_->slots[turn % slot_count].bytes.data());
-  }
+  static void claim(const slot& line) noexcept { prefetch_for_write(line.bytes.data()); }
 
   [[nodiscard]] bool has_slot() const noexcept {
     return slots_ - static_cast<std::uint32_t>(released_) < slot_count;
@@ -81,9 +83,9 @@ class producer {
     return has_room(bulk_end);
   }
 
-  UCXX_FAST_PATH void publish(slot& target, const frame& out) noexcept {
+  UCXX_FAST_PATH static void publish(slot& target, std::uint32_t turn, const frame& out) noexcept {
     // Release: the consumer that sees this turn sees the frame's bytes.
-    target.word.store(slot::word_for(++slots_, out.id, out.size()), std::memory_order_release);
+    target.word.store(slot::word_for(turn + 1, out.id, out.size()), std::memory_order_release);
   }
 
   /// By value, so that the short path need not lay a frame out in memory for it.
@@ -108,11 +110,13 @@ class producer {
       out.copy_to(target);
     }
     std::memcpy(next_slot().bytes.data(), &position, sizeof position);
-    publish(next_slot(), out);
+    publish(next_slot(), slots_, out);
+    ++slots_;
+    ++burst_start_;
     bytes_ = start + length;
     // The next frame is likely to be like this one.
     if (medium && has_room(bytes_ + length)) claim_bulk(bytes_, length);
-    if (length >= least_long_frame) claim_slot(slots_);
+    if (length >= least_long_frame) claim(next_slot());
     return true;
   }
 
@@ -139,7 +143,8 @@ class producer {
   std::uint32_t slots_ = 0;
   std::uint32_t bytes_ = 0;
   std::uint64_t released_ = 0;
-  std::uint32_t burst_ = 0;  ///< Short frames pushed since a small one last came from the peer.
+  /// `slots_` is ahead of it by the short frames pushed since a small one last came from the peer.
+  std::uint32_t burst_start_ = 0;
   distance_gauge distance_;
 };
 
