@@ -1,5 +1,7 @@
 # compare.py builds the sides itself, against each peer's own package. Here they only get compile commands.
-executable('local', 'local.cpp', dependencies: ucxx_dep, override_options: ['optimization=3'], build_by_default: false)
+foreach name : ['local', 'ring']
+  executable(name, name + '.cpp', dependencies: ucxx_dep, override_options: ['optimization=3'], build_by_default: false)
+endforeach
 
 foreach side, peer : {'ucx': dependency('ucx', required: false, include_type: 'system'), 'mpi': dependency('ompi-c', required: false, include_type: 'system')}
   if peer.found()
