@@ -10,6 +10,7 @@
 #include <ucxx/payload.hpp>
 #include <ucxx/proto/rma/initiator.hpp>
 #include <ucxx/proto/rma/key.hpp>
+#include <ucxx/proto/rma/sweep.hpp>
 #include <ucxx/request.hpp>
 
 namespace ucxx::impl {
@@ -86,7 +87,7 @@ class remote_region {
       const const_bytes bytes = impl::view_bytes(data);
       if (std::byte* memory = memory_.in_place();
           memory && memory_.check(offset, bytes.size()) == impl::success) {
-        impl::copy_bytes(memory + offset, bytes.data(), bytes.size());
+        sweep_.copy(memory + offset, bytes.data(), bytes.size(), offset);
         return done(bytes.size());
       }
     }
@@ -108,7 +109,7 @@ class remote_region {
       const mutable_bytes bytes = impl::view_bytes(buffer);
       if (std::byte* memory = memory_.in_place();
           memory && memory_.check(offset, bytes.size()) == impl::success) {
-        impl::copy_bytes(bytes.data(), memory + offset, bytes.size());
+        sweep_.copy(bytes.data(), memory + offset, bytes.size(), offset);
         if (memory_.is_still_there()) return done(bytes.size());
       }
     }
@@ -215,6 +216,7 @@ class remote_region {
 
   impl::endpoint_ref endpoint_;
   impl::remote_memory memory_;
+  mutable impl::sweep sweep_;
 };
 
 }  // namespace ucxx::inline v1

@@ -259,3 +259,23 @@ TEST_CASE("W16: a key and its region may be released in the completion of the fl
     }
   });
 }
+
+TEST_CASE("only a sweep longer than the cache counts as cold") {
+  constexpr std::size_t mib = std::size_t{1} << 20;
+  ucxx::impl::sweep accesses;
+  for (int again = 0; again < 5; ++again) CHECK_FALSE(accesses.is_cold(0, mib));
+  CHECK_FALSE(accesses.is_cold(mib, mib));
+  CHECK(accesses.is_cold(2 * mib, mib));
+  CHECK(accesses.is_cold(0, mib));  // The same sweep begins again.
+  CHECK_FALSE(accesses.is_cold(0, mib));
+}
+
+TEST_CASE("the copy for cold bytes moves exactly those it is given") {
+  for (const std::size_t size : {0U, 1U, 2048U, 2049U, 2112U, 2113U, 70'001U}) {
+    const std::string from = pattern(size + 3);
+    std::string to = blank(size + 10);
+    ucxx::impl::copy_with_prefetch(reinterpret_cast<std::byte*>(to.data()) + 5, bytes_of(from).data() + 3,
+                                   size);
+    CHECK(to == blank(5) + from.substr(3) + blank(5));
+  }
+}

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include <ucxx/base/far_copy.hpp>
 #include <ucxx/base/replace.hpp>
 #include <ucxx/proto/rendezvous/claim.hpp>
 #include <ucxx/proto/rendezvous/sender.hpp>
@@ -71,7 +72,11 @@ inline bool read_piece(engine& worker, operation& op, const remote_buffer& far_e
   peer& from = op.endpoint->remote;
   port& transport = *from.lane.transport;
   if (const std::byte* mapped = map_buffer(from, far_end.place, op.size)) {
-    op.store(part.offset, {mapped + part.offset, part.size});
+    if (op.packed || op.status != success) {
+      op.store(part.offset, {mapped + part.offset, part.size});
+    } else {
+      copy_far(op.data + part.offset, mapped + part.offset, part.size);
+    }
     return !has_closed_a_link(from);
   }
   const bool copied = !op.packed && from.path->link.can_copy &&
@@ -87,7 +92,7 @@ inline bool write_piece(engine& worker, const operation& op, const remote_buffer
   port& transport = *to.lane.transport;
   if (std::byte* mapped = map_buffer(to, far_end.place, op.size)) {
     if (transport.closed_by_peer(*to.lane.connection)) return false;
-    copy_bytes(mapped + part.offset, op.data + part.offset, part.size);
+    copy_far(mapped + part.offset, op.data + part.offset, part.size);
     return true;
   }
   const bool copied =
