@@ -97,8 +97,6 @@ class connection : public connection_base, public list_node {
     consumer::item next{};
     consumer::state state = in_.pop(next);
     if (state == consumer::state::empty) return 0;
-    // The answer to a longer frame comes so much later that the peer would have taken the line back.
-    if (next.body.size() <= max_small_frame) replies_->out_.expect_push(next.body.size());
     unsigned count = 0;
     bool in_runs = true;
     for (; state == consumer::state::ready; state = in_.pop(next)) {
@@ -106,6 +104,9 @@ class connection : public connection_base, public list_node {
       bool go_on = events.received(*this, next.id, next.body);
       if (!go_on && refused) [[unlikely]]
         return hold_back(count);
+      // No sooner, and not for a longer frame: the peer polls that line, and takes it back if the answer is
+      // late.
+      if (count == 1 && next.body.size() <= max_small_frame) replies_->out_.expect_push(next.body.size());
       if (go_on && in_runs && next.body.size() <= slot::capacity && in_.has_frame()) {
         const runs done = deliver_runs(events, next);
         count += done.taken;
