@@ -104,9 +104,6 @@ class connection : public connection_base, public list_node {
       bool go_on = events.received(*this, next.id, next.body);
       if (!go_on && refused) [[unlikely]]
         return hold_back(count);
-      // No sooner, and not for a longer frame: the peer polls that line, and takes it back if the answer is
-      // late.
-      if (count == 1 && next.body.size() <= max_small_frame) replies_->out_.expect_push(next.body.size());
       if (go_on && in_runs && next.body.size() <= slot::capacity && in_.has_frame()) {
         const runs done = deliver_runs(events, next);
         count += done.taken;
@@ -117,11 +114,15 @@ class connection : public connection_base, public list_node {
       // Short frames are given back after the batch, and long ones at once: the producer may be waiting.
       if ((!go_on || next.body.size() > slot::capacity) && in_.release()) [[unlikely]]
         ring_doorbell(socket_);
-      if (!go_on) return count;
+      if (!go_on) {
+        expect_reply(next);
+        return count;
+      }
     }
     if (state == consumer::state::corrupt) events.lost(*this, "its ring holds a corrupt frame");
     if (in_.release()) [[unlikely]]
       ring_doorbell(socket_);
+    expect_reply(next);
     return count;
   }
 
@@ -162,6 +163,12 @@ class connection : public connection_base, public list_node {
 
  private:
   [[nodiscard]] ring_pair& rings() const noexcept { return *reinterpret_cast<ring_pair*>(memory_.data()); }
+
+  /// As late as can be, and not for a long frame: the peer polls the reply's line, and takes it back unless
+  /// the reply follows at once.
+  UCXX_FAST_PATH void expect_reply(const consumer::item& last) const noexcept {
+    if (last.body.size() <= max_small_frame) replies_->out_.expect_push(last.body.size());
+  }
 
   struct runs {
     unsigned taken = 0;
