@@ -174,6 +174,12 @@ class basic_fabric {
     return total;
   }
 
+  [[nodiscard]] std::size_t in_flight() const {
+    std::size_t total = 0;
+    for (const connection& link : connections) total += link.accesses.size();
+    return total;
+  }
+
  private:
   using enum ucxx::memory_rights;
   using kind = ucxx::remote_access::kind;

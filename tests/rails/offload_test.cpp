@@ -41,6 +41,22 @@ TEST_CASE("puts and gets of any length need nothing of the owner, and a flush ma
   CHECK(two::adapter(t.a).locked() == 0);
 }
 
+TEST_CASE("a flush shares the round trip of the put before it, and does not vouch for a later one") {
+  one_sided t;
+  t.alone.succeed(t.remote.put(0, std::array<std::uint64_t, 1>{1}));
+  t.alone.succeed(t.ab.flush());
+
+  t.remote.put(0, std::array<std::uint64_t, 1>{2}).detach();
+  ucxx::request first = t.ab.flush();
+  CHECK(two::adapter(t.a).in_flight() == 2);
+  t.remote.put(8, std::array<std::uint64_t, 1>{3}).detach();
+  ucxx::request second = t.ab.flush();
+  t.alone.succeed(first);
+  CHECK(t.memory[0] == 2);
+  t.alone.succeed(second);
+  CHECK(t.memory[1] == 3);
+}
+
 TEST_CASE("a worker's flush covers the puts of an endpoint that has been dropped") {
   one_sided t;
   t.succeed(t.a.connect(t.b.address()).attach(t.region->key()).put(0, std::array<std::uint64_t, 1>{7}));

@@ -145,6 +145,8 @@ class endpoint_service final : public service {
     op.offset = impl::replace(endpoint.unflushed, 0);
     endpoint.flushes.push_back(op);
     engine_.ops.flag(endpoint);
+    // Right behind the writes, it shares their round trip.
+    if (endpoint.has_fresh_write && op.offset != 0) engine_.offload->make_visible(endpoint);
   }
 
   static bool is_confirmed(flush_operation& op, const peer& with) noexcept {

@@ -39,7 +39,8 @@ class offloader {
 
   /// Takes over what is left of an access, if its gate is open.
   virtual bool start(access_operation& op) noexcept = 0;
-  /// Brings `writes_visible` up to `writes_done`, and then flags the endpoint.
+  /// Makes the writes that are done or queued visible, and then flags the endpoint. If it is doing so for
+  /// earlier ones, it must be called again after that.
   virtual void make_visible(endpoint_state& endpoint) noexcept = 0;
   [[nodiscard]] virtual bool has_atomics() const noexcept = 0;
   /// Carries out and answers an atomic on the region at `base`, unless such atomics are the processor's.

@@ -90,6 +90,7 @@ struct endpoint_state : list_node {
   std::uint32_t writes_visible = 0;
   gate written_through;
   bool confirming = false;
+  bool has_fresh_write = false;  ///< One has been queued since the last `confirm` was.
   std::uint8_t channel = 0;
 
   std::uint64_t emulating = 0;  ///< Accesses that are not made in place, and have not ended.

@@ -24,6 +24,10 @@ class offloaded_accesses {
       memory_.note_failure(error);
       return false;
     }
+    if (op.kind == op_kind::put && op.has_data_left()) {
+      op.endpoint->written_through = through;
+      op.endpoint->has_fresh_write = true;
+    }
     op.unlink();
     op.endpoint->remote.waiting.push_back(op);
     return true;
@@ -35,7 +39,7 @@ class offloaded_accesses {
       operation& op = engine_.ops.create_internal(endpoint.remote, on_visible);
       op.held_by = operation::holder::hook;
       op.endpoint = &endpoint;
-      op.word = endpoint.writes_done;
+      endpoint.has_fresh_write = false;
       ++endpoint.users;
       endpoint.remote.waiting.push_back(op);
       // If it is returned, the connection is gone, and there is nothing to be learnt by waiting.
@@ -53,7 +57,8 @@ class offloaded_accesses {
 
   static step on_visible(engine& worker, operation& op) noexcept {
     endpoint_state& endpoint = *op.endpoint;
-    if (op.status == success) endpoint.writes_visible = static_cast<std::uint32_t>(op.word);
+    // An endpoint's writes share one queue, whose jobs end in order: those that are done were ahead of this.
+    if (op.status == success) endpoint.writes_visible = endpoint.writes_done;
     endpoint.confirming = false;
     --endpoint.users;
     worker.ops.flag(endpoint);
@@ -109,10 +114,7 @@ class offloaded_accesses {
     auto& op = static_cast<access_operation&>(*ended.op);
     if (!check(worker, op, result)) return;
     op.offset = op.size;
-    if (op.kind == op_kind::put) {
-      ++op.endpoint->writes_done;
-      op.endpoint->written_through = op.gates.data;
-    }
+    if (op.kind == op_kind::put) ++op.endpoint->writes_done;
     if (op.atomic.width == 0) return worker.ops.end(op);
     op.awaits_visibility = !op.gates.atomics.joins_same_as(op.gates.data);
     go_on(worker, op);
