@@ -7,7 +7,7 @@
 #include <cstring>
 #include <span>
 
-#include <ucxx/base/cpu.hpp>
+#include <ucxx/base/copy.hpp>
 #include <ucxx/data.hpp>
 
 namespace ucxx::impl {

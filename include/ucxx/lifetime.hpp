@@ -68,6 +68,7 @@ inline protocol_settings protocol_settings_of(const config& chosen) noexcept {
     raise(errc::invalid_config,
           "UCXX_ATOMIC_MODE (config::atomic_mode) is device, but no transport in use has atomics");
   worker.peers.long_frames = chosen.tcp_segment_size == 0;
+  worker.peers.growing_frames = chosen.segment_size == 0;
 
   std::string name;
   if (chosen.address_debug_info) {

@@ -128,8 +128,9 @@ struct modelled_ring {
   }
 
   std::unique_ptr<ring> shared = std::make_unique<ring>();
+  std::unique_ptr<annex> more = std::make_unique<annex>();
   producer out{*shared};
-  consumer in{*shared};
+  consumer in{*shared, more.get()};
   std::deque<expected> model;
   std::mt19937 random{1};
   std::vector<std::byte> noise = std::vector<std::byte>(max_frame + 256);
@@ -143,10 +144,35 @@ TEST_CASE("a ring keeps frames of every size whole and in order as it wraps arou
   CHECK(tested.in.frames_popped() > 10 * slot_count);
 }
 
+TEST_CASE("a busy ring takes up its annex with frames in flight, and then uses every area") {
+  modelled_ring tested;
+  REQUIRE(tested.push(max_frame));
+  CHECK_FALSE(tested.out.merits_annex());
+  tested.churn();
+  REQUIRE(tested.out.merits_annex());
+  REQUIRE_FALSE(tested.model.empty());
+  const auto is_used = [](const auto& area) {
+    return std::any_of(area.begin(), area.end(), [](std::byte each) { return each != std::byte{}; });
+  };
+  CHECK(std::none_of(tested.more->areas.begin(), tested.more->areas.end(), is_used));
+  tested.out.use(*tested.more);
+  tested.churn();
+  CHECK(std::all_of(tested.more->areas.begin(), tested.more->areas.end(), is_used));
+}
+
+TEST_CASE("a producer keeps to the ring if its consumer has no annex") {
+  const auto shared = std::make_unique<ring>();
+  producer out(*shared);
+  consumer in(*shared);
+  fast_forward(out, in, 1U << 30);
+  CHECK_FALSE(out.merits_annex());
+}
+
 TEST_CASE("a ring goes on when its 32-bit counters overflow") {
   // Early enough for every slot to be written before the turn comes back to 0.
   constexpr std::uint32_t start = 0U - 4 * slot_count;
   modelled_ring tested;
+  if (GENERATE(false, true)) tested.out.use(*tested.more);
   fast_forward(tested.out, tested.in, start);
   tested.churn();
   CHECK(tested.in.frames_popped() < start);
@@ -235,6 +261,20 @@ TEST_CASE("a copy around the cache moves exactly its bytes, from any alignment")
   }
 }
 
+TEST_CASE("a long copy moves exactly its bytes, to any alignment") {
+  std::vector<std::byte> source(2400);
+  for (std::size_t at = 0; at < source.size(); ++at) source[at] = static_cast<std::byte>(at % 251 + 1);
+  for (const std::size_t size : {2047U, 2048U, 2049U, 2111U, 2175U, 2176U, 2177U}) {
+    for (std::size_t shift = 0; shift <= 64; ++shift) {
+      alignas(64) std::array<std::byte, 2400> target{};
+      ucxx::impl::copy_bytes(target.data() + shift, source.data() + 3, size);
+      REQUIRE(std::memcmp(target.data() + shift, source.data() + 3, size) == 0);
+      REQUIRE(std::ranges::count(target, std::byte{}) ==
+              std::ssize(target) - static_cast<std::ptrdiff_t>(size));
+    }
+  }
+}
+
 TEST_CASE("the distance gauge follows most of its readings, not the last") {
   distance_gauge gauge;
   gauge.record(std::chrono::milliseconds(1));
@@ -259,12 +299,13 @@ TEST_CASE("a piece that is given back can be taken by either side, but not from 
 }
 
 TEST_CASE("a slot that points outside the ring is corrupt, and one out of turn is not read") {
-  const auto state_of = [](std::uint64_t turn, std::uint64_t size, std::uint32_t position) {
+  const auto state_of = [](std::uint64_t turn, std::uint64_t size, std::uint32_t position,
+                           annex* more = nullptr) {
     const auto shared = std::make_unique<ring>();
     std::memcpy(shared->slots[0].bytes.data(), &position, sizeof position);
     shared->slots[0].word = turn | size << 40;
     consumer::item got{};
-    return consumer(*shared).pop(got);
+    return consumer(*shared, more).pop(got);
   };
   CHECK(state_of(1, max_frame, bulk_size - max_frame) == consumer::state::ready);
   CHECK(state_of(1, max_frame, bulk_size - max_frame + 1) == consumer::state::corrupt);
@@ -272,6 +313,14 @@ TEST_CASE("a slot that points outside the ring is corrupt, and one out of turn i
   CHECK(state_of(1, 0xFFFFFF, 0) == consumer::state::corrupt);
   CHECK(state_of(1, 100, UINT32_MAX) == consumer::state::corrupt);
   CHECK(state_of(2, 8, 0) == consumer::state::empty);
+
+  const auto more = std::make_unique<annex>();
+  constexpr std::uint32_t last_area = (area_count - 1) << 16;
+  CHECK(state_of(1, last_area | 100, bulk_size - 100, more.get()) == consumer::state::ready);
+  CHECK(state_of(1, last_area | 100, bulk_size - 99, more.get()) == consumer::state::corrupt);
+  CHECK(state_of(1, last_area | 100, 0) == consumer::state::corrupt);
+  CHECK(state_of(1, last_area | 8, 0, more.get()) == consumer::state::corrupt);
+  CHECK(state_of(1, area_count << 16 | 100, 0, more.get()) == consumer::state::corrupt);
 }
 
 TEST_CASE("two threads that share a claim word take each piece once, each from its own end") {

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <span>
 
-#include <ucxx/base/cpu.hpp>
+#include <ucxx/base/copy.hpp>
 #include <ucxx/base/inlining.hpp>
 #include <ucxx/base/pool.hpp>
 #include <ucxx/base/replace.hpp>

@@ -2,13 +2,18 @@
 #pragma once
 
 #include <cstddef>
-#include <cstring>
-
-#include <ucxx/base/inlining.hpp>
 
 namespace ucxx::impl {
 
 inline constexpr std::size_t cache_line = 64;
+
+inline bool is_amd() noexcept {
+#if defined(__x86_64__)
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
 
 /// Between two polls: without it, leaving the loop throws away a pipeline full of speculative loads.
 inline void relax() noexcept {
@@ -27,21 +32,6 @@ inline void prefetch_for_write(const std::byte* line) noexcept {
 #else
   __builtin_prefetch(line, 1);
 #endif
-}
-
-template <std::size_t Width>
-UCXX_FAST_PATH inline void copy_ends(std::byte* to, const std::byte* from, std::size_t size) noexcept {
-  std::memcpy(to, from, Width);
-  std::memcpy(to + size - Width, from + size - Width, Width);
-}
-
-/// memcpy that takes null with a size of 0, and makes no call for the sizes of short messages.
-UCXX_FAST_PATH inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t size) noexcept {
-  if (size >= 8 && size <= 16) {
-    copy_ends<8>(to, from, size);
-  } else if (size != 0) {
-    std::memcpy(to, from, size);
-  }
 }
 
 }  // namespace ucxx::impl

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstring>
 
+#include <ucxx/base/copy.hpp>
 #include <ucxx/base/cpu.hpp>
 
 namespace ucxx::impl {

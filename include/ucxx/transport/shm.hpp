@@ -57,7 +57,8 @@ class shm {
 
   /// Throws errc::unreachable for a peer of another user, which its address does not show.
   connection& connect(const remote_interface& remote) {
-    impl::descriptor file = impl::create_sealed_file("ucxx-rings", sizeof(impl::shm::ring_pair));
+    impl::descriptor file = impl::create_sealed_file(
+        "ucxx-rings", impl::is_amd() ? sizeof(impl::shm::annexed_pair) : sizeof(impl::shm::ring_pair));
     dialers_.make_room();
     connection& link = add(impl::shm::open_socket(), file, connection::role::dialer, remote.id);
     greeting_.token = remote.token;
@@ -73,6 +74,7 @@ class shm {
 
   void close(connection& link) noexcept {
     link.announce_close();
+    if (link.uses_annex()) --annexes_;
     link.unlink();
     unwatch(link);
     // Unlike close, this reaches the peer although a forked child holds the socket too.
@@ -110,6 +112,9 @@ class shm {
     if (!ready.empty() && impl::replace(slept_, false)) {
       for (connection& link : polled_) link.unpark();
     }
+    for (connection& link : polled_) {
+      if (annexes_ < max_annexes && link.open_annex()) ++annexes_;
+    }
     std::size_t count = ready.size();
     for (std::size_t index = dialers_.size(); index-- > 0;) {
       if (!redial(dialers_[index], events)) continue;
@@ -142,6 +147,8 @@ class shm {
   static constexpr unsigned sweeps_per_review = 8192;
   /// Polling this many idle rings costs less than a doorbell would.
   static constexpr unsigned always_polled = 4;
+  /// It bounds the memory. With more busy rings than this, their own areas overflow a core's cache.
+  static constexpr unsigned max_annexes = 4;
   static constexpr std::chrono::nanoseconds retry_interval = std::chrono::milliseconds(5);
 
   connection& add(impl::descriptor&& socket, const impl::descriptor& file, connection::role side,
@@ -246,6 +253,7 @@ class shm {
   impl::list<connection> polled_;
   impl::list<connection> unserved_;  ///< Admitted, and waiting for the worker to have memory for them.
   unsigned sweeps_ = 0;
+  unsigned annexes_ = 0;
   bool slept_ = false;
   impl::shm::hello greeting_;
   bool may_copy_;

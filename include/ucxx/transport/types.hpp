@@ -10,7 +10,7 @@
 #include <string_view>
 
 #include <ucxx/address/attributes.hpp>
-#include <ucxx/base/cpu.hpp>
+#include <ucxx/base/copy.hpp>
 #include <ucxx/base/vector.hpp>
 
 namespace ucxx::inline v1 {

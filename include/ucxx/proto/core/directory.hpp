@@ -25,8 +25,10 @@ class directory {
   dialect* stock = nullptr;
   /// This worker waits at a listener. A server that it had lost may dial before the answer has been read.
   bool calling = false;
-  bool long_frames = true;  ///< False if the user has chosen the size of fragments.
-  list<fate> failing;       ///< The peers that have failed and are not yet buried, and then the doomed.
+  // False if the user has chosen the size of fragments, between hosts and within one.
+  bool long_frames = true;
+  bool growing_frames = true;
+  list<fate> failing;  ///< The peers that have failed and are not yet buried, and then the doomed.
   errc forgotten_fault =
       success;  ///< What a worker's flush would have heard from the peers that are forgotten.
 
@@ -252,6 +254,8 @@ class directory {
     over.frames.segment_size = fit_segment(over.frames.segment_size, over.max_frame);
     over.long_frames = long_frames && !over.stock && lane.transport->buffers() &&
                        over.frames.segment_size == lane.transport->nominal().frames.segment_size;
+    over.growing_frames = growing_frames && over.can_claim &&
+                          over.frames.segment_size == lane.transport->nominal().frames.segment_size;
     over.can_copy = lane.transport->why_no_copy(*lane.connection).empty();
     return protocols_.route_for(over);
   }

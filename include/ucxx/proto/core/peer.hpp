@@ -199,10 +199,19 @@ struct peer : list_node {
   [[nodiscard]] UCXX_TRIVIAL bool connected() const noexcept { return path != nullptr; }
   [[nodiscard]] std::size_t segment_size() const noexcept { return path->link.frames.segment_size; }
 
+  /// For a transfer of `total` bytes. Short fragments let the two sides' copies overlap, and a few do that.
+  [[nodiscard]] std::size_t segment_size(std::uint64_t total) const noexcept {
+    std::size_t size = segment_size();
+    if (!path->link.growing_frames) return size;
+    while (2 * size <= total / 4 && 2 * size <= path->link.max_frame - max_protocol_header) size *= 2;
+    return size;
+  }
+
   /// For tagged data that needs no staging. Where that is also read in place, short fragments gain nothing,
   /// unless there are rails to share them.
-  [[nodiscard]] std::size_t direct_segment_size() const noexcept {
-    return path->link.long_frames && !has_rails ? path->link.max_frame - max_protocol_header : segment_size();
+  [[nodiscard]] std::size_t direct_segment_size(std::uint64_t total) const noexcept {
+    return path->link.long_frames && !has_rails ? path->link.max_frame - max_protocol_header
+                                                : segment_size(total);
   }
 
   endpoint_state& need_implicit() {

@@ -120,10 +120,11 @@ struct messages_or_get_scheme {
   static step advance(engine& worker, operation& op) {
     ++worker.counters.rendezvous_rtr;
     copy_task& copy = scheme::fetch(worker, op, false);
-    scheme::share(worker, op, copy, op.endpoint->remote.segment_size(), {});
+    scheme::share(worker, op, copy, op.endpoint->remote.segment_size(op.size), {});
     if (copy.shared) {
       copy.advance = pull_if_stalled;
-      copy.pieces_per_read = 32;  // One frame's worth would not repay a system call.
+      // One frame's worth would not repay a system call.
+      copy.pieces_per_read = static_cast<unsigned>((copy_task::max_piece / 4 - 1) / copy.piece_size + 1);
     }
     return step::awaiting;
   }

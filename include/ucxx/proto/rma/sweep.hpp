@@ -15,7 +15,7 @@ class sweep {
   /// `offset` is the place in the region.
   UCXX_FAST_PATH void copy(std::byte* to, const std::byte* from, std::size_t size,
                            std::uint64_t offset) noexcept {
-    size < least_far_copy ? copy_bytes(to, from, size) : copy_long(to, from, size, offset);
+    size < least_far_copy ? copy_bytes(to, from, size) : copy_in_sweep(to, from, size, offset);
   }
 
   /// Takes a long access, and says whether its bytes have probably left the core's cache.
@@ -33,8 +33,8 @@ class sweep {
   /// Twice the second-level cache of the processors on which `copy_far` differs from memcpy.
   static constexpr std::uint64_t cached = std::uint64_t{2} << 20;
 
-  [[gnu::noinline]] void copy_long(std::byte* to, const std::byte* from, std::size_t size,
-                                   std::uint64_t offset) noexcept {
+  [[gnu::noinline]] void copy_in_sweep(std::byte* to, const std::byte* from, std::size_t size,
+                                       std::uint64_t offset) noexcept {
     is_cold(offset, size) ? copy_far(to, from, size) : copy_bytes(to, from, size);
   }
 

@@ -100,7 +100,7 @@ class rma_target final : public service {
     }
     while (op.offset < op.size) {
       const const_bytes data(source + op.offset,
-                             std::min<std::uint64_t>(to.segment_size(), op.size - op.offset));
+                             std::min<std::uint64_t>(to.segment_size(op.size), op.size - op.offset));
       if (!worker.out.send(
               op, {wire::get_reply, wire::bytes_of(wire::fragment_header{op.remote, op.offset}), data})) {
         return step::blocked;

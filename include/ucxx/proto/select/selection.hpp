@@ -51,8 +51,9 @@ struct link_attributes {
   bool can_claim = false;
   bool can_map = false;
   bool same_host = false;
-  bool stock = false;        ///< The peer is stock UCX, which knows only the built-in protocols.
-  bool long_frames = false;  ///< A fragment that needs no staging may be as long as a frame.
+  bool stock = false;           ///< The peer is stock UCX, which knows only the built-in protocols.
+  bool long_frames = false;     ///< A fragment that needs no staging may be as long as a frame.
+  bool growing_frames = false;  ///< It may grow with the length of its message.
   bool can_offload = false;
   registration_cost registering{};
 

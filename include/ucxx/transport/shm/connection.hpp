@@ -16,10 +16,17 @@
 
 namespace ucxx::impl::shm {
 
-/// The contents of a connection's file.
+/// What a connection's file begins with.
 struct ring_pair {
   ring from_dialer;
   ring to_dialer;
+};
+
+/// The whole of a file that is long enough.
+struct annexed_pair {
+  ring_pair rings;
+  annex from_dialer;
+  annex to_dialer;
 };
 
 /// Its list node is its place among the connections being polled. The others are parked: their peer rings
@@ -31,9 +38,11 @@ class connection : public connection_base, public list_node {
   /// If this throws, the caller still has its socket.
   connection(list<connection>& polled, descriptor&& socket, const descriptor& file, role side,
              worker_id remote)
-      : memory_(file, sizeof(ring_pair)),
+      : memory_(file, sealed_size(file) >= sizeof(annexed_pair) ? sizeof(annexed_pair) : sizeof(ring_pair)),
         out_(side == role::dialer ? rings().from_dialer : rings().to_dialer),
-        in_(side == role::dialer ? rings().to_dialer : rings().from_dialer),
+        in_(side == role::dialer ? rings().to_dialer : rings().from_dialer,
+            annex_for(side == role::acceptor)),
+        annex_(annex_for(side == role::dialer)),
         remote_(remote),
         polled_(polled),
         socket_(std::move(socket)) {
@@ -154,6 +163,14 @@ class connection : public connection_base, public list_node {
     return impl::replace(frames_at_review_, in_.frames_popped()) == in_.frames_popped();
   }
 
+  /// Returns whether it starts to write to its annex now.
+  bool open_annex() noexcept {
+    if (annex_ == nullptr || !out_.merits_annex()) return false;
+    out_.use(*annex_);
+    return true;
+  }
+  [[nodiscard]] UCXX_TRIVIAL bool uses_annex() const noexcept { return out_.uses_annex(); }
+
   /// Two workers that dial each other at once have two connections, and each sends on the one it had first.
   void expect_replies_on(connection& other) noexcept { replies_ = &other; }
 
@@ -163,6 +180,12 @@ class connection : public connection_base, public list_node {
 
  private:
   [[nodiscard]] ring_pair& rings() const noexcept { return *reinterpret_cast<ring_pair*>(memory_.data()); }
+
+  [[nodiscard]] annex* annex_for(bool dialer_writes) const noexcept {
+    if (memory_.size() < sizeof(annexed_pair)) return nullptr;
+    auto& all = *reinterpret_cast<annexed_pair*>(memory_.data());
+    return dialer_writes ? &all.from_dialer : &all.to_dialer;
+  }
 
   /// As late as can be, and not for a long frame: the peer polls the reply's line, and takes it back unless
   /// the reply follows at once.
@@ -215,6 +238,7 @@ class connection : public connection_base, public list_node {
   consumer in_;
   bool open_ = false;
   bool blocked_ = false;
+  annex* annex_;  ///< For `out_`, once it merits it.
 
   connection* replies_ = this;
   worker_id remote_;

@@ -21,7 +21,10 @@ class consumer {
     const_bytes body;
   };
 
-  explicit consumer(ring& shared) noexcept : ring_(&shared) {}
+  explicit consumer(ring& shared, annex* more = nullptr) noexcept : ring_(&shared), annex_(more) {
+    // Relaxed: it guards no data, and a producer that sees it late only keeps to the ring for longer.
+    if (more != nullptr) shared.annex_mapped.store(1, std::memory_order_relaxed);
+  }
 
   [[nodiscard]] bool has_frame() const noexcept {
     // Relaxed: `pop` acquires the word again before the frame is read.
@@ -34,12 +37,11 @@ class consumer {
     // Acquire: the frame's bytes were written before its turn.
     const std::uint64_t word = source.word.load(std::memory_order_acquire);
     if (static_cast<std::uint32_t>(word) != slots_ + 1) return state::empty;
-    const auto size = static_cast<std::uint32_t>(word >> 40);
-    out = {static_cast<std::uint8_t>(word >> 32), {source.bytes.data(), size}};
-    if (size > slot::capacity) [[unlikely]] {
-      const std::byte* body = locate(source, size);
-      if (body == nullptr) return state::corrupt;
-      out.body = {body, size};
+    const auto size_and_area = static_cast<std::uint32_t>(word >> 40);
+    out = {static_cast<std::uint8_t>(word >> 32), {source.bytes.data(), size_and_area}};
+    if (size_and_area > slot::capacity) [[unlikely]] {
+      out.body = locate(source, size_and_area & 0xFFFF, size_and_area >> 16);
+      if (out.body.empty()) return state::corrupt;
     }
     ++slots_;
     return state::ready;
@@ -94,20 +96,21 @@ class consumer {
     return take_wake_request(ring_->producer_waiting);
   }
 
-  /// Null if the slot points outside the bulk area.
-  [[gnu::noinline]] const std::byte* locate(const slot& source, std::uint32_t size) noexcept {
+  /// Empty if the slot points outside the bulk areas.
+  [[gnu::noinline]] const_bytes locate(const slot& source, std::uint32_t size, std::uint32_t area) noexcept {
     std::uint32_t position = 0;
     std::memcpy(&position, source.bytes.data(), sizeof position);
-    if (size > max_frame || position % bulk_size + size > bulk_size) return nullptr;
+    const std::uint32_t offset = position % bulk_size;
+    if (size <= slot::capacity || size > max_frame || offset + size > bulk_size ||
+        area >= (annex_ != nullptr ? area_count : 1))
+      return {};
     bytes_ = whole_lines(position + size);
-    const std::uint32_t start = position & ~std::uint32_t{cache_line - 1};
-    if (size < least_long_frame) fetch_bulk(start, bytes_ - start);
-    return &ring_->bulk[position % bulk_size];
-  }
-
-  void fetch_bulk(std::uint32_t start, std::uint32_t length) const noexcept {
-    for (std::uint32_t at = 0; at < length; at += cache_line)
-      __builtin_prefetch(&ring_->bulk[(start + at) % bulk_size]);
+    const std::byte* const bulk = bulk_area(*ring_, annex_, area);
+    if (size < least_long_frame) {
+      for (std::uint32_t at = offset & ~std::uint32_t{cache_line - 1}; at < offset + size; at += cache_line)
+        __builtin_prefetch(bulk + at);
+    }
+    return {bulk + offset, size};
   }
 
   [[nodiscard]] const slot& next_slot() const noexcept { return ring_->slots[slots_ % slot_count]; }
@@ -118,6 +121,7 @@ class consumer {
 
   std::uint32_t released_slots_ = 0;
   std::uint32_t released_bytes_ = 0;
+  annex* annex_;
 };
 
 }  // namespace ucxx::impl::shm

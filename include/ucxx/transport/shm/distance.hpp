@@ -19,15 +19,6 @@ namespace ucxx::impl::shm {
 
 class distance_gauge {
  public:
-  /// False on processors where going around the caches has not been seen to pay.
-  [[nodiscard]] static bool applies() noexcept {
-#if defined(__x86_64__)
-    return __builtin_cpu_is("amd");
-#else
-    return false;
-#endif
-  }
-
   [[nodiscard]] UCXX_TRIVIAL bool far() const noexcept { return votes_ > max_votes / 2; }
 
   /// Takes how long it took to read a line that the other end had just written.
@@ -37,8 +28,8 @@ class distance_gauge {
   }
 
  private:
-  /// Between the two cases, which take about 25 and 110 ns.
-  static constexpr duration threshold = std::chrono::nanoseconds(65);
+  /// Within a chiplet it takes about 20 ns. Between two it takes 130, but part of that is often hidden.
+  static constexpr duration threshold = std::chrono::nanoseconds(40);
   /// So that one interrupted reading changes nothing.
   static constexpr std::uint8_t max_votes = 7;
 

@@ -27,7 +27,7 @@ class producer {
     const std::uint32_t turn = slots_++;
     const std::uint32_t in_burst = turn - burst_start_;
     out.copy_to(slots[turn % slot_count].bytes.data());
-    publish(slots[turn % slot_count], turn, out);
+    publish(slots[turn % slot_count], slot::word_for(turn + 1, out.id, out.size()));
     // In a burst, this has the next lines arrive side by side. In an exchange it would only get in the way.
     if (in_burst > 1) [[likely]] {
       claim(slots[(turn + prefetch_distance) % slot_count]);
@@ -58,11 +58,22 @@ class producer {
     return ring_->released.load(std::memory_order_relaxed) != released_;
   }
 
+  /// Whether the consumer can read an annex, and enough has been sent to repay touching its pages.
+  [[nodiscard]] bool merits_annex() const noexcept {
+    // Relaxed: it guards no data.
+    return annex_ == nullptr && bytes_ >= 2 * sizeof(annex) &&
+           ring_->annex_mapped.load(std::memory_order_relaxed) != 0;
+  }
+  void use(annex& more) noexcept { annex_ = &more; }
+  [[nodiscard]] UCXX_TRIVIAL bool uses_annex() const noexcept { return annex_ != nullptr; }
+
   [[nodiscard]] UCXX_TRIVIAL ring& shared() const noexcept { return *ring_; }
 
  private:
   /// From this size, a payload for a distant consumer goes around the caches.
   static constexpr std::uint32_t least_uncached = 4096;
+  /// A shorter frame loses more to the annex's TLB misses than it gains.
+  static constexpr std::uint32_t least_annexed = 4096;
   static constexpr std::uint32_t prefetch_distance = 7;
 
   [[nodiscard]] UCXX_TRIVIAL slot& next_slot() const noexcept { return ring_->slots[slots_ % slot_count]; }
@@ -83,9 +94,9 @@ class producer {
     return has_room(bulk_end);
   }
 
-  UCXX_FAST_PATH static void publish(slot& target, std::uint32_t turn, const frame& out) noexcept {
+  UCXX_FAST_PATH static void publish(slot& target, std::uint64_t word) noexcept {
     // Release: the consumer that sees this turn sees the frame's bytes.
-    target.word.store(slot::word_for(turn + 1, out.id, out.size()), std::memory_order_release);
+    target.word.store(word, std::memory_order_release);
   }
 
   /// By value, so that the short path need not lay a frame out in memory for it.
@@ -98,9 +109,10 @@ class producer {
     if (!has_room(start + length) && !refresh_timed(start + length)) return false;
 
     const std::uint32_t position = start + padding;
-    std::byte* const target = &ring_->bulk[position % bulk_size];
+    const std::uint32_t area = area_for(start, length);
+    std::byte* const target = bulk_area(*ring_, annex_, area) + position % bulk_size;
     const bool uncached = out.payload.size() >= least_uncached && distance_.far();
-    const bool medium = !uncached && length < least_long_frame;
+    const bool medium = !uncached && length < least_unclaimed_;
     if (uncached) {
       copy_bytes(target, out.header.data(), out.header.size());
       copy_around_cache(target + out.header.size(), out.payload.data(), out.payload.size());
@@ -110,7 +122,7 @@ class producer {
       out.copy_to(target);
     }
     std::memcpy(next_slot().bytes.data(), &position, sizeof position);
-    publish(next_slot(), slots_, out);
+    publish(next_slot(), slot::word_for(slots_ + 1, out.id, out.size(), area));
     ++slots_;
     ++burst_start_;
     bytes_ = start + length;
@@ -120,14 +132,20 @@ class producer {
     return true;
   }
 
+  [[nodiscard]] std::uint32_t area_for(std::uint32_t start, std::uint32_t length) const noexcept {
+    return annex_ != nullptr && length >= least_annexed ? start / bulk_size % area_count : 0;
+  }
+
   void claim_bulk(std::uint32_t start, std::uint32_t length) const noexcept {
+    const std::byte* const bulk = bulk_area(*ring_, annex_, area_for(start, length));
     for (std::uint32_t at = 0; at < length; at += cache_line)
-      prefetch_for_write(&ring_->bulk[(start + at) % bulk_size]);
+      prefetch_for_write(bulk + (start + at) % bulk_size);
   }
 
   /// If the consumer has released space, this read is a miss on a line that it wrote.
   [[gnu::noinline]] bool refresh_timed(std::uint32_t bulk_end) noexcept {
-    if (!distance_gauge::applies()) return refresh(bulk_end);
+    // On other processors, going around the caches has not been seen to pay.
+    if (!is_amd()) return refresh(bulk_end);
     const std::uint64_t known = released_;
     // Reading the flag beside it takes the page's TLB miss out of the timing. Relaxed: the value is not used.
     static_cast<void>(ring_->producer_closed.load(std::memory_order_relaxed));
@@ -146,6 +164,9 @@ class producer {
   /// `slots_` is ahead of it by the short frames pushed since a small one last came from the peer.
   std::uint32_t burst_start_ = 0;
   distance_gauge distance_;
+  /// From this length, asking for a frame's lines beforehand costs more than it saves.
+  std::uint32_t least_unclaimed_ = is_amd() ? least_long_copy : least_long_frame;
+  annex* annex_ = nullptr;
 };
 
 }  // namespace ucxx::impl::shm

@@ -2,7 +2,7 @@
 //
 // Each frame takes one slot: a cache line whose first word says whose turn it is, how long the frame is and
 // what its id is. A short frame lies in the same line, so it costs the consumer one cache miss. A longer one
-// lies in the bulk area, and the slot holds its position.
+// lies in a bulk area, and the slot holds its position.
 #pragma once
 
 #include <atomic>
@@ -17,6 +17,7 @@ namespace ucxx::impl::shm {
 
 inline constexpr std::uint32_t slot_count = 1024;
 inline constexpr std::uint32_t bulk_size = 256 * 1024;
+inline constexpr std::uint32_t area_count = 8;  ///< The ring's own, and those of an annex.
 inline constexpr std::uint32_t max_frame = 60 * 1024;
 /// The consumer hands space back in steps, which keeps the line that holds the count mostly still.
 inline constexpr std::uint32_t release_fraction = 8;
@@ -28,8 +29,8 @@ inline constexpr std::chrono::nanoseconds store_delay = std::chrono::microsecond
 /// A frame up to this long costs cache misses rather than copying, so its receiver claims the lines for a
 /// reply like it at once.
 inline constexpr std::uint32_t max_small_frame = 512;
-/// A frame shorter than this is over before the processor's prefetcher has got going, so both sides ask for
-/// all its lines at once.
+/// A frame shorter than this is over before the processor's prefetcher has got going, so its lines are
+/// asked for all at once.
 inline constexpr std::uint32_t least_long_frame = 8192;
 
 // A frame can waste its own length at the wrap. Even so it fits once the consumer has caught up.
@@ -38,12 +39,13 @@ static_assert(2 * (max_frame + 2 * cache_line) <= bulk_size - bulk_size / releas
 struct alignas(cache_line) slot {
   static constexpr std::uint32_t capacity = cache_line - sizeof(std::uint64_t);
 
-  UCXX_TRIVIAL static constexpr std::uint64_t word_for(std::uint32_t turn, std::uint8_t id,
-                                                       std::size_t size) noexcept {
-    return turn | std::uint64_t{id} << 32 | size << 40;
+  UCXX_TRIVIAL static constexpr std::uint64_t word_for(std::uint32_t turn, std::uint8_t id, std::size_t size,
+                                                       std::uint64_t area = 0) noexcept {
+    return turn | std::uint64_t{id} << 32 | size << 40 | area << 56;
   }
 
-  std::atomic<std::uint64_t> word;  ///< Turn in bits 0-31, frame id in 32-39, frame size in 40-63.
+  /// Turn in bits 0-31, frame id in 32-39, frame size in 40-55, bulk area in 56-63.
+  std::atomic<std::uint64_t> word;
   array<std::byte, capacity> bytes;
 };
 
@@ -54,9 +56,22 @@ struct ring {
   alignas(128) std::atomic<std::uint64_t> released;          ///< Slots in bits 0-31, bulk bytes in 32-63.
   alignas(128) std::atomic<std::uint32_t> producer_closed;
   alignas(128) array<std::atomic<std::uint64_t>, 256> claims;
+  alignas(128) std::atomic<std::uint32_t> annex_mapped;  ///< By the consumer. An older one leaves it 0.
   alignas(4096) array<slot, slot_count> slots;
   alignas(4096) array<std::byte, bulk_size> bulk;
 };
+
+/// More bulk areas, for a producer to take in turn. On AMD processors a write costs more while the consumer's
+/// own cache still holds the line, and together these are larger than that cache. Positions run on as in one
+/// area, so no more is in flight.
+struct annex {
+  alignas(4096) array<array<std::byte, bulk_size>, area_count - 1> areas;
+};
+
+/// `more` may be null for area 0.
+inline std::byte* bulk_area(ring& own, annex* more, std::uint32_t area) noexcept {
+  return area == 0 ? own.bulk.data() : more->areas[area - 1].data();
+}
 
 static_assert(sizeof(slot) == cache_line && sizeof(ring) == 4096 + slot_count * cache_line + bulk_size);
 static_assert(std::atomic<std::uint64_t>::is_always_lock_free, "another process cannot share a lock");

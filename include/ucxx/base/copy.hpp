@@ -1,0 +1,67 @@
+// Copying a message's bytes, for the sizes at which memcpy is not the fastest way.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include <ucxx/base/cpu.hpp>
+#include <ucxx/base/inlining.hpp>
+
+namespace ucxx::impl {
+
+/// Between these sizes glibc's memcpy is `rep movsb`.
+inline constexpr std::size_t least_long_copy = 2048;
+inline constexpr std::size_t max_vector_copy = std::size_t{1} << 20;
+
+#if defined(__x86_64__)
+[[gnu::target("avx2")]] inline void copy_two_lines(std::byte* to, const std::byte* from) noexcept {
+  using part = long long __attribute__((vector_size(32)));
+  for (std::size_t at = 0; at < 2 * cache_line; at += sizeof(part)) {
+    part value;
+    std::memcpy(&value, from + at, sizeof value);
+    // Keeps the compiler from making one memcpy of it all.
+    asm("" : "+x"(value));
+    std::memcpy(to + at, &value, sizeof value);
+  }
+}
+
+/// For two lines or more. The first and last steps overlap the others, which write whole lines.
+[[gnu::target("avx2")]] inline void copy_in_vectors(std::byte* to, const std::byte* from,
+                                                    std::size_t size) noexcept {
+  constexpr std::size_t step = 2 * cache_line;
+  copy_two_lines(to, from);
+  for (std::size_t at = step - reinterpret_cast<std::uintptr_t>(to) % cache_line; at + step < size;
+       at += step)
+    copy_two_lines(to + at, from + at);
+  copy_two_lines(to + size - step, from + size - step);
+}
+#endif
+
+/// A Zen 3 takes up to twice as long with `rep movsb` when the bytes are not in its core's cache.
+[[gnu::noinline]] inline void copy_long(std::byte* to, const std::byte* from, std::size_t size) noexcept {
+#if defined(__x86_64__)
+  if (size <= max_vector_copy && is_amd() && __builtin_cpu_supports("avx2"))
+    return copy_in_vectors(to, from, size);
+#endif
+  std::memcpy(to, from, size);
+}
+
+template <std::size_t Width>
+UCXX_FAST_PATH inline void copy_ends(std::byte* to, const std::byte* from, std::size_t size) noexcept {
+  std::memcpy(to, from, Width);
+  std::memcpy(to + size - Width, from + size - Width, Width);
+}
+
+/// memcpy that takes null with a size of 0, and makes no call for the sizes of short messages.
+UCXX_FAST_PATH inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t size) noexcept {
+  if (size >= 8 && size <= 16) {
+    copy_ends<8>(to, from, size);
+  } else if (size >= least_long_copy) {
+    copy_long(to, from, size);
+  } else if (size != 0) {
+    std::memcpy(to, from, size);
+  }
+}
+
+}  // namespace ucxx::impl
