@@ -8,6 +8,7 @@
 
 #include <ucxx/endpoint_ref.hpp>
 #include <ucxx/payload.hpp>
+#include <ucxx/proto/message.hpp>
 #include <ucxx/proto/rma/initiator.hpp>
 #include <ucxx/proto/rma/key.hpp>
 #include <ucxx/proto/rma/sweep.hpp>
@@ -90,6 +91,8 @@ class remote_region {
         sweep_.copy(memory + offset, bytes.data(), bytes.size(), offset);
         return done(bytes.size());
       }
+      if (impl::rma_initiator::put_now(endpoint_.worker(), memory_, offset, bytes))
+        return sent(impl::op_kind::put, bytes.size(), chosen);
     }
     return post({.offset = offset}, impl::to_payload<impl::direction::out>(std::forward<Data>(data)), chosen);
   }
@@ -200,12 +203,22 @@ class remote_region {
       if (old != nullptr) *old = previous;
       if (old == nullptr || memory_.is_still_there()) return done(fetched);
     }
+    if (old == nullptr && impl::rma_initiator::post_atomic_now(endpoint_.worker(), memory_, offset, wanted))
+      return sent(impl::op_kind::atomic, 0, chosen);
     return post({.kind = impl::op_kind::atomic, .offset = offset, .atomic = wanted},
                 {reinterpret_cast<std::byte*>(old), fetched}, chosen);
   }
 
   request done(std::size_t size) const noexcept {
     return impl::request_access::done(endpoint_.worker(), 0, size);
+  }
+
+  UCXX_FAST_PATH request sent(impl::op_kind kind, std::size_t size, const options& chosen) const noexcept {
+    if (endpoint_.state().remote.holding == 0) [[likely]]
+      return done(size);
+    impl::engine& worker = endpoint_.worker();
+    return impl::request_access::of(
+        worker, impl::hold_back(worker, endpoint_.state(), kind, {}, size, impl::rebuilt(chosen)));
   }
 
   request post(const impl::access& wanted, const impl::payload& local, const options& chosen) const noexcept {

@@ -23,7 +23,7 @@ class am_service final : public service, offer_listener {
   explicit am_service(engine& owner) noexcept
       : handlers(owner), engine_(owner), budget_(owner.use<budget>()) {
     using self = am_service;
-    owner.handle(wire::am_single, on_single);
+    owner.handle(wire::am_single, on_single, on_single_run);
     owner.handle(wire::am_single_reply, engine::member<self, &self::on_single_reply>);
     owner.handle(wire::am_first, engine::member<self, &self::on_first>);
     owner.handle(wire::am_middle, engine::member<self, &self::on_middle>);
@@ -165,23 +165,46 @@ class am_service final : public service, offer_listener {
     engine_.in.sated = engine_.was_idle;
   }
 
-  /// `arrive`, cut down for a short message whose handler is about to run.
-  [[gnu::flatten]] static void on_single(engine& worker, const link& from, wire::reader body) {
-    auto& self = worker.use<am_service>();
-    wire::reader rest = body;
+  /// `arrive`, cut down for a short message whose handler is about to run. False if it is not such a one.
+  bool arrive_short(peer& from, const_bytes body) {
+    wire::reader rest(body);
     const auto head = rest.take<wire::am_head>();
     const const_bytes bytes = rest.rest();
-    if (!self.handlers.has_handler(head.id) || !worker.callbacks_follow ||
+    if (!handlers.has_handler(head.id) || !engine_.callbacks_follow ||
         bytes.size() > sizeof(am_arrival::within) || head.header_size > bytes.size()) [[unlikely]] {
-      return self.arrive(*from.remote, body, 0);
+      return false;
     }
     am_arrival& arrival =
-        self.new_arrival(*from.remote->implicit, head.id, bytes.size() - head.header_size, head.header_size);
+        new_arrival(*from.implicit, head.id, bytes.size() - head.header_size, head.header_size);
     arrival.storage = {arrival.within.data(), bytes.size()};
-    worker.ops.ready.push_back(arrival);
+    engine_.ops.ready.push_back(arrival);
+    copy_bytes(arrival.within.data(), bytes.data(), bytes.size());
+    return true;
+  }
+
+  [[gnu::flatten]] static void on_single(engine& worker, const link& from, wire::reader body) {
+    auto& self = worker.use<am_service>();
+    if (!self.arrive_short(*from.remote, body.rest())) [[unlikely]]
+      return self.arrive(*from.remote, body, 0);
     // A message that was waited for is probably alone, and looking for another would cost a cache miss.
     worker.in.sated = worker.was_idle;
-    copy_bytes(arrival.within.data(), bytes.data(), bytes.size());
+  }
+
+  [[gnu::flatten]] static std::uint32_t on_single_run(engine& worker, const link& from,
+                                                      const frame_run& run) noexcept {
+    auto& self = worker.use<am_service>();
+    const frame_run all = run;  // A copy stays in registers.
+    std::uint32_t taken = 0;
+    try {
+      while (taken < all.count &&
+             self.arrive_short(*from.remote, {all.first.data() + taken * all.stride, all.first.size()}))
+        ++taken;
+    } catch (const std::exception&) {
+      return taken;  // `on_single` meets the same trouble, and reports it.
+    }
+    // Their handlers then run while the sender is making the next ones.
+    worker.in.sated = taken != 0;
+    return taken;
   }
 
   void on_single_reply(peer& from, wire::reader body) {

@@ -105,7 +105,10 @@ class engine final {
     return blocks.kind_of(op);
   }
 
-  void handle(std::uint8_t frame_id, inlet::frame_handler handler) noexcept { in.handle(frame_id, handler); }
+  void handle(std::uint8_t frame_id, inlet::frame_handler handler,
+              inlet::run_handler for_runs = nullptr) noexcept {
+    in.handle(frame_id, handler, for_runs);
+  }
 
   /// A frame handler that is a member function of a service.
   template <class Service, void (Service::*Handler)(peer&, wire::reader)>

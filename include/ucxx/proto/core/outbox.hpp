@@ -68,6 +68,11 @@ class outbox {
     return true;
   }
 
+  /// Sends a frame for which no operation has been made, unless it would have to wait or overtake.
+  [[nodiscard]] bool send_now(peer& to, const frame& out) noexcept {
+    return to.queue.empty() && !to.in_run && !must_poll() && transmit(to, out);
+  }
+
   /// Sends a small frame that no request waits for. If the peer has no connection, it waits for one.
   [[gnu::noinline]] void notify(peer& to, std::uint8_t id, const_bytes header,
                                 const_bytes rest = {}) noexcept {

@@ -39,6 +39,12 @@ struct remote_memory {
     return usable ? block.bytes().data() : nullptr;
   }
 
+  /// Whether a store of that many bytes would go in one frame, with no fence or adapter to wait for.
+  [[nodiscard]] bool takes_short_store(std::size_t count) const noexcept {
+    return count < endpoint->remote.short_active && block.bytes().empty() && !gates.data.open &&
+           !adapter_atomics && endpoint->open && endpoint->fenced.empty();
+  }
+
   /// After reading in place: a region that is released meanwhile reads as zeros, which must not pass for
   /// data.
   [[nodiscard]] bool is_still_there() const noexcept {
@@ -64,7 +70,7 @@ class rma_initiator final : public service {
     using self = rma_initiator;
     owner.handle(wire::get_reply, engine::member<self, &self::on_get_reply>);
     owner.handle(wire::atomic_reply, engine::member<self, &self::on_atomic_reply>);
-    owner.handle(wire::completed, engine::member<self, &self::on_completed>);
+    owner.handle(wire::completed, engine::member<self, &self::on_completed>, on_completed_run);
     owner.handle(wire::rma_fault, engine::member<self, &self::on_fault>);
   }
 
@@ -106,6 +112,33 @@ class rma_initiator final : public service {
     return op;
   }
 
+  // Two short paths, which make no operation. False leaves the access to `post`.
+
+  [[gnu::noinline, gnu::flatten]] static bool put_now(engine& worker, const remote_memory& region,
+                                                      std::uint64_t offset, const_bytes data) noexcept {
+    if (data.empty() || !region.takes_short_store(data.size()) ||
+        region.check(offset, data.size()) != success)
+      return false;
+    const wire::put_header header{region.base + offset, region.endpoint->remote_id, 0};
+    return store_now(worker, *region.endpoint, {wire::put, wire::bytes_of(header), data, {}, true});
+  }
+
+  [[gnu::noinline, gnu::flatten]] static bool post_atomic_now(engine& worker, const remote_memory& region,
+                                                              std::uint64_t offset,
+                                                              const atomic_request& atomic) noexcept {
+    if (must_fetch(atomic) || !region.takes_short_store(atomic.width) ||
+        region.check_atomic(offset, atomic.width) != success)
+      return false;
+    const wire::atomic_header header{region.base + offset, region.endpoint->remote_id, 0, atomic.width,
+                                     atomic.op};
+    return store_now(worker, *region.endpoint,
+                     {wire::atomic_request,
+                      wire::bytes_of(header),
+                      wire::bytes_of(atomic.operand).first(atomic.width),
+                      {},
+                      true});
+  }
+
   /// Later accesses through the endpoint take effect after the earlier ones.
   static void fence(engine& worker, endpoint_state& endpoint) noexcept {
     // Orders the plain stores and loads of accesses made in place.
@@ -141,6 +174,15 @@ class rma_initiator final : public service {
   }
 
  private:
+  /// UCX has swaps only as fetching operations, so their answer is awaited even if it is not wanted.
+  static bool must_fetch(const atomic_request& atomic) noexcept { return atomic.op >= wire::atomic_op::swap; }
+
+  static bool store_now(engine& worker, endpoint_state& endpoint, const frame& out) noexcept {
+    if (endpoint.remote.stock || !worker.out.send_now(endpoint.remote, out)) return false;
+    ++endpoint.stores_sent;
+    return true;
+  }
+
   static bool is_quiet(const endpoint_state& endpoint) noexcept {
     return endpoint.emulating == 0 && endpoint.stores_confirmed == endpoint.stores_sent &&
            endpoint.writes_visible == endpoint.writes_done;
@@ -197,10 +239,10 @@ class rma_initiator final : public service {
   static step send_atomic(engine& worker, operation& base) {
     auto& op = static_cast<access_operation&>(base);
     const atomic_request& atomic = op.atomic;
-    // UCX has swaps only as fetching operations, so their answer is awaited even if it is not wanted.
-    // So is one that the owner passes to its adapter, as its CMPL could come after those of later stores.
-    const bool fetches = op.adapter_atomic ||
-                         (op.kind == op_kind::atomic && (op.size != 0 || atomic.op >= wire::atomic_op::swap));
+    // One that the owner passes to its adapter is awaited, as its CMPL could come after those of later
+    // stores.
+    const bool fetches =
+        op.adapter_atomic || (op.kind == op_kind::atomic && (op.size != 0 || must_fetch(atomic)));
     const wire::atomic_header header{op.atomic_address, op.endpoint->remote_id,
                                      fetches ? worker.ops.id_of(op) : 0, atomic.width, atomic.op};
     const std::size_t expected_size = atomic.op == wire::atomic_op::compare_swap ? atomic.width : 0;
@@ -233,6 +275,29 @@ class rma_initiator final : public service {
 
   void on_completed(peer& from, wire::reader body) { confirm(from, body.take<std::uint64_t>(), success); }
 
+  /// Takes those that confirm the same endpoint's stores as the first does.
+  static std::uint32_t on_completed_run(engine& worker, const link& from, const frame_run& run) noexcept {
+    if (run.first.size() != sizeof(std::uint64_t)) return 0;
+    const auto id_at = [&](std::uint32_t index) {
+      return load<std::uint64_t>({run.first.data() + index * run.stride, run.first.size()});
+    };
+    const std::uint64_t id = id_at(0);
+    endpoint_state* endpoint = endpoint_service::find(*from.remote, id);
+    if (endpoint == nullptr) return 0;
+    const std::uint64_t most =
+        std::min<std::uint64_t>(run.count, endpoint->stores_sent - endpoint->stores_confirmed);
+    std::uint32_t count = 0;
+    while (count < most && id_at(count) == id) ++count;
+    note_confirmed(worker, *endpoint, count);
+    return count;
+  }
+
+  static void note_confirmed(engine& worker, endpoint_state& endpoint, std::uint32_t count) noexcept {
+    endpoint.stores_confirmed += count;
+    if (!endpoint.flushes.empty() || !endpoint.fenced.empty() || endpoint.users == 0)
+      worker.ops.flag(endpoint);
+  }
+
   void on_fault(peer& from, wire::reader body) {
     const auto header = body.take<wire::fault_header>();
     if (header.request == 0) return confirm(from, header.endpoint, errc::invalid_key);
@@ -243,10 +308,8 @@ class rma_initiator final : public service {
     endpoint_state* endpoint = endpoint_service::find(from, id);
     wire::require(endpoint != nullptr && endpoint->stores_confirmed < endpoint->stores_sent,
                   "a store is confirmed that was never sent");
-    ++endpoint->stores_confirmed;
     if (endpoint->fault == success) endpoint->fault = outcome;
-    if (!endpoint->flushes.empty() || !endpoint->fenced.empty() || endpoint->users == 0)
-      engine_.ops.flag(*endpoint);
+    note_confirmed(engine_, *endpoint, 1);
   }
 
   engine& engine_;

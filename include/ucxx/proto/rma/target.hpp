@@ -81,12 +81,20 @@ class rma_target final : public service {
   void on_get(peer& from, wire::reader body) {
     const auto header = body.take<wire::get_header>();
     wire::require(header.request != 0 && header.size != 0, "a get is malformed");
+    if (reply_now(from, header)) return;
     operation& reply = engine_.ops.create_internal(from, send_reply);
     reply.word = header.address;
     reply.size = header.size;
     reply.remote = header.request;
     reply.phase = phase::moving;
     engine_.out.submit(reply);
+  }
+
+  bool reply_now(peer& to, const wire::get_header& asked) noexcept {
+    const std::byte* source = asked.size < to.short_active ? locate(asked.address, asked.size) : nullptr;
+    const wire::fragment_header header{asked.request, 0};
+    return source != nullptr &&
+           engine_.out.send_now(to, {wire::get_reply, wire::bytes_of(header), {source, asked.size}});
   }
 
   static step send_reply(engine& worker, operation& op) {
