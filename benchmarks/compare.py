@@ -125,10 +125,13 @@ def placements(everyone: list[Contender]) -> list[tuple[float, float]]:
     return [(0, middle), (middle, math.inf)] if high > 2.5 * low else [(0, math.inf)]
 
 
+def typical_distance(everyone: list[Contender], nearest: float, farthest: float) -> float:
+    return statistics.median(distance for each in everyone for batches in each.samples.values()
+                             for distance, _ in batches if nearest <= distance < farthest)
+
+
 def print_table(everyone: list[Contender], workloads: list[str], nearest: float, farthest: float) -> None:
-    distance = statistics.median(distance for each in everyone for batches in each.samples.values()
-                                 for distance, _ in batches if nearest <= distance < farthest)
-    print(f"\nCores {distance * 1e9:.0f} ns apart:\n")
+    print(f"\nCores {typical_distance(everyone, nearest, farthest) * 1e9:.0f} ns apart:\n")
     print(f"| {'Workload':32}|" + "".join(f"{each.name:>11} |" for each in everyone) + " Speed-up |")
     print(f"|{'-' * 33}|" + f"{'-' * 11}:|" * len(everyone) + "---------:|")
     for workload in workloads:

@@ -8,7 +8,7 @@ import argparse
 import math
 import sys
 
-from compare import PEER_SETTINGS, Contender, build, contenders
+from compare import PEER_SETTINGS, Contender, build, contenders, placements, typical_distance
 
 PATTERNS = ["tag_lat {}", "tag_lat {} touch", "tag_bw {}", "tag_bw {} touch", "tag_lat {} both touch", "tag_bw {} both"]
 FULL_STACK = ["-DTRANSPORT=ucxx::self,ucxx::shm,ucxx::tcp,ucxx::rc,ucxx::ud", "-DWITH_TCP", "-DWITH_VERBS",
@@ -36,25 +36,28 @@ def field(transport: str, against: str) -> tuple[list[Contender], list[Contender
     return [ours, Contender("the full stack", ["env", chosen, build("ucxx-full", "ucxx", FULL_STACK)])], peers
 
 
-def time_of(each: Contender, workload: str) -> float:
-    return each.median(workload, 0, math.inf)
-
-
-def report(own: Contender, rivals: list[Contender], chosen: list[int], tolerance: float) -> None:
-    print(f"\nSpeed-up of {own.name} over the fastest rival:\n")
+def report(own: Contender, rivals: list[Contender], chosen: list[int], tolerance: float,
+           apart: tuple[float, float]) -> None:
+    """Leaves out the workloads for which a contender had too few batches with its cores that far apart."""
+    distance = typical_distance([own, *rivals], *apart)
+    print(f"\nSpeed-up of {own.name} over the fastest rival, with cores {distance * 1e9:.0f} ns apart:\n")
     print("| Bytes | " + " | ".join(pattern.replace(" {}", "") for pattern in PATTERNS) + " |")
     print("|--:" * (len(PATTERNS) + 1) + "|")
-    short = []
+    short, compared = [], 0
     for size in chosen:
         cells = []
         for workload in (pattern.format(size) for pattern in PATTERNS):
-            best = min(rivals, key=lambda rival: time_of(rival, workload))
-            ours, theirs = time_of(own, workload), time_of(best, workload)
+            ours, *times = (each.median(workload, *apart) for each in (own, *rivals))
+            if any(map(math.isnan, [ours, *times])):
+                cells.append("-")
+                continue
+            theirs, best = min(zip(times, (rival.name for rival in rivals)))
             cells.append(f"{theirs / ours:.2f}")
+            compared += 1
             if ours > theirs * (1 + tolerance):
-                short.append(f"- {workload}: {ours * 1e6:.3f} us, {best.name} {theirs * 1e6:.3f} us")
+                short.append(f"- {workload}: {ours * 1e6:.3f} us, {best} {theirs * 1e6:.3f} us")
         print(f"| {size} | " + " | ".join(cells) + " |")
-    print(f"\n{len(short)} of {len(chosen) * len(PATTERNS)} are more than {tolerance:.0%} slower.", *short, sep="\n")
+    print(f"\n{len(short)} of {compared} are more than {tolerance:.0%} slower.", *short, sep="\n")
 
 
 def main() -> None:
@@ -72,8 +75,9 @@ def main() -> None:
             print(f"run {run + 1} of {arguments.n}: {size} bytes", file=sys.stderr)
             for each in ours + rivals:
                 each.run([pattern.format(size) for pattern in PATTERNS])
-    for own in ours:
-        report(own, rivals, chosen, 0.05 if arguments.against == "peers" else 0.1)
+    for apart in placements(ours + rivals):
+        for own in ours:
+            report(own, rivals, chosen, 0.05 if arguments.against == "peers" else 0.1, apart)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,11 @@
 
 namespace ucxx::impl {
 
+/// On a Zen 3, frames of any length are about as fast as the kernel's copies on both cores, or faster.
+inline double usual_uncached_bandwidth() noexcept {
+  return is_amd() ? 200e9 : protocol_settings{}.uncached_bandwidth;
+}
+
 inline protocol_settings protocol_settings_of(const config& chosen) noexcept {
   return {.bcopy_threshold = chosen.bcopy_threshold,
           .zcopy_threshold = chosen.zcopy_threshold,
@@ -32,8 +37,8 @@ inline protocol_settings protocol_settings_of(const config& chosen) noexcept {
           .copy_bandwidth =
               chosen.copy_bandwidth != 0 ? chosen.copy_bandwidth : protocol_settings{}.copy_bandwidth,
           .cached_size = chosen.cached_size,
-          .uncached_bandwidth = chosen.uncached_bandwidth != 0 ? chosen.uncached_bandwidth
-                                                               : protocol_settings{}.uncached_bandwidth};
+          .uncached_bandwidth =
+              chosen.uncached_bandwidth != 0 ? chosen.uncached_bandwidth : usual_uncached_bandwidth()};
 }
 
 [[gnu::noinline]] inline void open_transports(engine& worker, const config& chosen,

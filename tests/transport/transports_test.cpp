@@ -248,15 +248,16 @@ TEST_CASE("a sleeper looks again before it relies on the doorbell") {
   CHECK(transport.prepare_sleep() == store_delay);
 }
 
-TEST_CASE("a copy around the cache moves exactly its bytes, from any alignment") {
+TEST_CASE("a copy around the cache moves exactly its bytes, at any alignment") {
   std::vector<std::byte> source(9000);
   for (std::size_t at = 0; at < source.size(); ++at) source[at] = static_cast<std::byte>(at % 251 + 1);
   for (const std::size_t size : {0U, 1U, 63U, 64U, 65U, 4096U, 8191U}) {
     for (const std::size_t shift : {0U, 1U, 8U, 33U}) {
       alignas(64) std::array<std::byte, 8256> target{};
-      copy_around_cache(target.data(), source.data() + shift, size);
-      CHECK(std::memcmp(target.data(), source.data() + shift, size) == 0);
-      CHECK(target[size] == std::byte{});
+      ucxx::impl::copy_around_cache(target.data() + shift, source.data() + 5, size);
+      CHECK(std::memcmp(target.data() + shift, source.data() + 5, size) == 0);
+      CHECK(std::ranges::count(target, std::byte{}) ==
+            std::ssize(target) - static_cast<std::ptrdiff_t>(size));
     }
   }
 }

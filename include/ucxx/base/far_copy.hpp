@@ -1,7 +1,8 @@
-// Copying bytes that are not in this core's cache.
+// Copying bytes that are not in this core's cache, or should not end up there.
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 
 #include <ucxx/base/copy.hpp>
@@ -33,6 +34,34 @@ inline void copy_far(std::byte* to, const std::byte* from, std::size_t size) noe
     return copy_with_prefetch(to, from, size);
 #endif
   copy_bytes(to, from, size);
+}
+
+/// memcpy by way of memory, and not of this core's cache.
+[[gnu::noinline]] inline void copy_around_cache(std::byte* to, const std::byte* from,
+                                                std::size_t size) noexcept {
+  std::size_t done = 0;
+#if defined(__x86_64__)
+  done = -reinterpret_cast<std::uintptr_t>(to) % cache_line;
+  if (done > size) done = size;
+  copy_bytes(to, from, done);
+  using part = long long __attribute__((vector_size(16)));
+  for (; done + cache_line <= size; done += cache_line) {
+    for (std::size_t at = done; at < done + cache_line; at += sizeof(part)) {
+      part value;
+      std::memcpy(&value, from + at, sizeof value);
+      asm volatile("movntdq %1, %0" : "=m"(*reinterpret_cast<part*>(to + at)) : "x"(value));
+    }
+  }
+  // These stores are weakly ordered, and must come before whichever store tells another core of the bytes.
+  asm volatile("sfence" : : : "memory");
+#endif
+  copy_bytes(to + done, from + done, size - done);
+}
+
+/// Whether a message's two buffers would take so much of a chiplet's cache that its start will have left
+/// before its end has come. Writing around the cache then saves reading the destination.
+inline bool overflows_cache(std::uint64_t size) noexcept {
+  return size >= std::uint64_t{8} << 20 && is_amd();
 }
 
 }  // namespace ucxx::impl

@@ -9,7 +9,7 @@ namespace ucxx::impl::assembly {
 /// Takes the next fragment of a message, and ends the operation with the last.
 inline void append(engine& worker, operation& op, const_bytes bytes) {
   wire::require(bytes.size() <= op.size - op.offset, "a fragment runs past the end of its message");
-  op.store(op.offset, bytes);
+  op.store_fragment(op.offset, bytes);
   op.offset += bytes.size();
   if (op.offset == op.size) worker.ops.end(op);
 }

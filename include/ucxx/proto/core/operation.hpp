@@ -6,6 +6,7 @@
 #include <system_error>
 
 #include <ucxx/base/error.hpp>
+#include <ucxx/base/far_copy.hpp>
 #include <ucxx/base/inlining.hpp>
 #include <ucxx/base/list.hpp>
 #include <ucxx/base/pool.hpp>
@@ -165,6 +166,12 @@ struct operation : list_node {
     if (!packed) [[likely]]
       return copy_bytes(data + at, bytes.data(), bytes.size());
     if (!bytes.empty()) note(extra->object->unpack(at, bytes));
+  }
+
+  /// `store` for one of several fragments.
+  void store_fragment(std::uint64_t at, const_bytes bytes) noexcept {
+    if (status != success || packed || !overflows_cache(size)) return store(at, bytes);
+    copy_around_cache(data + at, bytes.data(), bytes.size());
   }
 
   /// Takes the outcome of a packer's or an unpacker's call.

@@ -193,7 +193,8 @@ struct peer : list_node {
   range_set closed_early;  ///< Numbers of paired endpoints that it closed before we made ours.
   range_set introduced;    ///< Ids of the endpoints that were made through a listener.
 
-  std::uint64_t messages_kept = 0;  ///< Unexpected ones, which name it as their source.
+  std::uint32_t pieces_received = 0;  ///< Frames of the transfers that this side could also fetch itself.
+  std::uint64_t messages_kept = 0;    ///< Unexpected ones, which name it as their source.
   impl::fate fate{{}, *this, static_cast<std::uint64_t>(id)};
 
   [[nodiscard]] UCXX_TRIVIAL bool connected() const noexcept { return path != nullptr; }

@@ -29,8 +29,8 @@ struct copy_task : operation {
   };
 
   piece unsent;               ///< At a sender that answers in frames, the piece that it has taken.
-  std::uint64_t arrived = 0;  ///< At its receiver, how much had come by `heard`.
-  time_point heard;
+  std::uint32_t arrived = 0;  ///< At its receiver, the peer's `pieces_received` when it last looked.
+  time_point heard;           ///< When it first found that unchanged, or zero.
 
   piece next_piece(claim::side from) {
     std::uint64_t start = offset;
@@ -126,9 +126,14 @@ inline step pull_if_stalled(engine& worker, operation& task) {
   auto& copy = static_cast<copy_task&>(task);
   const operation* op = worker.ops.find(copy.transfer);
   if (op == nullptr || op->phase != phase::fetching) return step::handled;
-  const std::uint64_t sent = op->offset - copy.offset;
+  // Those of its other messages count too: this one's turn will come.
+  const std::uint32_t pieces = op->endpoint->remote.pieces_received;
+  if (impl::replace(copy.arrived, pieces) != pieces) {
+    copy.heard = {};
+    return step::blocked;
+  }
   const time_point now = clock::now();
-  if (impl::replace(copy.arrived, sent) != sent || copy.heard == time_point()) copy.heard = now;
+  if (copy.heard == time_point()) copy.heard = now;
   // A receiver whose answers are not being read would otherwise run ahead, and queue them without limit.
   if (now - copy.heard < patience || !op->endpoint->remote.control.empty()) return step::blocked;
   // Finding no piece is not yet the end: a sender that has no room gives its piece back.

@@ -142,13 +142,14 @@ class rendezvous_service final : public service {
     if (receive_operation* shared = find_fetching(from, header.owner)) {
       wire::require(header.offset <= shared->size && bytes.size() <= shared->size - header.offset,
                     "data lies outside its message");
-      shared->store(header.offset, bytes);
+      ++from.pieces_received;
+      shared->store_fragment(header.offset, bytes);
       return account_copied(engine_, *shared, bytes.size(), true);
     }
     operation& op = engine_.ops.named(header.owner, from, phase::awaiting_data);
     wire::require(header.offset == op.offset && bytes.size() <= op.size - op.offset,
                   "data lies outside its message");
-    op.store(op.offset, bytes);
+    op.store_fragment(op.offset, bytes);
     op.offset += bytes.size();
     if (op.offset == op.size) engine_.ops.end(op);
   }

@@ -1,4 +1,4 @@
-// Whether a ring's two ends share a cache, and how to write the ring when they do not.
+// Whether a ring's two ends share a cache.
 //
 // Between the chiplets of an AMD processor, lines move from one core's cache to the other's at about a third
 // of the speed of going through memory; within a chiplet the caches are faster. The topology that the kernel
@@ -7,12 +7,9 @@
 #pragma once
 
 #include <chrono>
-#include <cstddef>
 #include <cstdint>
-#include <cstring>
 
 #include <ucxx/base/clock.hpp>
-#include <ucxx/base/cpu.hpp>
 #include <ucxx/base/inlining.hpp>
 
 namespace ucxx::impl::shm {
@@ -35,24 +32,5 @@ class distance_gauge {
 
   std::uint8_t votes_ = 0;
 };
-
-/// memcpy to a line boundary, by way of memory and not of this core's cache.
-inline void copy_around_cache(std::byte* to, const std::byte* from, std::size_t size) noexcept {
-  std::size_t done = 0;
-#if defined(__x86_64__)
-  using part = long long __attribute__((vector_size(16)));
-  for (; done + cache_line <= size; done += cache_line) {
-    for (std::size_t at = done; at < done + cache_line; at += sizeof(part)) {
-      part value;
-      std::memcpy(&value, from + at, sizeof value);
-      asm volatile("movntdq %1, %0" : "=m"(*reinterpret_cast<part*>(to + at)) : "x"(value));
-    }
-  }
-  // These stores are weakly ordered, and the consumer must have them before the store that publishes the
-  // frame.
-  asm volatile("sfence" : : : "memory");
-#endif
-  std::memcpy(to + done, from + done, size - done);
-}
 
 }  // namespace ucxx::impl::shm

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include <ucxx/base/far_copy.hpp>
 #include <ucxx/base/inlining.hpp>
 #include <ucxx/base/replace.hpp>
 #include <ucxx/transport/shm/distance.hpp>
@@ -128,7 +129,7 @@ class producer {
     bytes_ = start + length;
     // The next frame is likely to be like this one.
     if (medium && has_room(bytes_ + length)) claim_bulk(bytes_, length);
-    if (length >= least_long_frame) claim(next_slot());
+    if (!medium) claim(next_slot());
     return true;
   }
 
