@@ -33,8 +33,10 @@ constexpr cost fragments(const selection& request, const cost& one) {
   const std::uint64_t segment = request.link.frames.segment_size;
   const std::uint64_t first_uncached =
       request.key.multi_send ? segment : std::max(segment, request.settings.cached_size);
-  return one.pipelined(max_message_size)
-      .add(first_uncached + 1, max_message_size, {.local_cpu = {0, 1 / request.settings.uncached_bandwidth}});
+  // With traffic both ways, the two sides' copies no longer overlap.
+  const double extra = 1 / request.settings.uncached_bandwidth +
+                       (request.key.both_ways ? 1 / request.settings.copy_bandwidth : 0);
+  return one.pipelined(max_message_size).add(first_uncached + 1, max_message_size, {.local_cpu = {0, extra}});
 }
 
 constexpr cost at_any_size(const cost_factors& factors) { return {0, max_message_size, factors}; }

@@ -66,7 +66,8 @@ class rendezvous_service final : public service {
       const selection_key key{.operation = op::rendezvous_receive,
                               .multi_send = burst || op.multi_send,
                               .local = engine_.kind_of(op),
-                              .remote = kind_of(from, message)};
+                              .remote = kind_of(from, message),
+                              .both_ways = from.path->link.can_claim && engine_.ops.any_outgoing()};
       engine_.protocols.choose(*from.path, key, op.size)(engine_, op);
     } catch (const std::exception&) {
       engine_.peers.fail_for_exception(from);

@@ -33,10 +33,11 @@ struct selection_key {
   buffer_kind local = buffer_kind::contiguous;
   buffer_kind remote = buffer_kind::packed;  ///< For a rendezvous receive, the sender's buffer.
   memory_type memory = memory_type::host;    ///< Of the local buffer.
+  bool both_ways = false;  ///< This worker is sending too, so its processor has no time to spare.
 
   [[nodiscard]] constexpr std::uint64_t packed() const noexcept {
     return static_cast<std::uint64_t>(operation) | (fast_completion ? 0x200U : 0U) |
-           (multi_send ? 0x800U : 0U) | static_cast<std::uint64_t>(local) << 16 |
+           (multi_send ? 0x800U : 0U) | (both_ways ? 0x1000U : 0U) | static_cast<std::uint64_t>(local) << 16 |
            static_cast<std::uint64_t>(remote) << 24 | static_cast<std::uint64_t>(memory) << 32;
   }
 };

@@ -26,10 +26,7 @@ class consumer {
     if (more != nullptr) shared.annex_mapped.store(1, std::memory_order_relaxed);
   }
 
-  [[nodiscard]] bool has_frame() const noexcept {
-    // Relaxed: `pop` acquires the word again before the frame is read.
-    return static_cast<std::uint32_t>(next_slot().word.load(std::memory_order_relaxed)) == slots_ + 1;
-  }
+  [[nodiscard]] bool has_frame() const noexcept { return is_published(slots_); }
 
   /// The frame stays in the ring until `release`.
   state pop(item& out) noexcept {
@@ -106,11 +103,23 @@ class consumer {
       return {};
     bytes_ = whole_lines(position + size);
     const std::byte* const bulk = bulk_area(*ring_, annex_, area);
-    if (size < least_long_frame) {
-      for (std::uint32_t at = offset & ~std::uint32_t{cache_line - 1}; at < offset + size; at += cache_line)
-        __builtin_prefetch(bulk + at);
-    }
+    const std::uint32_t start = position & ~std::uint32_t{cache_line - 1};
+    const std::uint32_t length = bytes_ - start;
+    if (size < least_long_frame) fetch(bulk, start, length);
+    // In a burst, the next frames are likely to be like this one.
+    if (size <= max_small_frame && is_published(slots_ + 2)) fetch(bulk, start + 2 * length, length);
     return {bulk + offset, size};
+  }
+
+  static void fetch(const std::byte* bulk, std::uint32_t start, std::uint32_t length) noexcept {
+    for (std::uint32_t at = 0; at < length; at += cache_line)
+      __builtin_prefetch(bulk + (start + at) % bulk_size);
+  }
+
+  [[nodiscard]] bool is_published(std::uint32_t turn) const noexcept {
+    // Relaxed: `pop` acquires the word again before the frame is read.
+    return static_cast<std::uint32_t>(ring_->slots[turn % slot_count].word.load(std::memory_order_relaxed)) ==
+           turn + 1;
   }
 
   [[nodiscard]] const slot& next_slot() const noexcept { return ring_->slots[slots_ % slot_count]; }

@@ -47,7 +47,7 @@ class producer {
   /// frame is being made.
   void expect_push(std::size_t size) noexcept {
     claim(next_slot());
-    if (size > slot::capacity) claim_bulk(bytes_, whole_lines(size + slot::capacity));
+    if (size > slot::capacity) claim_bulk(bytes_, whole_lines(size));
     burst_start_ = slots_;
   }
 
@@ -102,8 +102,9 @@ class producer {
 
   /// By value, so that the short path need not lay a frame out in memory for it.
   [[gnu::noinline, gnu::flatten]] bool push_bulk(const frame out) noexcept {
-    // The payload starts on a line boundary, where both copies are fastest, and the header just before it.
-    const auto padding = static_cast<std::uint32_t>(whole_lines(out.header.size()) - out.header.size());
+    // A longer payload starts on a line boundary, where both copies are fastest, with the header before it.
+    const auto padding = static_cast<std::uint32_t>(
+        out.size() > max_small_frame ? whole_lines(out.header.size()) - out.header.size() : 0);
     const std::uint32_t length = whole_lines(padding + out.size());
     const std::uint32_t to_wrap = bulk_size - bytes_ % bulk_size;
     const std::uint32_t start = length <= to_wrap ? bytes_ : bytes_ + to_wrap;
