@@ -161,6 +161,30 @@ TEST_CASE("a worker's flush covers every endpoint, also those that have been dro
   });
 }
 
+TEST_CASE("bursts of short stores through two endpoints all land, and each flush waits for its own") {
+  each_setup([](linked& t) {
+    target r(t, false);
+    const endpoint other = t.a_to_b();
+    const std::array remotes{t.ab.attach(r.region.key()), other.attach(r.region.key())};
+    // More than a ring holds, so that some are queued between others that are not.
+    const std::uint64_t count = t.how.rdma ? 60 : 1500;
+    for (std::uint64_t step = 1; step <= count; ++step) {
+      const std::size_t which = step / 5 % 2;
+      remotes[which].add(0, std::uint64_t{1}).detach();
+      remotes[which].put(8 * step, std::array{step}).detach();
+      if (step % 700 == 0) t.spin();
+    }
+    t.succeed(other.flush());
+    const std::span<std::uint64_t> words = r.region.as<std::uint64_t>();
+    for (std::uint64_t step = 1; step <= count; ++step) {
+      if (step / 5 % 2 == 1) REQUIRE(words[step] == step);
+    }
+    t.succeed(t.ab.flush());
+    for (std::uint64_t step = 1; step <= count; ++step) REQUIRE(words[step] == step);
+    CHECK(words[0] == count);
+  });
+}
+
 TEST_CASE("an access out of range or misaligned fails at the caller and touches nothing") {
   each_region([](linked& t, target& r) {
     const std::string data = pattern(16);

@@ -1,5 +1,6 @@
 // Which transport and which protocol carry a message, including a user's own.
 #include "support/harness.hpp"
+#include "support/skip.hpp"
 
 using namespace support;
 using ucxx::errc;
@@ -161,6 +162,48 @@ TEST_CASE("the table of thresholds drives each send") {
     t.until([&] { return receive.has_value(); });
     t.succeed(*receive);
   });
+}
+
+TEST_CASE("a receiver that is sending too fetches a long message itself, and otherwise takes it in frames") {
+  const bool both_ways = GENERATE(false, true);
+  ucxx::config chosen = patient();
+  chosen.uncached_bandwidth = 200e9;
+  linked t(setups[1], chosen);
+  t.transfer(t.ab, t.b, 1);
+  t.transfer(t.ba, t.a, 1);
+  const std::string data = pattern((std::size_t{8} << 20) + 77);
+  std::string at_a = blank(data.size());
+  std::string at_b = blank(data.size());
+  std::vector<request> all;
+  if (both_ways) all.push_back(t.ba.send(tag{2}, data));
+  all.push_back(t.ab.send(tag{1}, data));
+  t.succeed(t.b.recv(tag{1}, at_b));
+  CHECK(t.b.counters().rendezvous_get == (both_ways ? 1U : 0U));
+  if (both_ways) all.push_back(t.a.recv(tag{2}, at_a));
+  t.succeed(all);
+  CHECK(same(at_b, data));
+}
+
+TEST_CASE("a worker writes to the annexes of only a few rings, and passes one on when its peer has gone") {
+  if (!ucxx::impl::is_amd()) return skip("only on AMD processors does a connection have an annex");
+  linked t(setups[1], patient(always_eager()));
+  std::array<std::optional<worker>, 6> peers;
+  std::vector<endpoint> links;
+  for (std::optional<worker>& each : peers) {
+    t.drive(each);
+    links.push_back(t.a.connect(each.emplace(over(t.how)).address()));
+  }
+  const auto uses_annex = [&](std::size_t index) {
+    for (int round = 0; round < 3; ++round) t.transfer(links[index], *peers[index], std::size_t{3} << 20);
+    const ucxx::impl::peer& state =
+        *ucxx::impl::request_access::engine_of(t.a.flush()).peers.find(links[index].id());
+    return static_cast<const ucxx::shm::connection*>(state.lane.connection)->uses_annex();
+  };
+  for (std::size_t index = 0; index < peers.size(); ++index) CHECK(uses_annex(index) == (index < 4));
+  peers[0].reset();
+  std::string never = blank(1);
+  CHECK(t.finish(links[0].recv(tag{1}, never)) == errc::peer_lost);
+  CHECK(uses_annex(4) != uses_annex(5));
 }
 
 TEST_CASE("the fast-completion hint has a rendezvous threshold of its own") {

@@ -256,6 +256,33 @@ TEST_CASE("active messages that come before their handler wait for it, in order"
   });
 }
 
+TEST_CASE("a burst of short active messages keeps its order around those that have no handler yet") {
+  each_setup([](linked& t) {
+    constexpr am_id late{77};
+    std::array<std::vector<std::uint64_t>, 2> expected;
+    std::array<std::vector<std::uint64_t>, 2> got;
+    const auto collect = [&](std::size_t which) {
+      return [&got, which](worker::active_message& message) {
+        got[which].push_back(ucxx::impl::load<std::uint64_t>(message.data()));
+      };
+    };
+    t.b.on(handler, collect(0));
+    std::vector<request> sends;
+    std::vector<std::array<std::uint64_t, 1>> values(100);
+    for (std::uint64_t number = 0; number < values.size(); ++number) {
+      const bool is_late = number % 13 == 12;
+      values[number] = {number};
+      expected[is_late ? 1 : 0].push_back(number);
+      sends.push_back(t.ab.send(is_late ? late : handler, {}, values[number]));
+    }
+    t.until([&] { return got[0].size() >= expected[0].size(); });
+    t.b.on(late, collect(1));
+    t.until([&] { return got[1].size() >= expected[1].size(); });
+    CHECK(got == expected);
+    t.succeed(sends);
+  });
+}
+
 TEST_CASE("a handler may replace itself") {
   each_setup([](linked& t) {
     std::string calls;

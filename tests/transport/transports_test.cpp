@@ -13,6 +13,7 @@
 #include <ucxx/transport/shm.hpp>
 
 #include "support/catch.hpp"
+#include "support/skip.hpp"
 
 namespace {
 
@@ -262,19 +263,22 @@ TEST_CASE("a copy around the cache moves exactly its bytes, at any alignment") {
   }
 }
 
-TEST_CASE("a long copy moves exactly its bytes, to any alignment") {
+#if defined(__x86_64__)
+TEST_CASE("a copy in vectors moves exactly its bytes, to any alignment") {
+  if (!__builtin_cpu_supports("avx2")) return support::skip("this processor lacks AVX2");
   std::vector<std::byte> source(2400);
   for (std::size_t at = 0; at < source.size(); ++at) source[at] = static_cast<std::byte>(at % 251 + 1);
-  for (const std::size_t size : {2047U, 2048U, 2049U, 2111U, 2175U, 2176U, 2177U}) {
+  for (const std::size_t size : {128U, 2048U, 2049U, 2111U, 2175U, 2176U, 2177U}) {
     for (std::size_t shift = 0; shift <= 64; ++shift) {
       alignas(64) std::array<std::byte, 2400> target{};
-      ucxx::impl::copy_bytes(target.data() + shift, source.data() + 3, size);
+      ucxx::impl::copy_in_vectors(target.data() + shift, source.data() + 3, size);
       REQUIRE(std::memcmp(target.data() + shift, source.data() + 3, size) == 0);
       REQUIRE(std::ranges::count(target, std::byte{}) ==
               std::ssize(target) - static_cast<std::ptrdiff_t>(size));
     }
   }
 }
+#endif
 
 TEST_CASE("the distance gauge follows most of its readings, not the last") {
   distance_gauge gauge;

@@ -40,7 +40,7 @@ inline constexpr std::size_t max_vector_copy = std::size_t{1} << 20;
 
 /// A Zen 3 takes up to twice as long with `rep movsb` when the bytes are not in its core's cache.
 [[gnu::noinline]] inline void copy_long(std::byte* to, const std::byte* from, std::size_t size) noexcept {
-#if defined(__x86_64__)
+#if defined(__x86_64__) && defined(__OPTIMIZE__)
   if (size <= max_vector_copy && is_amd() && __builtin_cpu_supports("avx2"))
     return copy_in_vectors(to, from, size);
 #endif

@@ -3,56 +3,12 @@
 
 #include <atomic>
 
-#include <ucxx/proto/assembly.hpp>
 #include <ucxx/proto/core/post.hpp>
 #include <ucxx/proto/core/staging.hpp>
-#include <ucxx/proto/endpoints.hpp>
-#include <ucxx/proto/rma/access.hpp>
+#include <ucxx/proto/rma/answers.hpp>
+#include <ucxx/proto/rma/remote_memory.hpp>
 
 namespace ucxx::impl {
-
-/// A peer's region, as its key describes it.
-struct remote_memory {
-  endpoint_state* endpoint = nullptr;
-  std::uint64_t base = 0;
-  std::uint64_t size = 0;
-  shared_block block;           ///< Empty unless it is mapped.
-  owned<device_window> window;  ///< The same, for device memory.
-  region_gates gates;
-  bool adapter_atomics = false;
-
-  [[nodiscard]] bool needs_adapter(std::size_t width) const noexcept { return width == 8 && adapter_atomics; }
-
-  [[nodiscard]] errc check(std::uint64_t offset, std::uint64_t count) const noexcept {
-    return offset <= size && count <= size - offset ? success : errc::out_of_range;
-  }
-
-  [[nodiscard]] errc check_atomic(std::uint64_t offset, std::uint64_t width) const noexcept {
-    if (check(offset, width) != success) return errc::out_of_range;
-    return (base + offset) % width == 0 ? success : errc::misaligned;
-  }
-
-  /// The region's bytes, if they can be accessed in place at this moment; else null.
-  [[nodiscard]] UCXX_FAST_PATH std::byte* in_place() const noexcept {
-    const bool usable =
-        block.alive() && endpoint->open && endpoint->fenced.empty() && endpoint->remote.failure == success;
-    return usable ? block.bytes().data() : nullptr;
-  }
-
-  /// Whether a store of that many bytes would go in one frame, with no fence or adapter to wait for.
-  [[nodiscard]] bool takes_short_store(std::size_t count) const noexcept {
-    return count < endpoint->remote.short_active && block.bytes().empty() && !gates.data.open &&
-           !adapter_atomics && endpoint->open && endpoint->fenced.empty();
-  }
-
-  /// After reading in place: a region that is released meanwhile reads as zeros, which must not pass for
-  /// data.
-  [[nodiscard]] bool is_still_there() const noexcept {
-    // Keeps the loads of the data ahead of that of the stamp.
-    std::atomic_thread_fence(std::memory_order_acquire);
-    return block.alive();
-  }
-};
 
 /// One put, get or atomic operation. A put may be followed by `atomic` at `signal_offset`.
 struct access {
@@ -66,13 +22,7 @@ class rma_initiator final : public service {
  public:
   static constexpr service_slot slot = service_slot::rma_initiator;
 
-  explicit rma_initiator(engine& owner) noexcept : engine_(owner) {
-    using self = rma_initiator;
-    owner.handle(wire::get_reply, engine::member<self, &self::on_get_reply>);
-    owner.handle(wire::atomic_reply, engine::member<self, &self::on_atomic_reply>);
-    owner.handle(wire::completed, engine::member<self, &self::on_completed>, on_completed_run);
-    owner.handle(wire::rma_fault, engine::member<self, &self::on_fault>);
-  }
+  explicit rma_initiator(engine& owner) noexcept : engine_(owner) { rma_answers::install(owner); }
 
   /// For an atomic operation, `local` is where the old value goes, or is empty.
   [[gnu::noinline]] operation* post(const remote_memory& region, const access& wanted, const payload& local,
@@ -257,59 +207,6 @@ class rma_initiator final : public service {
     }
     ++op.endpoint->stores_sent;
     return step::finished;
-  }
-
-  void on_get_reply(peer& from, wire::reader body) {
-    const auto header = body.take<wire::fragment_header>();
-    operation& op = engine_.ops.named(header.owner, from, phase::awaiting_reply);
-    wire::require(op.kind == op_kind::get, "an atomic operation is answered like a get");
-    assembly::append_at(engine_, op, header.offset, body.rest());
-  }
-
-  void on_atomic_reply(peer& from, wire::reader body) {
-    operation& op = engine_.ops.named(body.take<std::uint64_t>(), from, phase::awaiting_reply);
-    wire::require(op.kind != op_kind::get, "a get is answered like an atomic operation");
-    if (op.kind == op_kind::atomic) op.store(0, body.take(op.size));
-    engine_.ops.end(op);
-  }
-
-  void on_completed(peer& from, wire::reader body) { confirm(from, body.take<std::uint64_t>(), success); }
-
-  /// Takes those that confirm the same endpoint's stores as the first does.
-  static std::uint32_t on_completed_run(engine& worker, const link& from, const frame_run& run) noexcept {
-    if (run.first.size() != sizeof(std::uint64_t)) return 0;
-    const auto id_at = [&](std::uint32_t index) {
-      return load<std::uint64_t>({run.first.data() + index * run.stride, run.first.size()});
-    };
-    const std::uint64_t id = id_at(0);
-    endpoint_state* endpoint = endpoint_service::find(*from.remote, id);
-    if (endpoint == nullptr) return 0;
-    const std::uint64_t most =
-        std::min<std::uint64_t>(run.count, endpoint->stores_sent - endpoint->stores_confirmed);
-    std::uint32_t count = 0;
-    while (count < most && id_at(count) == id) ++count;
-    note_confirmed(worker, *endpoint, count);
-    return count;
-  }
-
-  static void note_confirmed(engine& worker, endpoint_state& endpoint, std::uint32_t count) noexcept {
-    endpoint.stores_confirmed += count;
-    if (!endpoint.flushes.empty() || !endpoint.fenced.empty() || endpoint.users == 0)
-      worker.ops.flag(endpoint);
-  }
-
-  void on_fault(peer& from, wire::reader body) {
-    const auto header = body.take<wire::fault_header>();
-    if (header.request == 0) return confirm(from, header.endpoint, errc::invalid_key);
-    engine_.ops.end(engine_.ops.named(header.request, from, phase::awaiting_reply), errc::invalid_key);
-  }
-
-  void confirm(peer& from, std::uint64_t id, errc outcome) {
-    endpoint_state* endpoint = endpoint_service::find(from, id);
-    wire::require(endpoint != nullptr && endpoint->stores_confirmed < endpoint->stores_sent,
-                  "a store is confirmed that was never sent");
-    if (endpoint->fault == success) endpoint->fault = outcome;
-    note_confirmed(engine_, *endpoint, 1);
   }
 
   engine& engine_;

@@ -306,8 +306,7 @@ class connection final : public connection_base, public list_node, watcher {
   }
 
   /// Only at a moment when this connection owes the worker nothing, so that the other's events say it all.
-  /// The
-  /// other gets as large a buffer, so that what could be sent without new memory still can.
+  /// The other gets as large a buffer, so that what could be sent without new memory still can.
   [[gnu::noinline]] void try_to_leave() noexcept {
     connection& next = *merger_.twin();
     const bool settled = may_write() && !out_.retaining() && !has_output() && !receipt_.wanted();

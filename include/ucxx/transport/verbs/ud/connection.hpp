@@ -3,32 +3,12 @@
 
 #include <utility>
 
-#include <ucxx/transport/verbs/ud/network.hpp>
+#include <ucxx/transport/verbs/ud/hub.hpp>
+#include <ucxx/transport/verbs/ud/promises.hpp>
 #include <ucxx/transport/verbs/ud/receiver.hpp>
 #include <ucxx/transport/verbs/ud/sender.hpp>
 
 namespace ucxx::impl::ud {
-
-template <datagram_network Network>
-class connection;
-
-template <datagram_network Network>
-struct timer : list_node {
-  connection<Network>& owner;
-};
-
-/// What the connections of one transport share.
-template <datagram_network Network>
-struct hub {
-  explicit hub(const transport_context& context) : network(context), id(context.id), token(context.token) {}
-
-  Network network;
-  worker_id id;
-  admission_token token;
-  pool memory;
-  list<connection<Network>> due;  ///< With something to send or report by the end of the next `progress`.
-  list<timer<Network>> waiting;   ///< For an answer.
-};
 
 /// Its list node is its place among the due.
 template <datagram_network Network>
@@ -49,10 +29,9 @@ class connection final : public connection_base, public list_node {
     timer_.unlink();
   }
 
-  /// Nobody repeats a lost packet while this process makes no call, so an awaited frame is `posted` until it
-  /// is acknowledged. A connection that has ended answers `retry`, as `lost` follows.
+  /// A connection that has ended answers `retry`, as `lost` follows.
   [[gnu::noinline]] send_result send(const frame out) noexcept {
-    if (state_ != state::open || (holds_ && out_.end() - held_from_ > max_held)) return send_result::retry;
+    if (state_ != state::open || promised_.holds_too_many(out_)) return send_result::retry;
     if (!out_.append(out) && !start_packet(out)) return send_result::retry;
     // The rest of a burst shares packets, which leave when full or at the next poll.
     if (!out.awaited || burst_ < burst_start) {
@@ -60,19 +39,11 @@ class connection final : public connection_base, public list_node {
       transmit();
     }
     enlist();
-    if (out.awaited) awaited_ = out_.end();
-    if (!out.awaited && !out_.has_unsent()) return send_result::done;
-    if (!std::exchange(holds_, true)) held_from_ = out_.end();
-    held_to_ = out_.end();
-    return send_result::posted;
+    return promised_.note(out, out_);
   }
 
   bool confirm() noexcept {
-    if (state_ > state::open) return out_.has_delivered(awaited_);
-    if (out_.has_delivered(out_.end())) return true;
-    to_confirm_ = out_.end();
-    confirms_ = true;
-    return false;
+    return state_ > state::open ? promised_.has_awaited(out_) : promised_.confirm(out_);
   }
 
   [[nodiscard]] std::string path() const { return hub_.network.describe(route_); }
@@ -129,17 +100,7 @@ class connection final : public connection_base, public list_node {
 
   unsigned report(transport_events& events) noexcept {
     if (state_ == state::closed) return 0;
-    unsigned count = 0;
-    if (holds_ && out_.has_delivered(held_to_)) {
-      holds_ = false;
-      events.flushed(*this);
-      ++count;
-    }
-    if (confirms_ && out_.has_delivered(to_confirm_)) {
-      confirms_ = false;
-      events.confirmed(*this);
-      ++count;
-    }
+    const unsigned count = promised_.keep(out_, *this, events);
     if (reason_ == nullptr) return count;
     events.lost(*this, std::exchange(reason_, nullptr));
     return count + 1;
@@ -204,8 +165,6 @@ class connection final : public connection_base, public list_node {
   static constexpr std::uint8_t goodbye_copies = 4;
   /// So many frames between two polls each leave at once.
   static constexpr std::uint8_t burst_start = 4;
-  /// `flushed` speaks for every frame, so endless sending would put it off for ever.
-  static constexpr std::uint32_t max_held = 4 * max_window;
 
   void enlist() noexcept {
     if (!linked()) hub_.due.push_back(*this);
@@ -351,13 +310,8 @@ class connection final : public connection_base, public list_node {
   bool owes_report_ = false;
   std::uint8_t goodbyes_ = 0;
 
-  // What it owes the worker. The numbers are values of `out_.end()`.
-  bool holds_ = false;
-  bool confirms_ = false;
-  std::uint32_t held_from_ = 0;
-  std::uint32_t held_to_ = 0;
-  std::uint32_t to_confirm_ = 0;
-  std::uint32_t awaited_ = first_number;
+  // What it owes the worker.
+  promises promised_;
   const char* reason_ = nullptr;
 
   std::uint8_t burst_ = 0;
