@@ -17,7 +17,8 @@ UCXX_FAST_PATH inline request receive_tagged(engine& worker, tag_match wanted, p
   auto& tagged = worker.use<tag_service>();
   if constexpr (is_layout<Buffer> && small_layout<std::remove_cvref_t<Buffer>>) {
     const payload erased = to_payload<direction::in>(std::as_const(buffer));
-    return request_access::of(worker, tagged.receive(worker, wanted, source, buffer, erased, chosen));
+    constexpr std::size_t kept = sizeof(kept_packer<std::remove_cvref_t<Buffer>, direction::in>);
+    return request_access::of(worker, tagged.receive(worker, wanted, source, buffer, erased, kept, chosen));
   } else {
     const payload erased = to_payload<direction::in>(std::forward<Buffer>(buffer));
     return request_access::of(worker, tagged.receive(worker, wanted, source, erased, chosen));

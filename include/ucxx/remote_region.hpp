@@ -217,8 +217,9 @@ class remote_region {
     if (endpoint_.state().remote.holding == 0) [[likely]]
       return done(size);
     impl::engine& worker = endpoint_.worker();
-    return impl::request_access::of(
-        worker, impl::hold_back(worker, endpoint_.state(), kind, {}, size, impl::rebuilt(chosen)));
+    impl::operation* op = impl::hold_back(worker, endpoint_.state(), kind, {}, size, impl::rebuilt(chosen));
+    // The store will take effect, so a lack of memory must not pass for its failure. A flush still covers it.
+    return op != nullptr ? impl::request_access::of(worker, op) : done(size);
   }
 
   request post(const impl::access& wanted, const impl::payload& local, const options& chosen) const noexcept {

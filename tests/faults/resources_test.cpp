@@ -332,6 +332,31 @@ TEST_CASE("messages that come while there is no memory wait without spinning, an
   });
 }
 
+TEST_CASE("strided receives that are posted take their messages when there is no memory") {
+  on_each_transport(2, [&](rank& self, const ucxx::config& /*chosen*/) {
+    // More than the worker's spare blocks would serve. A synchronous message takes the general path.
+    constexpr std::size_t columns = 1000;
+    converse(self.peer());
+    if (self.index == 1) {
+      self.peer().recv(tag{4}, {}).wait();
+      for (std::size_t sent = 0; sent < columns; ++sent)
+        self.peer().send_sync(tag{3}, std::array{1.5, 2.5}).wait();
+      return;
+    }
+    std::vector<double> matrix(2 * columns);
+    std::vector<ucxx::request> receives;
+    receives.reserve(columns);
+    for (std::size_t at = 0; at < columns; ++at)
+      receives.push_back(self.worker.recv(tag{3}, ucxx::strided{&matrix[at], 2, columns}));
+    self.peer().send(tag{4}, {}).wait();
+    heap::allowance = 0;
+    const bool ended =
+        self.worker.progress_until([&] { return receives.back().ended(); }, clock::now() + 30s);
+    heap::allowance = SIZE_MAX;
+    expect(ended && !receives.back().error() && matrix[columns - 1] == 1.5 && matrix.back() == 2.5);
+  });
+}
+
 TEST_CASE("messages that wait for memory outlast their sender, and its flush does no harm") {
   on_each_transport(2, [](ucxx::forked_bootstrap& bootstrap, const ucxx::config& chosen) {
     constexpr std::size_t count = 8;

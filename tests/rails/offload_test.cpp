@@ -199,6 +199,21 @@ TEST_CASE("a stale key fails its own access, and neither the accesses behind it 
   t.transfer(t.ab, t.b, 10);
 }
 
+TEST_CASE("a flush behind a put that is denied or canceled leaves nothing waiting for the owner") {
+  one_sided t;
+  const bool denied = GENERATE(false, true);
+  const stack::endpoint used = denied ? t.ab : t.a.connect(t.b.address(), {.channel = 1});
+  const ucxx::remote_region remote = used.attach(t.region->key());
+  t.region.reset();
+  ucxx::request put = remote.put(0, std::array<std::uint64_t, 1>{3});
+  ucxx::request flush = used.flush();
+  if (!denied) put.cancel();
+  CHECK(t.alone.finish(put) == (denied ? ucxx::errc::invalid_key : ucxx::errc::canceled));
+  t.alone.succeed(flush);
+  t.alone.spin();
+  CHECK(ucxx::impl::request_access::engine_of(flush).peers.find(used.id())->waiting.empty());
+}
+
 TEST_CASE("each channel has a connection of its own, and an access that waits for one can be canceled") {
   one_sided t;
   const std::size_t before = two::adapter(t.a).connections.size();

@@ -26,7 +26,8 @@ class endpoint_service final : public service {
     endpoint_state& endpoint = find_or_add(to, id);
     ++*count;
     endpoint.adopted = true;
-    endpoint.channel = chosen.channel;
+    // A handler may have written through it already, and a flush must follow those writes on their channel.
+    if (!endpoint.written_through.open) endpoint.channel = chosen.channel;
     return endpoint;
   }
 

@@ -26,9 +26,18 @@ concept small_layout = std::is_trivially_copyable_v<T> && sizeof(T) <= layout_ro
 /// message first makes the layout an attachment, which is all that the protocols know.
 class layout_receive : public receive_operation {
  public:
-  /// `erased` is the layout's payload.
+  /// `erased` is the layout's payload, whose attachment has that size. The memory that `attach` needs is set
+  /// aside now, because a posted receive must be able to take its message when there is none.
   template <small_layout Layout>
-  void hold(const Layout& layout, const payload& erased) noexcept {
+  void hold(pool& memory, const Layout& layout, const payload& erased, std::size_t attachment_size) {
+    attachment_size_ = attachment_size;
+    for_attachment_ = memory.allocate(attachment_size);
+    try {
+      for_extras_ = memory.allocate(sizeof(extras));
+    } catch (const std::bad_alloc&) {
+      memory.release(for_attachment_, attachment_size);
+      throw;
+    }
     new (layout_.data()) Layout(layout);
     unpack_ = [](const void* held, const_bytes data) noexcept {
       static_cast<const Layout*>(held)->unpack(0, data);
@@ -40,8 +49,15 @@ class layout_receive : public receive_operation {
 
   void unpack(const_bytes whole) const noexcept { unpack_(layout_.data(), whole); }
 
-  /// Throws std::bad_alloc, and may then be called again.
+  /// Once, when it is no longer posted.
+  void release_reserve(pool& memory) const noexcept {
+    memory.release(for_attachment_, attachment_size_);
+    memory.release(for_extras_, sizeof(extras));
+  }
+
+  /// The pool hands the reserve straight back, so this does not throw.
   [[gnu::noinline]] void attach(engine& worker) {
+    release_reserve(worker.memory);
     worker.ops.extras_of(*this);
     attach_(worker, *this, layout_.data());
     takes = shortcut::none;
@@ -50,6 +66,9 @@ class layout_receive : public receive_operation {
  private:
   void (*unpack_)(const void*, const_bytes) noexcept = nullptr;
   decltype(payload::attach) attach_ = nullptr;
+  void* for_attachment_ = nullptr;
+  void* for_extras_ = nullptr;
+  std::size_t attachment_size_ = 0;
   alignas(8) array<std::byte, layout_room> layout_{};
 };
 

@@ -42,20 +42,22 @@ class tag_service final : public service, offer_listener {
     return op;
   }
 
-  /// `erased` is the layout's payload.
+  /// `erased` is the layout's payload, whose attachment has that size.
   template <small_layout Layout>
   operation* receive(engine& worker, tag_match wanted, peer* source, const Layout& layout,
-                     const payload& erased, const options& chosen) noexcept {
+                     const payload& erased, std::size_t attachment_size, const options& chosen) noexcept {
     if (!asks_nothing(chosen) || !can_just_post(worker, source))
       return receive_in_general(wanted, source, erased, chosen);
+    layout_receive* op = nullptr;
     try {
-      auto& op = worker.ops.create<layout_receive>(op_kind::receive);
-      op.hold(layout, erased);
-      post(op, wanted, source);
-      return &op;
+      op = &worker.ops.create<layout_receive>(op_kind::receive);
+      op->hold(worker.memory, layout, erased, attachment_size);
     } catch (const std::bad_alloc&) {
+      if (op != nullptr) worker.ops.release(*op);
       return nullptr;
     }
+    post(*op, wanted, source);
+    return op;
   }
 
   /// An eager message that is complete in one frame. `request` is non-zero for a synchronous one.
@@ -161,6 +163,8 @@ class tag_service final : public service, offer_listener {
   }
 
   void end_unmatched(operation& op, errc reason) noexcept {
+    if (op.takes == operation::shortcut::own_layout)
+      static_cast<layout_receive&>(op).release_reserve(engine_.memory);
     op.size = op.word = 0;
     engine_.ops.end(op, reason);
   }
@@ -179,7 +183,6 @@ class tag_service final : public service, offer_listener {
   receive_operation* match(peer& from, std::uint64_t tag, std::uint64_t size) {
     auto* op = static_cast<receive_operation*>(posted_.find(tag, &from));
     if (op != nullptr) {
-      // If this throws, the receive is still posted when the frame comes again.
       if (op->takes == operation::shortcut::own_layout) static_cast<layout_receive*>(op)->attach(engine_);
       posted_.remove(*op);
     } else if (engine_.closed) [[unlikely]] {
@@ -210,12 +213,15 @@ class tag_service final : public service, offer_listener {
     return op.pattern.matches(tag, &from) && op.is_plain() && size <= op.size;
   }
 
-  static void end_plainly(receive_operation& op, peer& from, std::uint64_t tag, const_bytes data) noexcept {
+  static void end_plainly(engine& worker, receive_operation& op, peer& from, std::uint64_t tag,
+                          const_bytes data) noexcept {
     op.match(from, tag, data.size());
     op.phase = phase::ended;
     op.remote = static_cast<std::uint64_t>(from.id);
-    if (op.takes == operation::shortcut::own_layout) [[unlikely]]
+    if (op.takes == operation::shortcut::own_layout) [[unlikely]] {
+      static_cast<layout_receive&>(op).release_reserve(worker.memory);
       return static_cast<layout_receive&>(op).unpack(data);
+    }
     copy_bytes(op.data, data.data(), data.size());
   }
 
@@ -231,7 +237,7 @@ class tag_service final : public service, offer_listener {
     self.posted_.pop_front();
     ++worker.counters.expected_eager;
     worker.in.sated = self.posted_.empty();
-    end_plainly(*op, source, tag, data);
+    end_plainly(worker, *op, source, tag, data);
   }
 
   [[gnu::flatten]] static std::uint32_t on_eager_run(engine& worker, const link& from,
@@ -247,7 +253,7 @@ class tag_service final : public service, offer_listener {
       const auto tag = body.take<std::uint64_t>();
       if (!takes_plainly(op, source, tag, body.rest().size())) [[unlikely]]
         return false;
-      end_plainly(op, source, tag, body.rest());
+      end_plainly(worker, op, source, tag, body.rest());
       rest.first = {rest.first.data() + rest.stride, rest.first.size()};
       --rest.count;
       return true;

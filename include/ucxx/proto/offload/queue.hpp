@@ -58,6 +58,19 @@ class access_queue final : public link_user {
     return count;
   }
 
+  /// Ends the read that was queued behind writes, if all those have failed or been canceled. It might
+  /// otherwise wait for a connection that nothing else needs.
+  unsigned drop_needless_read() noexcept {
+    if (is_busy() || waiting_.empty()) return 0;
+    job& next = waiting_.front();
+    const endpoint_state* endpoint = next.op->endpoint;
+    if (next.op->kind != op_kind::internal || next.access.what != remote_access::kind::confirm ||
+        endpoint->writes_visible != endpoint->writes_done)
+      return 0;
+    end(next, job::outcome::returned);
+    return 1;
+  }
+
   /// For an operation that has not started.
   void forget(const operation& op) noexcept {
     for (job& each : waiting_) {

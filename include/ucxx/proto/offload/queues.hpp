@@ -35,6 +35,7 @@ class access_queues {
       for (entry& place : each.queues) {
         if (each.with.failure != success) break;
         access_queue& queue = place.queue;
+        if (place.through.open) count += queue.drop_needless_read();
         if (queue.over == nullptr && !queue.barred) dial(each.with, place);
         count += queue.barred ? queue.return_all() : queue.pump();
       }
