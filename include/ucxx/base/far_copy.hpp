@@ -1,6 +1,7 @@
 // Copying bytes that are not in this core's cache, or should not end up there.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -41,8 +42,7 @@ inline void copy_far(std::byte* to, const std::byte* from, std::size_t size) noe
                                                 std::size_t size) noexcept {
   std::size_t done = 0;
 #if defined(__x86_64__)
-  done = -reinterpret_cast<std::uintptr_t>(to) % cache_line;
-  if (done > size) done = size;
+  done = std::min(-reinterpret_cast<std::uintptr_t>(to) % cache_line, size);
   copy_bytes(to, from, done);
   using part = long long __attribute__((vector_size(16)));
   for (; done + cache_line <= size; done += cache_line) {

@@ -30,19 +30,18 @@ class layout_receive : public receive_operation {
   /// aside now, because a posted receive must be able to take its message when there is none.
   template <small_layout Layout>
   void hold(pool& memory, const Layout& layout, const payload& erased, std::size_t attachment_size) {
-    attachment_size_ = attachment_size;
-    for_attachment_ = memory.allocate(attachment_size);
+    void* const for_attachment = memory.allocate(attachment_size);
     try {
-      for_extras_ = memory.allocate(sizeof(extras));
+      reserve_ =
+          new (memory.allocate(sizeof(extras))) reserve{for_attachment, attachment_size, erased.attach};
     } catch (const std::bad_alloc&) {
-      memory.release(for_attachment_, attachment_size);
+      memory.release(for_attachment, attachment_size);
       throw;
     }
     new (layout_.data()) Layout(layout);
     unpack_ = [](const void* held, const_bytes data) noexcept {
       static_cast<const Layout*>(held)->unpack(0, data);
     };
-    attach_ = erased.attach;
     size = layout.size();
     takes = shortcut::own_layout;
   }
@@ -51,24 +50,30 @@ class layout_receive : public receive_operation {
 
   /// Once, when it is no longer posted.
   void release_reserve(pool& memory) const noexcept {
-    memory.release(for_attachment_, attachment_size_);
-    memory.release(for_extras_, sizeof(extras));
+    memory.release(reserve_->for_attachment, reserve_->attachment_size);
+    memory.release(reserve_, sizeof(extras));
   }
 
   /// The pool hands the reserve straight back, so this does not throw.
   [[gnu::noinline]] void attach(engine& worker) {
+    const auto attach_layout = reserve_->attach;
     release_reserve(worker.memory);
     worker.ops.extras_of(*this);
-    attach_(worker, *this, layout_.data());
+    attach_layout(worker, *this, layout_.data());
     takes = shortcut::none;
   }
 
  private:
+  /// It lies in the block that is set aside for the extras.
+  struct reserve {
+    void* for_attachment;
+    std::size_t attachment_size;
+    decltype(payload::attach) attach;
+  };
+  static_assert(sizeof(reserve) <= sizeof(extras));
+
   void (*unpack_)(const void*, const_bytes) noexcept = nullptr;
-  decltype(payload::attach) attach_ = nullptr;
-  void* for_attachment_ = nullptr;
-  void* for_extras_ = nullptr;
-  std::size_t attachment_size_ = 0;
+  reserve* reserve_ = nullptr;
   alignas(8) array<std::byte, layout_room> layout_{};
 };
 

@@ -25,7 +25,8 @@ class hash_chains {
     const bucket chain = buckets_[place_of(hash)];
     for (slot_id id = chain.oldest; id != no_slot;) {
       if (stops(id)) return id;
-      if (!chain.has_ring() || (id = links_[id].next) == chain.oldest) break;
+      id = chain.has_ring() ? links_[id].next : chain.oldest;
+      if (id == chain.oldest) break;
     }
     return no_slot;
   }
