@@ -136,7 +136,9 @@ def print_table(everyone: list[Contender], workloads: list[str], nearest: float,
     print(f"|{'-' * 33}|" + f"{'-' * 11}:|" * len(everyone) + "---------:|")
     for workload in workloads:
         times = [each.median(workload, nearest, farthest) * 1e6 for each in everyone]
-        speedup = min((time for time in times[1:] if not math.isnan(time)), default=math.nan) / times[0]
+        rivals = [time for each, time in zip(everyone[1:], times[1:]) if each.samples[workload]]
+        # A rival that was never timed at this distance might have been the fastest.
+        speedup = math.nan if any(map(math.isnan, rivals)) else min(rivals, default=math.nan) / times[0]
         cells = "".join(f"{time:11.{1 if time >= 100 else 3}f} |" for time in times)
         print(f"| {workload:32}|{cells}{speedup:9.2f} |".replace("nan", "  -"))
 

@@ -20,9 +20,11 @@
 
 namespace ucxx::impl {
 
-/// On a Zen 3, frames of any length are about as fast as the kernel's copies on both cores, or faster.
-inline double usual_uncached_bandwidth() noexcept {
-  return is_amd() ? 200e9 : protocol_settings{}.uncached_bandwidth;
+/// On a Zen 3, frames of any length are about as fast as the kernel's copies on both cores, or faster. But
+/// whoever has set `cached_size` expects a change of protocol there.
+inline double usual_uncached_bandwidth(const config& chosen) noexcept {
+  const protocol_settings usual;
+  return is_amd() && chosen.cached_size == usual.cached_size ? 200e9 : usual.uncached_bandwidth;
 }
 
 inline protocol_settings protocol_settings_of(const config& chosen) noexcept {
@@ -38,7 +40,7 @@ inline protocol_settings protocol_settings_of(const config& chosen) noexcept {
               chosen.copy_bandwidth != 0 ? chosen.copy_bandwidth : protocol_settings{}.copy_bandwidth,
           .cached_size = chosen.cached_size,
           .uncached_bandwidth =
-              chosen.uncached_bandwidth != 0 ? chosen.uncached_bandwidth : usual_uncached_bandwidth()};
+              chosen.uncached_bandwidth != 0 ? chosen.uncached_bandwidth : usual_uncached_bandwidth(chosen)};
 }
 
 [[gnu::noinline]] inline void open_transports(engine& worker, const config& chosen,

@@ -562,6 +562,7 @@ TEST_CASE("posted columns can be filled in a burst, out of order, in part, for a
     constexpr std::size_t columns = 7;
     std::array<int, 3 * columns> matrix{};
     std::vector<request> receives;
+    receives.reserve(columns);
     for (std::size_t column = 0; column < columns; ++column)
       receives.push_back(t.b.recv(tag{column}, ucxx::strided{&matrix[column], 3, columns}));
     bool called = false;
