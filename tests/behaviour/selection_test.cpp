@@ -164,7 +164,7 @@ TEST_CASE("the table of thresholds drives each send") {
   });
 }
 
-TEST_CASE("a receiver that is sending too fetches a long message itself, and otherwise takes it in frames") {
+TEST_CASE("a receiver amid streams both ways fetches a long message itself, and otherwise takes frames") {
   const bool both_ways = GENERATE(false, true);
   ucxx::config chosen = patient();
   chosen.uncached_bandwidth = 200e9;
@@ -175,6 +175,7 @@ TEST_CASE("a receiver that is sending too fetches a long message itself, and oth
   std::string at_a = blank(data.size());
   std::string at_b = blank(data.size());
   std::vector<request> all;
+  const request next = t.b.recv(tag{3}, {});
   if (both_ways) all.push_back(t.ba.send(tag{2}, data));
   all.push_back(t.ab.send(tag{1}, data));
   t.succeed(t.b.recv(tag{1}, at_b));

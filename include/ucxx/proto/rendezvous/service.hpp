@@ -63,11 +63,13 @@ class rendezvous_service final : public service {
     }
     if (op.is_on_device()) return engine_.devices->accept(op, message.buffer.address != 0);
     try {
+      // A lone exchange, such as a halo's, is of bytes still in cache, and for those frames stay ahead.
+      const bool both_ways = more_expected && from.path->link.can_claim && engine_.ops.any_outgoing();
       const selection_key key{.operation = op::rendezvous_receive,
                               .multi_send = burst || op.multi_send,
                               .local = engine_.kind_of(op),
                               .remote = kind_of(from, message),
-                              .both_ways = from.path->link.can_claim && engine_.ops.any_outgoing()};
+                              .both_ways = both_ways};
       engine_.protocols.choose(*from.path, key, op.size)(engine_, op);
     } catch (const std::exception&) {
       engine_.peers.fail_for_exception(from);
