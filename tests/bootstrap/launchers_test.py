@@ -31,7 +31,12 @@ def outcome(process: subprocess.Popen[str]) -> tuple[int, str]:
         output = process.communicate(timeout=LIMIT)[0]
     except subprocess.TimeoutExpired:
         process.terminate()
-        output = process.communicate()[0]
+        try:
+            output = process.communicate(timeout=5)[0]
+        except subprocess.TimeoutExpired:
+            # Open MPI 4's mpirun can deadlock after its ranks have failed and exited, and then ignores SIGTERM.
+            process.kill()
+            output = process.communicate(timeout=LIMIT)[0]
     return process.returncode, output
 
 
