@@ -26,17 +26,21 @@ def start(command: list[str], **variables: str) -> subprocess.Popen[str]:
                             stderr=subprocess.STDOUT, text=True)
 
 
+def stop(process: subprocess.Popen[str]) -> None:
+    process.terminate()
+    try:
+        process.wait(timeout=5)
+    except subprocess.TimeoutExpired:
+        # Open MPI 4's mpirun can deadlock as it ends a job, with all its ranks gone.
+        process.kill()
+
+
 def outcome(process: subprocess.Popen[str]) -> tuple[int, str]:
     try:
         output = process.communicate(timeout=LIMIT)[0]
     except subprocess.TimeoutExpired:
-        process.terminate()
-        try:
-            output = process.communicate(timeout=5)[0]
-        except subprocess.TimeoutExpired:
-            # Open MPI 4's mpirun can deadlock after its ranks have failed and exited, and then ignores SIGTERM.
-            process.kill()
-            output = process.communicate(timeout=LIMIT)[0]
+        stop(process)
+        output = process.communicate(timeout=LIMIT)[0]
     return process.returncode, output
 
 
@@ -70,13 +74,13 @@ class Launching(unittest.TestCase):
         """Of three ranks. The job is ended once the other two have reported."""
         output = ""
         with start(command) as process:
-            watchdog = threading.Timer(LIMIT, process.terminate)
+            watchdog = threading.Timer(LIMIT, stop, [process])
             watchdog.start()
             assert process.stdout
             while len(re.findall(r"^rank \d: ", output, re.MULTILINE)) < 2 and (line := process.stdout.readline()):
                 output += line
             watchdog.cancel()
-            process.terminate()
+            stop(process)
             process.communicate()
         for rank in (0, 2):
             self.assertIn(f"rank {rank}: rank 1 of 3 did not arrive", output)
