@@ -105,7 +105,10 @@ class connection : public connection_base, public list_node {
   unsigned deliver(transport_events& events) noexcept {
     consumer::item next{};
     consumer::state state = in_.pop(next);
-    if (state == consumer::state::empty) return 0;
+    if (state == consumer::state::empty) {
+      out_.use_idle_time();
+      return 0;
+    }
     unsigned count = 0;
     bool in_runs = true;
     for (; state == consumer::state::ready; state = in_.pop(next)) {

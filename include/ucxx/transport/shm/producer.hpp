@@ -51,6 +51,12 @@ class producer {
     burst_start_ = slots_;
   }
 
+  /// For a poll that has found nothing to do.
+  UCXX_FAST_PATH void use_idle_time() noexcept {
+    if (bulk_frames_ != 0) [[unlikely]]
+      prepare();
+  }
+
   [[nodiscard]] bool request_wake() const noexcept { return raise_wake_request(ring_->producer_waiting); }
 
   /// Whether the consumer has made room since `push` last looked.
@@ -76,6 +82,12 @@ class producer {
   /// A shorter frame loses more to the annex's TLB misses than it gains.
   static constexpr std::uint32_t least_annexed = 4096;
   static constexpr std::uint32_t prefetch_distance = 7;
+  static constexpr std::uint32_t prefetcher_reach = 4096;
+  /// Enough for the fragments of one message. In a stream the consumer's prefetcher would undo the work.
+  static constexpr std::uint32_t max_prepared_frames = 5;
+  static constexpr std::uint32_t max_prepared_near = 72 * 1024;
+  /// Beyond this, going around the caches is faster.
+  static constexpr std::uint32_t max_prepared_far = 12 * 1024;
 
   [[nodiscard]] UCXX_TRIVIAL slot& next_slot() const noexcept { return ring_->slots[slots_ % slot_count]; }
 
@@ -111,10 +123,11 @@ class producer {
     if (!has_room(start + length) && !refresh_timed(start + length)) return false;
 
     const std::uint32_t position = start + padding;
-    const std::uint32_t area = area_for(start, length);
+    const bool prepared = start + length / 2 - prepared_from_ < prepared_length_;
+    const std::uint32_t area = prepared ? 0 : area_for(start, length);
     std::byte* const target = bulk_area(*ring_, annex_, area) + position % bulk_size;
-    const bool uncached = out.payload.size() >= least_uncached && distance_.far();
-    const bool medium = !uncached && length < least_unclaimed_;
+    const bool uncached = !prepared && out.payload.size() >= least_uncached && distance_.far();
+    const bool medium = !prepared && !uncached && length < least_unclaimed_;
     if (uncached) {
       copy_bytes(target, out.header.data(), out.header.size());
       copy_around_cache(target + out.header.size(), out.payload.data(), out.payload.size());
@@ -127,11 +140,31 @@ class producer {
     publish(next_slot(), slot::word_for(slots_ + 1, out.id, out.size(), area));
     ++slots_;
     ++burst_start_;
+    ++bulk_frames_;
     bytes_ = start + length;
     // The next frame is likely to be like this one.
     if (medium && has_room(bytes_ + length)) claim_bulk(bytes_, length);
     if (!medium) claim(next_slot());
     return true;
+  }
+
+  /// What follows a wait is likely to be like what went before it. Writing to its lines now takes them from
+  /// the consumer's cache while nobody waits for that. An AMD processor would drop most of so many prefetches.
+  [[gnu::noinline]] void prepare() noexcept {
+    const std::uint32_t length = bytes_ - impl::replace(prepared_from_, bytes_);
+    const std::uint32_t frames = impl::replace(bulk_frames_, 0);
+    prepared_length_ = 0;
+    const std::uint32_t most = distance_.far() ? max_prepared_far : max_prepared_near;
+    if (length <= max_small_frame || length > most || frames > max_prepared_frames || !is_amd()) return;
+    // The consumer's prefetcher reads on past the last frame, and would take the lines back.
+    const std::uint32_t start = bytes_ + std::min(length, prefetcher_reach);
+    // A consumer that lags needs the room more.
+    const std::uint32_t end = start + length + bulk_size / 2;
+    if (!has_room(end) && !refresh_timed(end)) return;
+    prepared_from_ = bytes_ = start;
+    prepared_length_ = length;
+    std::byte* const bulk = ring_->bulk.data();
+    for (std::uint32_t at = 0; at < length; at += cache_line) bulk[(start + at) % bulk_size] = {};
   }
 
   [[nodiscard]] std::uint32_t area_for(std::uint32_t start, std::uint32_t length) const noexcept {
@@ -165,6 +198,9 @@ class producer {
   std::uint64_t released_ = 0;
   /// `slots_` is ahead of it by the short frames pushed since a small one last came from the peer.
   std::uint32_t burst_start_ = 0;
+  std::uint32_t bulk_frames_ = 0;    ///< Since the last idle poll.
+  std::uint32_t prepared_from_ = 0;  ///< `bytes_` as that poll left it.
+  std::uint32_t prepared_length_ = 0;
   distance_gauge distance_;
   /// From this length, asking for a frame's lines beforehand costs more than it saves.
   std::uint32_t least_unclaimed_ = is_amd() ? least_long_copy : least_long_frame;
