@@ -15,6 +15,7 @@
 #include <ucxx/receiving.hpp>
 #include <ucxx/remote_region.hpp>
 #include <ucxx/request.hpp>
+#include <ucxx/short_path.hpp>
 
 namespace ucxx::inline v1 {
 
@@ -34,13 +35,14 @@ class basic_endpoint {
   /// when the peer has too much unreceived, that is only after a receive has matched.
   template <sendable Data = const_bytes>
   UCXX_FAST_PATH request send(tag label, Data&& data, const options& chosen = {}) const noexcept {
+    impl::engine& own = worker();
     if constexpr (!impl::is_packed<Data, impl::direction::out>) {
       const const_bytes bytes = impl::view_bytes(data);
-      if (send_short_tagged(label, bytes)) [[likely]]
-        return sent_short(impl::op_kind::tag_send, label, bytes.size(), chosen);
+      if (const short_send sent = send_short_tagged(own, label, bytes); sent != refused) [[likely]]
+        return impl::request_for(sent, own, state(), impl::op_kind::tag_send, label, bytes.size(), chosen);
     } else if constexpr (impl::is_layout<Data>) {
-      if (send_short_layout(label, data))
-        return sent_short(impl::op_kind::tag_send, label, data.size(), chosen);
+      if (const short_send sent = send_short_layout(label, data); sent != refused)
+        return impl::request_for(sent, own, state(), impl::op_kind::tag_send, label, data.size(), chosen);
     }
     return send_tagged(impl::op_kind::tag_send, label, source(std::forward<Data>(data)), chosen);
   }
@@ -65,10 +67,12 @@ class basic_endpoint {
     if constexpr (!impl::is_packed<Data, impl::direction::out>) {
       const const_bytes bytes = impl::view_bytes(data);
       const std::uint64_t word = impl::am_service::head(handler, head.size(), false);
-      if (!chosen.reply && head.size() + bytes.size() < state().remote.short_active &&
-          send_short({impl::wire::am_single, impl::wire::bytes_of(word), bytes, head, true})) {
-        return sent_short(impl::op_kind::am_send, {}, bytes.size(), chosen);
-      }
+      const short_send sent =
+          !chosen.reply && head.size() + bytes.size() < state().remote.short_active
+              ? send_short({impl::wire::am_single, impl::wire::bytes_of(word), bytes, head, true})
+              : refused;
+      if (sent != refused)
+        return impl::request_for(sent, worker(), state(), impl::op_kind::am_send, {}, bytes.size(), chosen);
     }
     return track(use<impl::am_service>().send(state(), handler, head, source(std::forward<Data>(data)),
                                               impl::rebuilt(chosen)));
@@ -79,11 +83,14 @@ class basic_endpoint {
   UCXX_FAST_PATH request write(Data&& data, const options& chosen = {}) const noexcept {
     if constexpr (!impl::is_packed<Data, impl::direction::out>) {
       const const_bytes bytes = impl::view_bytes(data);
-      if (bytes.size() < state().remote.short_tagged &&
-          impl::stream_service::can_write_now(state(), bytes.size()) &&
-          send_short({impl::wire::stream, impl::wire::bytes_of(state().remote_id), bytes, {}, true})) {
+      const short_send sent =
+          bytes.size() < state().remote.short_tagged &&
+                  impl::stream_service::can_write_now(state(), bytes.size())
+              ? send_short({impl::wire::stream, impl::wire::bytes_of(state().remote_id), bytes, {}, true})
+              : refused;
+      if (sent != refused) {
         state().stream.credit -= bytes.size();
-        return sent_short(impl::op_kind::write, {}, bytes.size(), chosen);
+        return impl::request_for(sent, worker(), state(), impl::op_kind::write, {}, bytes.size(), chosen);
       }
     }
     return track(
@@ -140,6 +147,9 @@ class basic_endpoint {
   [[nodiscard]] std::string describe() const { return impl::describe(worker(), state().remote); }
 
  private:
+  using short_send = impl::short_send;
+  static constexpr short_send refused = short_send::refused;
+
   static constexpr std::size_t max_short = [] {
     std::size_t longest = 0;
     ((longest = std::max<std::size_t>(longest, Transports::max_short)), ...);
@@ -167,60 +177,36 @@ class basic_endpoint {
     return impl::request_access::of(worker(), op);
   }
 
-  UCXX_FAST_PATH request sent_short(impl::op_kind kind, tag label, std::size_t size,
-                                    const options& chosen) const noexcept {
-    if (state().remote.holding == 0) [[likely]]
-      return impl::request_access::done(worker(), label.value, size);
-    return track(impl::hold_back(worker(), state(), kind, label, size, impl::rebuilt(chosen)));
-  }
-
   UCXX_FAST_PATH request send_tagged(impl::op_kind kind, tag label, const impl::payload& content,
                                      const options& chosen) const noexcept {
     return track(impl::send_tagged(worker(), state(), kind, label, content, impl::rebuilt(chosen)));
   }
 
-  template <transport T>
-  UCXX_FAST_PATH static bool send_if_lane(std::size_t position, const impl::link& lane, const frame& out,
-                                          send_result& result) noexcept {
-    if (sizeof...(Transports) > 1 && lane.position != position) return false;
-    result = static_cast<typename T::connection*>(lane.connection)->send(out);
-    return true;
+  [[nodiscard]] UCXX_FAST_PATH short_send send_short(const frame& out) const noexcept {
+    return impl::send_short<Transports...>(worker(), state(), out);
   }
 
-  /// The short path: the lane's transport is called by its own type, so its `send` is inlined here. It never
-  /// overtakes a queued send.
-  [[nodiscard]] UCXX_FAST_PATH bool send_short(const frame& out) const noexcept {
-    impl::peer& to = state().remote;
-    if (!state().open || !to.queue.empty() || worker().out.must_poll()) [[unlikely]]
-      return false;
-    send_result result = send_result::retry;
-    std::size_t position = 0;
-    static_cast<void>((send_if_lane<Transports>(position++, to.lane, out, result) || ...));
-    if (result != send_result::done && !worker().out.accepted(to, result)) [[unlikely]]
-      return false;
-    worker().out.note_frame(out.size());
-    return true;
-  }
-
-  [[nodiscard]] UCXX_FAST_PATH bool send_short_tagged(tag label, const_bytes bytes) const noexcept {
-    if (bytes.size() >= state().remote.short_tagged ||
-        !send_short({impl::wire::eager_only, impl::wire::bytes_of(label.value), bytes, {}, true})) {
-      return false;
-    }
-    ++worker().counters.sent_eager;
-    return true;
+  /// It is given the worker, which the compiler would load again after the frame's stores.
+  [[nodiscard]] UCXX_FAST_PATH short_send send_short_tagged(impl::engine& own, tag label,
+                                                            const_bytes bytes) const noexcept {
+    if (bytes.size() >= state().remote.short_tagged) [[unlikely]]
+      return refused;
+    const short_send sent =
+        send_short({impl::wire::eager_only, impl::wire::bytes_of(label.value), bytes, {}, true});
+    if (sent != refused) ++own.counters.sent_eager;
+    return sent;
   }
 
   /// Does what packing by hand would, so that a short column costs no more than that.
   template <impl::is_layout Layout>
-  [[nodiscard]] bool send_short_layout(tag label, const Layout& data) const noexcept {
+  [[nodiscard]] short_send send_short_layout(tag label, const Layout& data) const noexcept {
     alignas(impl::cache_line) std::array<std::byte, std::min<std::size_t>(max_short, 8192)>
         packed;  // NOLINT(*-member-init): filled below
     const std::size_t size = data.size();
     if (size > packed.size() || size >= state().remote.short_tagged || !state().remote.queue.empty())
-      return false;
+      return refused;
     data.pack(0, {packed.data(), size});
-    return send_short_tagged(label, {packed.data(), size});
+    return send_short_tagged(worker(), label, {packed.data(), size});
   }
 
   impl::endpoint_ref ref_;

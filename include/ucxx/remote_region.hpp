@@ -13,6 +13,7 @@
 #include <ucxx/proto/rma/key.hpp>
 #include <ucxx/proto/rma/sweep.hpp>
 #include <ucxx/request.hpp>
+#include <ucxx/short_path.hpp>
 
 namespace ucxx::impl {
 struct region_access;
@@ -214,12 +215,9 @@ class remote_region {
   }
 
   UCXX_FAST_PATH request sent(impl::op_kind kind, std::size_t size, const options& chosen) const noexcept {
-    if (endpoint_.state().remote.holding == 0) [[likely]]
-      return done(size);
-    impl::engine& worker = endpoint_.worker();
-    impl::operation* op = impl::hold_back(worker, endpoint_.state(), kind, {}, size, impl::rebuilt(chosen));
-    // The store will take effect, so a lack of memory must not pass for its failure. A flush still covers it.
-    return op != nullptr ? impl::request_access::of(worker, op) : done(size);
+    impl::endpoint_state& through = endpoint_.state();
+    return impl::request_for(impl::state_of_last_frame(through.remote), endpoint_.worker(), through, kind, {},
+                             size, chosen);
   }
 
   request post(const impl::access& wanted, const impl::payload& local, const options& chosen) const noexcept {

@@ -120,7 +120,7 @@ class UCXX_MUST_USE request {
 
   /// Lets the operation run on unobserved. If a send fails from here on, the endpoint's next flush says so.
   UCXX_FAST_PATH void detach() && noexcept {
-    if (!ended()) impl::replace(op_, nullptr)->held_by = impl::operation::holder::nobody;
+    if (!ended()) impl::replace(op_, nullptr)->let_go();
     const request spent(std::move(*this));
   }
 
@@ -165,7 +165,7 @@ class UCXX_MUST_USE request {
   void hand_over(impl::callback& waiter) noexcept {
     if (!ended()) {
       engine_->ops.call_at_end(*op_, waiter);
-      impl::replace(op_, nullptr)->held_by = impl::operation::holder::nobody;
+      impl::replace(op_, nullptr)->let_go();
     } else if (engine_->closed) {
       waiter.drop(*engine_);
     } else {

@@ -55,7 +55,7 @@ UCXX_FAST_PATH inline void copy_ends(std::byte* to, const std::byte* from, std::
 
 /// memcpy that takes null with a size of 0, and makes no call for the sizes of short messages.
 UCXX_FAST_PATH inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t size) noexcept {
-  if (size >= 8 && size <= 16) {
+  if (size >= 8 && size <= 16) [[likely]] {
     copy_ends<8>(to, from, size);
   } else if (size >= least_long_copy) {
     copy_long(to, from, size);

@@ -196,9 +196,7 @@ class am_service final : public service, offer_listener {
     const frame_run all = run;  // A copy stays in registers.
     std::uint32_t taken = 0;
     try {
-      while (taken < all.count &&
-             self.arrive_short(*from.remote, {all.first.data() + taken * all.stride, all.first.size()}))
-        ++taken;
+      while (taken < all.count && self.arrive_short(*from.remote, all.body(taken))) ++taken;
     } catch (const std::exception&) {
       return taken;  // `on_single` meets the same trouble, and reports it.
     }

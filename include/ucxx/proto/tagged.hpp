@@ -5,6 +5,7 @@
 #include <ucxx/proto/core/post.hpp>
 #include <ucxx/proto/layout_receive.hpp>
 #include <ucxx/proto/match/posted.hpp>
+#include <ucxx/proto/plain_match.hpp>
 #include <ucxx/proto/rendezvous/service.hpp>
 #include <ucxx/proto/unexpected.hpp>
 
@@ -207,24 +208,6 @@ class tag_service final : public service, offer_listener {
     return header.request;
   }
 
-  /// The usual case: the receive accepts the message, has room for it, and has nothing attached.
-  static bool takes_plainly(const receive_operation& op, const peer& from, std::uint64_t tag,
-                            std::size_t size) noexcept {
-    return op.pattern.matches(tag, &from) && op.is_plain() && size <= op.size;
-  }
-
-  static void end_plainly(engine& worker, receive_operation& op, peer& from, std::uint64_t tag,
-                          const_bytes data) noexcept {
-    op.match(from, tag, data.size());
-    op.phase = phase::ended;
-    op.remote = static_cast<std::uint64_t>(from.id);
-    if (op.takes == operation::shortcut::own_layout) [[unlikely]] {
-      static_cast<layout_receive&>(op).release_reserve(worker.memory);
-      return static_cast<layout_receive&>(op).unpack(data);
-    }
-    copy_bytes(op.data, data.data(), data.size());
-  }
-
   /// `arrive`, cut down for when the oldest receive takes the message plainly.
   [[gnu::flatten]] static void on_eager_only(engine& worker, const link& from, wire::reader body) {
     auto& self = worker.use<tag_service>();
@@ -232,29 +215,30 @@ class tag_service final : public service, offer_listener {
     const const_bytes data = body.rest();
     auto* op = static_cast<receive_operation*>(self.posted_.unindexed_front());
     peer& source = *from.remote;
-    if (op == nullptr || !takes_plainly(*op, source, tag, data.size())) [[unlikely]]
+    const plain_match plain(source);
+    if (op == nullptr || !plain.holds(*op, tag, data.size())) [[unlikely]]
       return self.arrive(source, tag, data);
     self.posted_.pop_front();
     ++worker.counters.expected_eager;
     worker.in.sated = self.posted_.empty();
-    end_plainly(worker, *op, source, tag, data);
+    plain.end(worker, *op, tag, data);
   }
 
   [[gnu::flatten]] static std::uint32_t on_eager_run(engine& worker, const link& from,
                                                      const frame_run& run) noexcept {
     if (run.first.size() < sizeof(std::uint64_t)) return 0;
     posted_queue& posted = worker.use<tag_service>().posted_;
-    peer& source = *from.remote;
+    const plain_match plain(*from.remote);
     frame_run rest = run;  // A copy stays in registers.
     posted.pop_while([&](posted_entry& entry) {
       if (rest.count == 0) return false;
-      auto& op = static_cast<receive_operation&>(entry);
       wire::reader body(rest.first);
       const auto tag = body.take<std::uint64_t>();
-      if (!takes_plainly(op, source, tag, body.rest().size())) [[unlikely]]
+      auto& op = static_cast<receive_operation&>(entry);
+      if (!plain.holds(op, tag, body.rest().size())) [[unlikely]]
         return false;
-      end_plainly(worker, op, source, tag, body.rest());
-      rest.first = {rest.first.data() + rest.stride, rest.first.size()};
+      plain.end(worker, op, tag, body.rest());
+      rest.first = rest.body(1);
       --rest.count;
       return true;
     });

@@ -96,6 +96,10 @@ struct frame_run {
   const_bytes first;
   std::size_t stride = 0;
   std::uint32_t count = 0;  ///< The worker lowers it to how many it has taken, from the front.
+
+  [[nodiscard]] const_bytes body(std::uint32_t index) const noexcept {
+    return {first.data() + index * stride, first.size()};
+  }
 };
 
 /// How a transport reports to its worker. Only `progress` and `service` may call these.

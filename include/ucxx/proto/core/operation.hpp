@@ -114,7 +114,7 @@ struct operation : list_node {
   /// A tagged receive that one frame fills is spared most of an operation's life. These are its short cuts.
   enum class shortcut : std::uint8_t {
     none,
-    reusable,    ///< It is as new but for the fields that every such receive sets.
+    reusable,    ///< It is plain, and as new but for the fields that every such receive sets.
     own_layout,  ///< It is a layout_receive, whose layout is not attached.
   };
 
@@ -153,6 +153,15 @@ struct operation : list_node {
   [[nodiscard]] UCXX_TRIVIAL bool is_on_device() const noexcept { return packed && extra->on_device; }
   /// Whether it keeps its endpoint's state alive.
   [[nodiscard]] UCXX_TRIVIAL bool uses_endpoint() const noexcept { return kind <= op_kind::flush; }
+
+  /// For a request that gives it up before it has ended.
+  void let_go() noexcept {
+    held_by = holder::nobody;
+    spoil();
+  }
+  void spoil() noexcept {
+    if (takes == shortcut::reusable) takes = shortcut::none;
+  }
 
   [[nodiscard]] const_bytes user_header() const noexcept {
     if (extra == nullptr || extra->user_header.empty()) return {};

@@ -109,6 +109,7 @@ class operations {
     if (op.extra == nullptr) {
       op.extra = &memory.create<extras>();
       op.extra->owner = &op;
+      op.spoil();
     }
     return *op.extra;
   }

@@ -28,9 +28,9 @@ class outbox {
  public:
   /// A sender whose sends all complete at once never has to poll, and so would never hear "slow down" or
   /// notice a death. It is made to poll after this much, with each frame counting a cache line extra.
-  static constexpr std::size_t poll_interval = std::size_t{256} << 10;
+  static constexpr std::ptrdiff_t poll_interval = 256 << 10;
   /// One call sends no more than this, however long the message and however fast the receiver.
-  static constexpr std::size_t burst_limit = 4 * poll_interval;
+  static constexpr std::ptrdiff_t burst_limit = 4 * poll_interval;
   static constexpr std::size_t max_control_size = 80;
 
   outbox(engine& owner, operations& ops, directory& peers) noexcept
@@ -38,10 +38,14 @@ class outbox {
 
   striper* stripes = nullptr;  ///< Null unless a multirail_transport is open.
 
-  [[nodiscard]] UCXX_TRIVIAL bool must_poll() const noexcept { return since_poll_ > poll_interval; }
-  void note_poll() noexcept { since_poll_ = 0; }
-  void demand_poll() noexcept { since_poll_ = poll_interval + 1; }
-  void note_frame(std::size_t size) noexcept { since_poll_ += size + cache_line; }
+  [[nodiscard]] UCXX_TRIVIAL bool must_poll() const noexcept { return overdue_ >= 0; }
+  void note_poll() noexcept { overdue_ = -poll_interval; }
+  void demand_poll() noexcept { overdue_ = 0; }
+  /// Counts a frame that is about to be sent. False if a poll must come first.
+  UCXX_FAST_PATH bool allows(std::size_t size) noexcept {
+    note_frame(size);
+    return !must_poll();
+  }
   [[nodiscard]] UCXX_TRIVIAL bool has_backlog() const noexcept { return !backlog_.empty(); }
 
   /// Runs `op.advance` now if nothing is ahead of it, and again in later polls for as long as it is blocked.
@@ -60,7 +64,7 @@ class outbox {
     peer& to = op.endpoint->remote;
     const bool is_full = out.payload.size() >= to.segment_size();
     out.continued = is_full && op.size - op.offset > out.payload.size();
-    if (since_poll_ > burst_limit) return false;
+    if (overdue_ > burst_limit - poll_interval) return false;
     const bool may_stripe =
         (is_full || to.in_run) && stripes != nullptr && to.lane.transport->has_rails() && !to.stock;
     if (!(may_stripe ? stripes->send(to, out, op.offset == 0) : transmit(to, out, op.endpoint))) return false;
@@ -124,13 +128,13 @@ class outbox {
     unsigned moved = 0;
     for (peer& to : backlog_) {
       // Each has a burst of its own, so that none can starve the others.
-      since_poll_ = 0;
+      note_poll();
       while (!to.control.empty() && send_deferred(to)) ++moved;
       while (!to.queue.empty() && run(to, to.queue.front())) ++moved;
-      if (since_poll_ != 0) ++moved;
+      if (overdue_ != -poll_interval) ++moved;
       if (to.control.empty() && to.queue.empty()) to.unlink();
     }
-    since_poll_ = 0;
+    note_poll();
     return moved;
   }
 
@@ -138,6 +142,10 @@ class outbox {
   struct deferred_frame : operation {
     array<std::byte, max_control_size> body;
   };
+
+  UCXX_TRIVIAL void note_frame(std::size_t size) noexcept {
+    overdue_ += static_cast<std::ptrdiff_t>(size + cache_line);
+  }
 
   bool transmit(peer& to, const frame& out, endpoint_state* through = nullptr) noexcept {
     if (!to.connected() || to.failure != success) [[unlikely]]
@@ -198,7 +206,7 @@ class outbox {
   operations& ops_;
   directory& peers_;
   list<peer> backlog_;
-  std::size_t since_poll_ = 0;
+  std::ptrdiff_t overdue_ = -poll_interval;
 };
 
 }  // namespace ucxx::impl

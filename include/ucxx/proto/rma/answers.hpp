@@ -42,16 +42,13 @@ inline void on_completed(engine& worker, const link& over, wire::reader body) {
 /// Takes those that confirm the same endpoint's stores as the first does.
 inline std::uint32_t on_completed_run(engine& worker, const link& from, const frame_run& run) noexcept {
   if (run.first.size() != sizeof(std::uint64_t)) return 0;
-  const auto id_at = [&](std::uint32_t index) {
-    return load<std::uint64_t>({run.first.data() + index * run.stride, run.first.size()});
-  };
-  const std::uint64_t id = id_at(0);
+  const auto id = load<std::uint64_t>(run.first);
   endpoint_state* endpoint = endpoint_service::find(*from.remote, id);
   if (endpoint == nullptr) return 0;
   const std::uint64_t most =
       std::min<std::uint64_t>(run.count, endpoint->stores_sent - endpoint->stores_confirmed);
   std::uint32_t count = 0;
-  while (count < most && id_at(count) == id) ++count;
+  while (count < most && load<std::uint64_t>(run.body(count)) == id) ++count;
   note_confirmed(worker, *endpoint, count);
   return count;
 }

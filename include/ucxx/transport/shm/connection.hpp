@@ -47,10 +47,11 @@ class connection : public connection_base, public list_node {
         polled_(polled),
         socket_(std::move(socket)) {
     repeats = true;
+    out_.set_open(false);
   }
 
   UCXX_FAST_PATH send_result send(const frame& out) noexcept {
-    if (!open_ || !out_.push(out)) [[unlikely]]
+    if (!out_.push(out)) [[unlikely]]
       return refuse();
     if (out_.must_wake()) [[unlikely]]
       ring_doorbell(socket_);
@@ -80,13 +81,13 @@ class connection : public connection_base, public list_node {
 
   void establish(process peer) noexcept {
     peer_ = std::move(peer);
-    open_ = true;
+    out_.set_open(true);
     unpark();
   }
 
   /// What is already in the ring can still be delivered.
   void hang_up() noexcept {
-    open_ = false;
+    out_.set_open(false);
     unpark();
   }
 
@@ -226,8 +227,8 @@ class connection : public connection_base, public list_node {
 
   /// A broken connection also answers `retry`: `service` reports the loss, with its reason.
   [[gnu::noinline]] send_result refuse() noexcept {
-    blocked_ = open_;
-    if (open_ && !linked()) unpark();
+    blocked_ = out_.is_open();
+    if (blocked_ && !linked()) unpark();
     return send_result::retry;
   }
 
@@ -239,7 +240,6 @@ class connection : public connection_base, public list_node {
   mapping memory_;
   producer out_;
   consumer in_;
-  bool open_ = false;
   bool blocked_ = false;
   annex* annex_;  ///< For `out_`, once it merits it.
 

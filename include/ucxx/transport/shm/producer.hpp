@@ -1,6 +1,7 @@
 // The writing end of a ring.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <cstring>
@@ -18,24 +19,18 @@ class producer {
  public:
   explicit producer(ring& shared) noexcept : ring_(&shared) {}
 
+  /// While it is closed there is no room.
+  void set_open(bool open) noexcept {
+    open_ = open;
+    slots_end_ = slots_;
+  }
+  [[nodiscard]] UCXX_TRIVIAL bool is_open() const noexcept { return open_; }
+
   /// False if there is no room. The caller then checks `must_wake`.
   UCXX_FAST_PATH bool push(const frame& out) noexcept {
-    if (out.size() > slot::capacity) return push_bulk(out);
-    if (!has_slot() && !refresh(bytes_)) [[unlikely]]
-      return false;
-    // Copies, since the stores below could alias the members as far as the compiler knows.
-    slot* const slots = ring_->slots.data();
-    const std::uint32_t turn = slots_++;
-    const std::uint32_t in_burst = turn - burst_start_;
-    out.copy_to(slots[turn % slot_count].bytes.data());
-    publish(slots[turn % slot_count], slot::word_for(turn + 1, out.id, out.size()));
-    // In a burst, this has the next lines arrive side by side. In an exchange it would only get in the way.
-    if (in_burst > 1) [[likely]] {
-      claim(slots[(turn + prefetch_distance) % slot_count]);
-    } else if (in_burst == 1) {
-      for (std::uint32_t ahead = 1; ahead <= prefetch_distance; ++ahead)
-        claim(slots[(turn + ahead) % slot_count]);
-    }
+    if (out.size() > slot::capacity || !has_slot()) [[unlikely]]
+      return push_in_general(out);
+    push_short(out);
     return true;
   }
 
@@ -89,21 +84,22 @@ class producer {
   /// Beyond this, going around the caches is faster.
   static constexpr std::uint32_t max_prepared_far = 12 * 1024;
 
-  [[nodiscard]] UCXX_TRIVIAL slot& next_slot() const noexcept { return ring_->slots[slots_ % slot_count]; }
+  [[nodiscard]] UCXX_TRIVIAL slot& next_slot() const noexcept { return ring_->slot_of(slots_); }
 
   static void claim(const slot& line) noexcept { prefetch_for_write(line.bytes.data()); }
 
-  [[nodiscard]] bool has_slot() const noexcept {
-    return slots_ - static_cast<std::uint32_t>(released_) < slot_count;
-  }
+  [[nodiscard]] UCXX_TRIVIAL bool has_slot() const noexcept { return slots_ != slots_end_; }
 
   [[nodiscard]] bool has_room(std::uint32_t bulk_end) const noexcept {
     return has_slot() && bulk_end - static_cast<std::uint32_t>(released_ >> 32) <= bulk_size;
   }
 
   bool refresh(std::uint32_t bulk_end) noexcept {
+    if (!open_) return false;
     // Acquire: the consumer has finished reading the space that we are about to overwrite.
     released_ = ring_->released.load(std::memory_order_acquire);
+    const std::uint32_t in_use = slots_ - static_cast<std::uint32_t>(released_);
+    slots_end_ = slots_ + (slot_count - std::min(in_use, slot_count));
     return has_room(bulk_end);
   }
 
@@ -112,8 +108,35 @@ class producer {
     target.word.store(word, std::memory_order_release);
   }
 
+  UCXX_FAST_PATH void push_short(const frame& out) noexcept {
+    // Copies, since the stores below could alias the members as far as the compiler knows.
+    ring& shared = *ring_;
+    const std::uint32_t turn = slots_++;
+    slot& target = shared.slot_of(turn);
+    out.copy_to(target.bytes.data());
+    publish(target, slot::word_for(turn + 1, out.id, out.size()));
+    // In a burst, this has the next lines arrive side by side. In an exchange it would only get in the way.
+    const std::uint32_t in_burst = turn - burst_start_;
+    if (in_burst > 1) [[likely]] {
+      claim(shared.slot_of(turn + prefetch_distance));
+    } else if (in_burst == 1) {
+      claim_slots_after(turn);
+    }
+  }
+
+  [[gnu::noinline]] void claim_slots_after(std::uint32_t turn) const noexcept {
+    for (std::uint32_t ahead = 1; ahead <= prefetch_distance; ++ahead) claim(ring_->slot_of(turn + ahead));
+  }
+
   /// By value, so that the short path need not lay a frame out in memory for it.
-  [[gnu::noinline, gnu::flatten]] bool push_bulk(const frame out) noexcept {
+  [[gnu::noinline, gnu::flatten]] bool push_in_general(const frame out) noexcept {
+    if (out.size() > slot::capacity) return push_bulk(out);
+    if (!refresh(bytes_)) return false;
+    push_short(out);
+    return true;
+  }
+
+  bool push_bulk(const frame& out) noexcept {
     // A longer payload starts on a line boundary, where both copies are fastest, with the header before it.
     const auto padding = static_cast<std::uint32_t>(
         out.size() > max_small_frame ? whole_lines(out.header.size()) - out.header.size() : 0);
@@ -149,7 +172,8 @@ class producer {
   }
 
   /// What follows a wait is likely to be like what went before it. Writing to its lines now takes them from
-  /// the consumer's cache while nobody waits for that. An AMD processor would drop most of so many prefetches.
+  /// the consumer's cache while nobody waits for that. An AMD processor would drop most of so many
+  /// prefetches.
   [[gnu::noinline]] void prepare() noexcept {
     const std::uint32_t length = bytes_ - impl::replace(prepared_from_, bytes_);
     const std::uint32_t frames = impl::replace(bulk_frames_, 0);
@@ -194,7 +218,9 @@ class producer {
 
   ring* ring_;
   std::uint32_t slots_ = 0;
+  std::uint32_t slots_end_ = 0;  ///< The first turn whose slot is not known to be free.
   std::uint32_t bytes_ = 0;
+  bool open_ = true;
   std::uint64_t released_ = 0;
   /// `slots_` is ahead of it by the short frames pushed since a small one last came from the peer.
   std::uint32_t burst_start_ = 0;

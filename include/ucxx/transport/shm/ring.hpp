@@ -59,6 +59,11 @@ struct ring {
   alignas(128) std::atomic<std::uint32_t> annex_mapped;  ///< By the consumer. An older one leaves it 0.
   alignas(4096) array<slot, slot_count> slots;
   alignas(4096) array<std::byte, bulk_size> bulk;
+
+  UCXX_TRIVIAL slot& slot_of(std::uint32_t turn) noexcept {
+    const std::uint32_t offset = turn * std::uint32_t{sizeof(slot)} % sizeof slots;
+    return *reinterpret_cast<slot*>(reinterpret_cast<std::byte*>(slots.data()) + offset);
+  }
 };
 
 /// More bulk areas, for a producer to take in turn. On AMD processors a write costs more while the consumer's

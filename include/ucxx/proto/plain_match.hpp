@@ -1,0 +1,44 @@
+// The usual end of a tagged receive: one frame brings a message that it accepts and has room for.
+#pragma once
+
+#include <cstdint>
+
+#include <ucxx/proto/layout_receive.hpp>
+
+namespace ucxx::impl {
+
+/// Its copies of what the peer holds stay in registers over a run of frames.
+class plain_match {
+ public:
+  explicit plain_match(const peer& from) noexcept
+      : from_(&from), endpoint_(from.implicit), id_(static_cast<std::uint64_t>(from.id)) {}
+
+  [[nodiscard]] bool holds(const receive_operation& op, std::uint64_t tag, std::size_t size) const noexcept {
+    return op.pattern.matches(tag, from_) && size <= op.size && (is_reusable(op) || op.is_plain());
+  }
+
+  /// The caller takes the receive off its queue.
+  void end(engine& worker, receive_operation& op, std::uint64_t tag, const_bytes data) const noexcept {
+    op.endpoint = endpoint_;
+    op.word = tag;
+    op.size = data.size();
+    op.phase = phase::ended;
+    op.remote = id_;
+    if (is_reusable(op) || op.takes != operation::shortcut::own_layout) [[likely]] {
+      copy_bytes(op.data, data.data(), data.size());
+    } else {
+      static_cast<layout_receive&>(op).release_reserve(worker.memory);
+      static_cast<layout_receive&>(op).unpack(data);
+    }
+  }
+
+ private:
+  /// Most are, and the one test then stands for three.
+  static bool is_reusable(const operation& op) noexcept { return op.takes == operation::shortcut::reusable; }
+
+  const peer* from_;
+  endpoint_state* endpoint_;
+  std::uint64_t id_;
+};
+
+}  // namespace ucxx::impl

@@ -1,0 +1,60 @@
+// Sending a message that fits in one frame without making an operation for it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include <ucxx/base/inlining.hpp>
+#include <ucxx/proto/message.hpp>
+#include <ucxx/request.hpp>
+#include <ucxx/transport/concepts.hpp>
+
+namespace ucxx::impl {
+
+enum class short_send : std::uint8_t {
+  refused,  ///< Nothing was sent. It takes an operation.
+  gone,
+  held_back,  ///< The transport has it, or something that it follows, and has yet to let go.
+};
+
+UCXX_FAST_PATH inline short_send state_of_last_frame(const peer& to) noexcept {
+  return to.holding == 0 ? short_send::gone : short_send::held_back;
+}
+
+/// Calls the lane's transport by its own type, so that its `send` is inlined.
+template <transport First, transport... Rest>
+UCXX_FAST_PATH inline short_send send_on_lane(engine& worker, peer& to, const frame& out,
+                                              std::size_t position = 0) noexcept {
+  if constexpr (sizeof...(Rest) != 0) {
+    if (to.lane.position != position) return send_on_lane<Rest...>(worker, to, out, position + 1);
+  }
+  const send_result result = static_cast<typename First::connection*>(to.lane.connection)->send(out);
+  // Frames leave a connection in order, so only a rail could still hold an earlier one.
+  if (result == send_result::done && !multirail_transport<First>) [[likely]]
+    return short_send::gone;
+  return worker.out.accepted(to, result) ? state_of_last_frame(to) : short_send::refused;
+}
+
+/// It never overtakes a queued send.
+template <transport... Transports>
+UCXX_FAST_PATH inline short_send send_short(engine& worker, const endpoint_state& endpoint,
+                                            const frame& out) noexcept {
+  peer& to = endpoint.remote;
+  if (!endpoint.open || !to.queue.empty() || !worker.out.allows(out.size())) [[unlikely]]
+    return short_send::refused;
+  return send_on_lane<Transports...>(worker, to, out);
+}
+
+/// For a frame that was not refused.
+UCXX_FAST_PATH inline request request_for(short_send sent, engine& worker, endpoint_state& endpoint,
+                                          op_kind kind, tag label, std::size_t size,
+                                          const options& chosen) noexcept {
+  if (sent == short_send::held_back) [[unlikely]] {
+    // The frame will arrive, so a lack of memory must not pass for its failure. A flush still covers it.
+    if (operation* op = hold_back(worker, endpoint, kind, label, size, rebuilt(chosen)))
+      return request_access::of(worker, op);
+  }
+  return request_access::done(worker, label.value, size);
+}
+
+}  // namespace ucxx::impl
