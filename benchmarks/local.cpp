@@ -8,14 +8,9 @@
 
 #include <ucxx/ucxx.hpp>
 
-#include "meeting.hpp"
+#include "common.hpp"
 
 namespace {
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
-}
 
 double resident_mib() {
   double size = 0;
@@ -63,7 +58,7 @@ double match_time(std::size_t count, bool posted, const std::vector<std::uint64_
     times.push_back((bench::now() - start) / static_cast<double>(count));
     receives.clear();
   }
-  return median(times);
+  return bench::median(times);
 }
 
 void matching() {
@@ -128,8 +123,8 @@ int columns() {
         ratios.push_back(strided.back() / by_hand.back());
       }
       if (first) {
-        std::printf("| %zu | %.3f | %.3f | %.2f |\n", rows, median(strided) * 1e6, median(by_hand) * 1e6,
-                    median(ratios));
+        std::printf("| %zu | %.3f | %.3f | %.2f |\n", rows, bench::median(strided) * 1e6,
+                    bench::median(by_hand) * 1e6, bench::median(ratios));
       }
     }
   });

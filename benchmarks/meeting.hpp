@@ -2,29 +2,20 @@
 #pragma once
 
 #include <fcntl.h>
-#include <sched.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <chrono>
 #include <concepts>
 #include <cstdint>
 #include <span>
-#include <stdexcept>
 #include <vector>
 
+#include "common.hpp"
+
 namespace bench {
-
-inline double now() {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
-
-inline void require(bool condition, const char* what) {
-  if (!condition) throw std::runtime_error(what);
-}
 
 /// Both processes map one empty file. Its atomics are sequentially consistent, and so publish the blobs.
 class meeting {
@@ -38,7 +29,8 @@ class meeting {
     require(shared_ != MAP_FAILED, "cannot map the meeting file");
     ::close(file);
     rank_ = shared_->arrivals++;
-    pin();
+    require(usable_cores().size() >= 2, "the benchmark needs two cores");
+    pin(static_cast<int>(rank_));
   }
 
   [[nodiscard]] bool first() const { return rank_ == 0; }
@@ -100,17 +92,6 @@ class meeting {
 
   [[nodiscard]] side& mine() const { return shared_->sides.at(rank_); }
   [[nodiscard]] side& theirs() const { return shared_->sides.at(1 - rank_); }
-
-  void pin() const {
-    cpu_set_t cores;
-    ::sched_getaffinity(0, sizeof cores, &cores);
-    require(CPU_COUNT(&cores) >= 2, "the benchmark needs two cores");
-    std::size_t core = 0;
-    for (std::size_t passed = 0; !CPU_ISSET(core, &cores) || passed++ < rank_;) ++core;
-    CPU_ZERO(&cores);
-    CPU_SET(core, &cores);
-    ::sched_setaffinity(0, sizeof cores, &cores);
-  }
 
   shared* shared_;
   std::size_t rank_;

@@ -1,5 +1,4 @@
 // What the library adds to an 8-byte ping-pong: ucxx in turns with a bare ring that only passes cache lines.
-#include <sched.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -10,7 +9,7 @@
 
 #include <ucxx/ucxx.hpp>
 
-#include "meeting.hpp"
+#include "common.hpp"
 
 namespace {
 
@@ -31,11 +30,6 @@ double one_way(bool first, Give give, Take take) {
     if (!first) give();
   }
   return (bench::now() - start) / rounds / 2;
-}
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
 }
 
 void compare(const ucxx::worker<ucxx::shm>::endpoint& peer, bool first, bare_ring& out, const bare_ring& in) {
@@ -65,8 +59,8 @@ void compare(const ucxx::worker<ucxx::shm>::endpoint& peer, bool first, bare_rin
     ratios.push_back(ours.back() / bare.back());
   }
   if (first)
-    std::printf("ucxx %.3f us, bare ring %.3f us, ratio %.2f\n", median(ours) * 1e6, median(bare) * 1e6,
-                median(ratios));
+    std::printf("ucxx %.3f us, bare ring %.3f us, ratio %.2f\n", bench::median(ours) * 1e6,
+                bench::median(bare) * 1e6, bench::median(ratios));
 }
 
 }  // namespace
@@ -79,9 +73,7 @@ int main() {
   return ucxx::spawn(2, [&](auto& bootstrap) {
     ::alarm(60);
     const int rank = bootstrap.rank();
-    cpu_set_t cores{};
-    CPU_SET(static_cast<std::size_t>(rank), &cores);
-    ::sched_setaffinity(0, sizeof cores, &cores);
+    bench::pin(rank);
     ucxx::worker<ucxx::shm> worker;
     const auto job = ucxx::join(worker, bootstrap);
     compare(job[1 - rank], rank == 0, rings[rank], rings[1 - rank]);

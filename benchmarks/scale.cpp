@@ -1,6 +1,5 @@
 // What many peers cost, and how a worker fares on a crowded core. It prints a table in under a minute.
 #include <malloc.h>
-#include <sched.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -15,7 +14,7 @@
 #include <ucxx/transport/tcp.hpp>
 #include <ucxx/ucxx.hpp>
 
-#include "meeting.hpp"
+#include "common.hpp"
 
 namespace {
 
@@ -35,22 +34,6 @@ void row(const char* what, const char* transport, const std::string& figure) {
 template <std::invocable<bootstrap&> Body>
 void run(int ranks, Body body) {
   bench::require(ucxx::spawn(ranks, body) == 0, "a rank failed");
-}
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
-}
-
-/// To the n-th of the cores that the process may use.
-void pin(int nth) {
-  cpu_set_t cores;
-  ::sched_getaffinity(0, sizeof cores, &cores);
-  nth %= CPU_COUNT(&cores);
-  for (std::size_t cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (CPU_ISSET(cpu, &cores) && nth-- != 0) CPU_CLR(cpu, &cores);
-  }
-  ::sched_setaffinity(0, sizeof cores, &cores);
 }
 
 /// What this process holds. The kernel's own memory for sockets is not in it.
@@ -118,7 +101,7 @@ void all_to_all(const char* transport) {
     if (job.rank() != 0) return;
     row("128 processes all-to-all, 1 KiB", transport,
         ucxx::impl::text("%.0f ms with connecting, then %.0f ms", times[0] * 1e3,
-                         median({times.begin() + 1, times.end()}) * 1e3));
+                         bench::median({times.begin() + 1, times.end()}) * 1e3));
   });
 }
 
@@ -167,7 +150,7 @@ void idle_peers(const char* transport) {
     if (first)
       row("each of 127 peers, after one short message", transport, before.growth_for_each_of(idlers));
 
-    pin(others.rank());
+    bench::pin(others.rank());
     const stack::endpoint crowded_peer = crowded.connect(crowded_addresses[first ? 1 : 0]);
     const stack::endpoint lone_peer = alone.connect(alone_addresses[first ? 1 : 0]);
     const int rounds = std::string_view(transport) == "tcp" ? 3'000 : 100'000;
@@ -179,8 +162,9 @@ void idle_peers(const char* transport) {
     }
     if (first) {
       row("ping-pong latency with 127 idle peers", transport,
-          ucxx::impl::text("%.3f us, against %.3f us with none: %+.0f%%", median(with_idlers) * 1e6,
-                           median(without) * 1e6, (median(with_idlers) / median(without) - 1) * 100));
+          ucxx::impl::text("%.3f us, against %.3f us with none: %+.0f%%", bench::median(with_idlers) * 1e6,
+                           bench::median(without) * 1e6,
+                           (bench::median(with_idlers) / bench::median(without) - 1) * 100));
       const std::clock_t start = std::clock();
       crowded.progress_until([] { return false; }, std::chrono::steady_clock::now() + 2s);
       row("CPU while waiting 2 s with 128 idle peers", transport,
@@ -193,7 +177,7 @@ void idle_peers(const char* transport) {
 /// Short turns give both stacks the same machine. Several pairs even out where their rings happen to lie.
 void idle_tcp() {
   run(2, [](bootstrap& others) {
-    pin(others.rank());
+    bench::pin(others.rank());
     const bool first = others.rank() == 0;
     std::vector<double> ratios;
     for (int pair = 0; pair < 20; ++pair) {
@@ -208,20 +192,20 @@ void idle_tcp() {
     }
     if (first)
       row("ping-pong latency with idle TCP in the stack", "shm",
-          ucxx::impl::text("%+.1f%%", (median(ratios) - 1) * 100));
+          ucxx::impl::text("%+.1f%%", (bench::median(ratios) - 1) * 100));
   });
 }
 
 void one_core(const char* transport) {
   run(2, [&](bootstrap& others) {
-    pin(0);
+    bench::pin(0);
     stack worker(over(transport));
     const auto job = ucxx::join(worker, others);
     std::vector<double> times(9);
     for (double& time : times) time = round_trip(worker, job[1 - job.rank()], job.rank() == 0, 2'000);
     if (job.rank() == 0)
       row("round trip with both ranks on one core", transport,
-          ucxx::impl::text("%.1f us", median(times) * 1e6));
+          ucxx::impl::text("%.1f us", bench::median(times) * 1e6));
   });
 }
 
@@ -250,7 +234,7 @@ void notice_kills(const char* transport) {
       ::waitpid(victim, nullptr, 0);
     }
     row("time to notice a kill, of 100", transport,
-        ucxx::impl::text("%.2f ms at the median, %.2f ms at worst", median(times) * 1e3,
+        ucxx::impl::text("%.2f ms at the median, %.2f ms at worst", bench::median(times) * 1e3,
                          std::ranges::max(times) * 1e3));
   });
 }

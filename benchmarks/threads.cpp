@@ -1,7 +1,5 @@
 // Whether a worker per thread scales as a worker per process does: N pairs of each, all busy at once.
 // Usage: threads [MOST_PAIRS]
-#include <sched.h>
-
 #include <algorithm>
 #include <array>
 #include <barrier>
@@ -12,7 +10,7 @@
 
 #include <ucxx/ucxx.hpp>
 
-#include "meeting.hpp"
+#include "common.hpp"
 
 namespace {
 
@@ -47,24 +45,6 @@ struct thread_bootstrap {
   }
 };
 
-std::vector<std::size_t> usable_cores() {
-  cpu_set_t set;
-  ::sched_getaffinity(0, sizeof set, &set);
-  std::vector<std::size_t> cores;
-  for (std::size_t core = 0; core < CPU_SETSIZE; ++core) {
-    if (CPU_ISSET(core, &set)) cores.push_back(core);
-  }
-  return cores;
-}
-
-void pin(int rank) {
-  const std::vector<std::size_t> cores = usable_cores();
-  cpu_set_t set;
-  CPU_ZERO(&set);
-  CPU_SET(cores[static_cast<std::size_t>(rank) % cores.size()], &set);
-  ::sched_setaffinity(0, sizeof set, &set);
-}
-
 void exchange(const stack::endpoint& peer, bool sends, const workload& load, std::span<std::byte> buffer) {
   std::vector<ucxx::request> window;
   window.reserve(load.window);
@@ -81,7 +61,7 @@ void exchange(const stack::endpoint& peer, bool sends, const workload& load, std
 /// finished.
 template <ucxx::bootstrap Bootstrap>
 void play(Bootstrap& ranks, const char* kind) {
-  pin(ranks.rank());
+  bench::pin(ranks.rank());
   stack worker;
   const auto job = ucxx::join(worker, ranks);
   if (job.rank() == 0) std::printf("%5d %-10s", job.size() / 2, kind);
@@ -117,7 +97,8 @@ void play_on_threads(int count) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  const int most = argc > 1 ? std::stoi(argv[1]) : std::max(1, static_cast<int>(usable_cores().size() / 2));
+  const int most =
+      argc > 1 ? std::stoi(argv[1]) : std::max(1, static_cast<int>(bench::usable_cores().size() / 2));
   std::printf("microseconds per message of each pair\n%5s %-10s", "pairs", "of");
   for (const workload& load : workloads) std::printf(" %16s", load.name);
   std::printf("\n");

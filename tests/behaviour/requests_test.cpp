@@ -400,3 +400,23 @@ TEST_CASE("handles that outlive their worker are inert") {
     CHECK((text_of(own.bytes()) == blank(8) && text_of(theirs.bytes()) == blank(8)));
   });
 }
+
+TEST_CASE("a receive that reuses an earlier one's memory can still be given a callback, or be detached") {
+  const bool detached = GENERATE(false, true);
+  each_setup({}, [&](linked& t) {
+    t.transfer(t.ab, t.b, 8);
+    std::string got(8, '-');
+    std::size_t size_seen = 0;
+    request receive = t.b.recv(tag{1}, got);
+    if (detached) {
+      std::move(receive).detach();
+    } else {
+      std::move(receive).then([&](std::error_code, completion done) { size_seen = done.size; });
+    }
+    t.ab.send(tag{1}, pattern(8)).detach();
+    check_nothing_waits(t);
+    t.b.progress();
+    CHECK(got == pattern(8));
+    CHECK(size_seen == (detached ? 0 : 8));
+  });
+}

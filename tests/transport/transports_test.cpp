@@ -8,7 +8,7 @@
 
 #include <ucxx/address/codec.hpp>
 #include <ucxx/proto/protocol_list.hpp>
-#include <ucxx/proto/rendezvous/claim.hpp>
+#include <ucxx/proto/rendezvous/copy.hpp>
 #include <ucxx/transport/self.hpp>
 #include <ucxx/transport/shm.hpp>
 
@@ -87,7 +87,7 @@ struct modelled_ring {
     ucxx::const_bytes body;
   };
 
-  modelled_ring() {
+  explicit modelled_ring(bool on_amd = ucxx::impl::is_amd()) : out(*shared, on_amd) {
     for (std::byte& each : noise) each = static_cast<std::byte>(random());
   }
 
@@ -130,7 +130,7 @@ struct modelled_ring {
 
   std::unique_ptr<ring> shared = std::make_unique<ring>();
   std::unique_ptr<annex> more = std::make_unique<annex>();
-  producer out{*shared};
+  producer out;
   consumer in{*shared, more.get()};
   std::deque<expected> model;
   std::mt19937 random{1};
@@ -159,6 +159,47 @@ TEST_CASE("a busy ring takes up its annex with frames in flight, and then uses e
   tested.out.use(*tested.more);
   tested.churn();
   CHECK(std::all_of(tested.more->areas.begin(), tested.more->areas.end(), is_used));
+}
+
+TEST_CASE("idle time between frames harms none that is in flight, and leaves room for any frame") {
+  modelled_ring tested(true);
+  if (GENERATE(false, true)) tested.out.use(*tested.more);
+  for (int round = 0; round < 3000; ++round) {
+    const std::size_t longest = tested.random() % 2 == 0 ? 5000 : max_frame;
+    for (std::size_t count = tested.random() % 4; count > 0; --count) tested.push(tested.random() % longest);
+    tested.out.use_idle_time();
+    for (std::size_t count = tested.random() % 4; count > 0 && !tested.model.empty(); --count) tested.pop();
+    if (tested.model.empty()) REQUIRE(tested.push(max_frame));
+  }
+}
+
+TEST_CASE("on AMD, idle time moves the next frame away from a lone one, but not from a stream") {
+  const bool on_amd = GENERATE(false, true);
+  const int frames = GENERATE(1, 20);
+  CAPTURE(on_amd, frames);
+  modelled_ring tested(on_amd);
+  const auto pass_frame = [&] {
+    REQUIRE(tested.out.push({1, {}, std::span(tested.noise).first(1024)}));
+    consumer::item got{};
+    REQUIRE(tested.in.pop(got) == consumer::state::ready);
+    return got.body;
+  };
+  ucxx::const_bytes last;
+  for (int count = 0; count < frames; ++count) last = pass_frame();
+  tested.out.use_idle_time();
+  tested.out.use_idle_time();
+  CHECK(pass_frame().data() - (last.data() + last.size()) == (on_amd && frames == 1 ? 1024 : 0));
+}
+
+TEST_CASE("a closed producer takes no frame, even after idle time") {
+  modelled_ring tested(true);
+  REQUIRE(tested.push(1024));
+  tested.out.set_open(false);
+  tested.out.use_idle_time();
+  CHECK_FALSE(tested.push(8));
+  CHECK_FALSE(tested.push(1024));
+  tested.out.set_open(true);
+  CHECK(tested.push(8));
 }
 
 TEST_CASE("a producer keeps to the ring if its consumer has no annex") {
@@ -281,7 +322,7 @@ TEST_CASE("a copy in vectors moves exactly its bytes, to any alignment") {
 #endif
 
 TEST_CASE("the distance gauge follows most of its readings, not the last") {
-  distance_gauge gauge;
+  ucxx::impl::distance_gauge gauge;
   gauge.record(std::chrono::milliseconds(1));
   CHECK_FALSE(gauge.far());
   for (int count = 0; count < 100; ++count) gauge.record(std::chrono::nanoseconds(150));
@@ -301,6 +342,25 @@ TEST_CASE("a piece that is given back can be taken by either side, but not from 
   CHECK(second.take(claim::side::back) == 0);
   CHECK_FALSE(first.give_back());
   CHECK(second.take(claim::side::front) == claim::none);
+}
+
+TEST_CASE("either side of a copy takes several pieces as one stretch, as far as the other has left them") {
+  std::atomic<std::uint64_t> word{};
+  ucxx::impl::copy_task receiver;
+  ucxx::impl::copy_task sender;
+  receiver.shared = sender.shared = claim::open(word, 8);
+  receiver.size = sender.size = 750;
+  receiver.piece_size = sender.piece_size = 100;
+  receiver.pieces_per_step = 2;
+  sender.pieces_per_step = 4;
+  const auto take = [](ucxx::impl::copy_task& copy, claim::side from) {
+    const auto [offset, size] = copy.next_stretch(from);
+    return std::vector<std::uint64_t>{offset, size};
+  };
+  CHECK(take(sender, claim::side::back) == std::vector<std::uint64_t>{400, 350});
+  CHECK(take(receiver, claim::side::front) == std::vector<std::uint64_t>{0, 200});
+  CHECK(take(sender, claim::side::back) == std::vector<std::uint64_t>{200, 200});
+  CHECK(take(receiver, claim::side::front)[1] == 0);
 }
 
 TEST_CASE("a slot that points outside the ring is corrupt, and one out of turn is not read") {

@@ -169,18 +169,18 @@ struct operation : list_node {
   }
 
   /// Puts received bytes where they belong. The caller has checked the range.
-  void store(std::uint64_t at, const_bytes bytes) noexcept {
+  void store(std::uint64_t at, const_bytes bytes, copy_function copy = nullptr) noexcept {
     if (status != success) [[unlikely]]
       return;
     if (!packed) [[likely]]
-      return copy_bytes(data + at, bytes.data(), bytes.size());
+      return copy != nullptr ? copy(data + at, bytes.data(), bytes.size())
+                             : copy_bytes(data + at, bytes.data(), bytes.size());
     if (!bytes.empty()) note(extra->object->unpack(at, bytes));
   }
 
   /// `store` for one of several fragments.
   void store_fragment(std::uint64_t at, const_bytes bytes) noexcept {
-    if (status != success || packed || !overflows_cache(size)) return store(at, bytes);
-    copy_around_cache(data + at, bytes.data(), bytes.size());
+    store(at, bytes, overflows_cache(size) ? copy_around_cache : nullptr);
   }
 
   /// Takes the outcome of a packer's or an unpacker's call.

@@ -5,6 +5,7 @@
 #include <string>
 
 #include <ucxx/base/byte_queue.hpp>
+#include <ucxx/base/distance.hpp>
 #include <ucxx/base/inlining.hpp>
 #include <ucxx/base/list.hpp>
 #include <ucxx/base/pointer_map.hpp>
@@ -194,6 +195,7 @@ struct peer : list_node {
   range_set introduced;    ///< Ids of the endpoints that were made through a listener.
 
   std::uint32_t pieces_received = 0;  ///< Frames of the transfers that this side could also fetch itself.
+  distance_gauge distance;            ///< As split copies into its mapped blocks have found it.
   std::uint64_t messages_kept = 0;    ///< Unexpected ones, which name it as their source.
   impl::fate fate{{}, *this, static_cast<std::uint64_t>(id)};
 
@@ -206,6 +208,11 @@ struct peer : list_node {
     if (!path->link.growing_frames) return size;
     while (2 * size <= total / 4 && 2 * size <= path->link.max_frame - max_protocol_header) size *= 2;
     return size;
+  }
+
+  /// A packer's bytes pass through a staging buffer, which short fragments keep in cache.
+  [[nodiscard]] std::size_t segment_size(const operation& op) const noexcept {
+    return op.packed ? segment_size() : segment_size(op.size);
   }
 
   /// For tagged data that needs no staging. Where that is also read in place, short fragments gain nothing,

@@ -20,7 +20,7 @@ struct copy_task : operation {
   std::uint64_t transfer = 0;
   remote_buffer far_end;
   std::uint64_t piece_size = max_piece;
-  unsigned pieces_per_read = 1;
+  std::uint64_t pieces_per_step = 1;
   claim shared;  ///< Empty if this side copies it all.
 
   struct piece {
@@ -43,6 +43,20 @@ struct copy_task : operation {
     const piece next{start, std::min(piece_size, size - start)};
     offset += next.size;
     return next;
+  }
+
+  /// What is left of `pieces_per_step` pieces, as one.
+  piece next_stretch(claim::side from) {
+    piece all = next_piece(from);
+    for (std::uint64_t count = 1; count < pieces_per_step && all.size != 0; ++count) {
+      const piece next = next_piece(from);
+      if (next.size == 0) break;
+      const bool in_front = from == claim::side::front;
+      wire::require(in_front ? next.offset == all.offset + all.size : next.offset + next.size == all.offset,
+                    "the pieces at one end of a claim word do not lie side by side");
+      all = {in_front ? all.offset : next.offset, all.size + next.size};
+    }
+    return all;
   }
 };
 
@@ -72,11 +86,7 @@ inline bool read_piece(engine& worker, operation& op, const remote_buffer& far_e
   peer& from = op.endpoint->remote;
   port& transport = *from.lane.transport;
   if (const std::byte* mapped = map_buffer(from, far_end.place, op.size)) {
-    if (op.packed || op.status != success) {
-      op.store(part.offset, {mapped + part.offset, part.size});
-    } else {
-      copy_far(op.data + part.offset, mapped + part.offset, part.size);
-    }
+    op.store(part.offset, {mapped + part.offset, part.size}, copy_far);
     return !has_closed_a_link(from);
   }
   const bool copied = !op.packed && from.path->link.can_copy &&
@@ -92,7 +102,8 @@ inline bool write_piece(engine& worker, const operation& op, const remote_buffer
   port& transport = *to.lane.transport;
   if (std::byte* mapped = map_buffer(to, far_end.place, op.size)) {
     if (transport.closed_by_peer(*to.lane.connection)) return false;
-    copy_far(mapped + part.offset, op.data + part.offset, part.size);
+    const copy_function copy = to.distance.far() ? copy_around_cache : copy_far;
+    copy(mapped + part.offset, op.data + part.offset, part.size);
     return true;
   }
   const bool copied =
@@ -107,14 +118,8 @@ inline step pull(engine& worker, operation& task) {
   auto& copy = static_cast<copy_task&>(task);
   auto* op = static_cast<receive_operation*>(worker.ops.find(copy.transfer));
   if (op == nullptr || op->phase != phase::fetching) return step::handled;
-  copy_task::piece part = copy.next_piece(claim::side::front);
+  const copy_task::piece part = copy.next_stretch(claim::side::front);
   if (part.size == 0) return step::handled;
-  for (unsigned more = copy.pieces_per_read - 1; more != 0; --more) {
-    const copy_task::piece next = copy.next_piece(claim::side::front);
-    wire::require(next.size == 0 || next.offset == part.offset + part.size,
-                  "the pieces at the front of a claim word do not lie side by side");
-    part.size += next.size;
-  }
   account_copied(worker, *op, part.size, !op->copy_failed && read_piece(worker, *op, copy.far_end, part));
   return copy.offset == copy.size ? step::finished : step::blocked;
 }
@@ -164,7 +169,7 @@ inline step push_frames(engine& worker, operation& task) {
 inline step push_share(engine& worker, operation& task) {
   auto& copy = static_cast<copy_task&>(task);
   const operation* op = worker.ops.find(copy.transfer);
-  const copy_task::piece part = op != nullptr ? copy.next_piece(claim::side::back) : copy_task::piece{};
+  const copy_task::piece part = op != nullptr ? copy.next_stretch(claim::side::back) : copy_task::piece{};
   if (part.size == 0) return step::handled;
   const bool written = write_piece(worker, *op, copy.far_end, part);
   answer(worker, op->endpoint->remote, wire::atp, copy.remote,
@@ -203,7 +208,13 @@ inline void on_split(engine& worker, const link& from, wire::reader body) {
   wire::require(!in_frames || header.piece_size <= receiver.path->link.max_frame - max_protocol_header,
                 "a piece does not fit a frame");
   copy.phase = phase::moving;
-  if (in_frames) resume(worker, copy, push_frames);
+  if (in_frames) return resume(worker, copy, push_frames);
+  if (far_end.place.nonce == 0 || !is_amd()) return;
+  // The receiver has just written the claim word.
+  const std::size_t elsewhere = (header.claim + words.size() / 2) % words.size();
+  receiver.distance.record(timed_load(words[header.claim], words[elsewhere]).took);
+  // Far away, it would read this core's cache at a third of the speed at which this core writes to memory.
+  if (receiver.distance.far()) copy.pieces_per_step = copy_task::max_piece / header.piece_size;
 }
 
 }  // namespace ucxx::impl

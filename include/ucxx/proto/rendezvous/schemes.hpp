@@ -124,7 +124,7 @@ struct messages_or_get_scheme {
     if (copy.shared) {
       copy.advance = pull_if_stalled;
       // One frame's worth would not repay a system call.
-      copy.pieces_per_read = static_cast<unsigned>((copy_task::max_piece / 4 - 1) / copy.piece_size + 1);
+      copy.pieces_per_step = (copy_task::max_piece / 4 - 1) / copy.piece_size + 1;
     }
     return step::awaiting;
   }
@@ -202,14 +202,18 @@ struct split_scheme {
 
   static step advance(engine& worker, operation& op) {
     copy_task& copy = scheme::fetch(worker, op, true);
-    scheme::share(worker, op, copy, piece_size_for(op.size), buffer_description(worker, op));
+    const bool both_mapped = copy.far_end.place.nonce != 0 && worker.kind_of(op) == buffer_kind::shared;
+    scheme::share(worker, op, copy, piece_size_for(op.size, both_mapped && is_amd()),
+                  buffer_description(worker, op));
     return scheme::count(worker, copy);
   }
 
  private:
   /// An even number of equal pieces, as long as allowed: each side then keeps to its own end of the buffers.
-  static std::uint64_t piece_size_for(std::uint64_t size) noexcept {
-    const std::uint64_t pairs = (size - 1) / (2 * copy_task::max_piece) + 1;
+  /// `uneven` makes a few more, of 32 KiB at least, so that a faster sender can take most.
+  static std::uint64_t piece_size_for(std::uint64_t size, bool uneven) noexcept {
+    const std::uint64_t least_pairs = uneven ? std::min<std::uint64_t>(4, size >> 16) : 1;
+    const std::uint64_t pairs = std::max(least_pairs, (size - 1) / (2 * copy_task::max_piece) + 1);
     return (((size - 1) / (2 * pairs)) | (cache_line - 1)) + 1;
   }
 };

@@ -167,13 +167,12 @@ class rma_initiator final : public service {
 
   static step send_put(engine& worker, operation& op) {
     endpoint_state& endpoint = *op.endpoint;
-    const step outcome = send_pieces(
-        worker, op, {endpoint.remote.segment_size(op.packed ? 0 : op.size)}, [&](const_bytes data) {
-          const wire::put_header header{op.word + op.offset, endpoint.remote_id, 0};
-          if (!worker.out.send(op, {wire::put, wire::bytes_of(header), data})) return false;
-          ++endpoint.stores_sent;
-          return true;
-        });
+    const step outcome = send_pieces(worker, op, {endpoint.remote.segment_size(op)}, [&](const_bytes data) {
+      const wire::put_header header{op.word + op.offset, endpoint.remote_id, 0};
+      if (!worker.out.send(op, {wire::put, wire::bytes_of(header), data})) return false;
+      ++endpoint.stores_sent;
+      return true;
+    });
     if (outcome != step::finished) return outcome;
     const bool signals = static_cast<access_operation&>(op).atomic.width != 0 && op.status == success;
     return signals ? send_atomic(worker, op) : step::finished;

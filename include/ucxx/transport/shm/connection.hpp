@@ -117,24 +117,19 @@ class connection : public connection_base, public list_node {
       bool go_on = events.received(*this, next.id, next.body);
       if (!go_on && refused) [[unlikely]]
         return hold_back(count);
-      if (go_on && in_runs && next.body.size() <= slot::capacity && in_.has_frame()) {
+      const bool is_short = next.body.size() <= slot::capacity;
+      if (go_on && in_runs && is_short && in_.has_frame()) {
         const runs done = deliver_runs(events, next);
         count += done.taken;
         go_on = done.go_on;
         in_runs = !done.declined;
       }
-      go_on = go_on && count < slot_count;
+      if (!go_on || count >= slot_count) break;
       // Short frames are given back after the batch, and long ones at once: the producer may be waiting.
-      if ((!go_on || next.body.size() > slot::capacity) && in_.release()) [[unlikely]]
-        ring_doorbell(socket_);
-      if (!go_on) {
-        expect_reply(next);
-        return count;
-      }
+      if (!is_short) give_back();
     }
     if (state == consumer::state::corrupt) events.lost(*this, "its ring holds a corrupt frame");
-    if (in_.release()) [[unlikely]]
-      ring_doorbell(socket_);
+    give_back();
     expect_reply(next);
     return count;
   }
@@ -189,6 +184,11 @@ class connection : public connection_base, public list_node {
     if (memory_.size() < sizeof(annexed_pair)) return nullptr;
     auto& all = *reinterpret_cast<annexed_pair*>(memory_.data());
     return dialer_writes ? &all.from_dialer : &all.to_dialer;
+  }
+
+  UCXX_FAST_PATH void give_back() noexcept {
+    if (in_.release()) [[unlikely]]
+      ring_doorbell(socket_);
   }
 
   /// As late as can be, and not for a long frame: the peer polls the reply's line, and takes it back unless

@@ -6,10 +6,10 @@
 #include <cstdint>
 #include <cstring>
 
+#include <ucxx/base/distance.hpp>
 #include <ucxx/base/far_copy.hpp>
 #include <ucxx/base/inlining.hpp>
 #include <ucxx/base/replace.hpp>
-#include <ucxx/transport/shm/distance.hpp>
 #include <ucxx/transport/shm/ring.hpp>
 #include <ucxx/transport/types.hpp>
 
@@ -17,7 +17,7 @@ namespace ucxx::impl::shm {
 
 class producer {
  public:
-  explicit producer(ring& shared) noexcept : ring_(&shared) {}
+  explicit producer(ring& shared, bool on_amd = is_amd()) noexcept : ring_(&shared), on_amd_(on_amd) {}
 
   /// While it is closed there is no room.
   void set_open(bool open) noexcept {
@@ -77,7 +77,6 @@ class producer {
   /// A shorter frame loses more to the annex's TLB misses than it gains.
   static constexpr std::uint32_t least_annexed = 4096;
   static constexpr std::uint32_t prefetch_distance = 7;
-  static constexpr std::uint32_t prefetcher_reach = 4096;
   /// Enough for the fragments of one message. In a stream the consumer's prefetcher would undo the work.
   static constexpr std::uint32_t max_prepared_frames = 5;
   static constexpr std::uint32_t max_prepared_near = 72 * 1024;
@@ -179,9 +178,9 @@ class producer {
     const std::uint32_t frames = impl::replace(bulk_frames_, 0);
     prepared_length_ = 0;
     const std::uint32_t most = distance_.far() ? max_prepared_far : max_prepared_near;
-    if (length <= max_small_frame || length > most || frames > max_prepared_frames || !is_amd()) return;
-    // The consumer's prefetcher reads on past the last frame, and would take the lines back.
-    const std::uint32_t start = bytes_ + std::min(length, prefetcher_reach);
+    if (length <= max_small_frame || length > most || frames > max_prepared_frames || !on_amd_) return;
+    // Without a gap, the consumer's prefetcher would take the lines back.
+    const std::uint32_t start = bytes_ + std::min(length, max_gap);
     // A consumer that lags needs the room more.
     const std::uint32_t end = start + length + bulk_size / 2;
     if (!has_room(end) && !refresh_timed(end)) return;
@@ -204,16 +203,11 @@ class producer {
   /// If the consumer has released space, this read is a miss on a line that it wrote.
   [[gnu::noinline]] bool refresh_timed(std::uint32_t bulk_end) noexcept {
     // On other processors, going around the caches has not been seen to pay.
-    if (!is_amd()) return refresh(bulk_end);
-    const std::uint64_t known = released_;
-    // Reading the flag beside it takes the page's TLB miss out of the timing. Relaxed: the value is not used.
-    static_cast<void>(ring_->producer_closed.load(std::memory_order_relaxed));
-    const time_point first = clock::now();
-    const time_point before = clock::now();
-    const bool room = refresh(bulk_end);
-    const duration miss = (clock::now() - before) - (before - first);
-    if (released_ != known) distance_.record(miss);
-    return room;
+    if (on_amd_) {
+      const timed_word seen = timed_load(ring_->released, ring_->producer_closed);
+      if (seen.value != released_) distance_.record(seen.took);
+    }
+    return refresh(bulk_end);
   }
 
   ring* ring_;
@@ -221,6 +215,7 @@ class producer {
   std::uint32_t slots_end_ = 0;  ///< The first turn whose slot is not known to be free.
   std::uint32_t bytes_ = 0;
   bool open_ = true;
+  bool on_amd_;
   std::uint64_t released_ = 0;
   /// `slots_` is ahead of it by the short frames pushed since a small one last came from the peer.
   std::uint32_t burst_start_ = 0;
@@ -229,7 +224,7 @@ class producer {
   std::uint32_t prepared_length_ = 0;
   distance_gauge distance_;
   /// From this length, asking for a frame's lines beforehand costs more than it saves.
-  std::uint32_t least_unclaimed_ = is_amd() ? least_long_copy : least_long_frame;
+  std::uint32_t least_unclaimed_ = on_amd_ ? least_long_copy : least_long_frame;
   annex* annex_ = nullptr;
 };
 

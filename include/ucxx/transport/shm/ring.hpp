@@ -33,8 +33,11 @@ inline constexpr std::uint32_t max_small_frame = 512;
 /// asked for all at once.
 inline constexpr std::uint32_t least_long_frame = 8192;
 
+/// How far the consumer's prefetcher reads on past a frame, and so the longest gap left before the next.
+inline constexpr std::uint32_t max_gap = 4096;
+
 // A frame can waste its own length at the wrap. Even so it fits once the consumer has caught up.
-static_assert(2 * (max_frame + 2 * cache_line) <= bulk_size - bulk_size / release_fraction);
+static_assert(max_gap + 2 * (max_frame + 2 * cache_line) <= bulk_size - bulk_size / release_fraction);
 
 struct alignas(cache_line) slot {
   static constexpr std::uint32_t capacity = cache_line - sizeof(std::uint64_t);

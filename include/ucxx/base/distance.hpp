@@ -1,4 +1,4 @@
-// Whether a ring's two ends share a cache.
+// Whether this core shares a cache with a peer's.
 //
 // Between the chiplets of an AMD processor, lines move from one core's cache to the other's at about a third
 // of the speed of going through memory; within a chiplet the caches are faster. The topology that the kernel
@@ -6,13 +6,30 @@
 // it.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 
 #include <ucxx/base/clock.hpp>
 #include <ucxx/base/inlining.hpp>
 
-namespace ucxx::impl::shm {
+namespace ucxx::impl {
+
+struct timed_word {
+  std::uint64_t value;
+  duration took;
+};
+
+/// `neighbour` lies on another line of the same page. Reading it first takes a TLB miss out of the timing.
+template <class T>
+timed_word timed_load(const std::atomic<std::uint64_t>& word, const std::atomic<T>& neighbour) noexcept {
+  // Relaxed: nothing is read on the strength of either value.
+  static_cast<void>(neighbour.load(std::memory_order_relaxed));
+  const time_point first = clock::now();
+  const time_point before = clock::now();
+  const std::uint64_t value = word.load(std::memory_order_relaxed);
+  return {value, (clock::now() - before) - (before - first)};
+}
 
 class distance_gauge {
  public:
@@ -33,4 +50,4 @@ class distance_gauge {
   std::uint8_t votes_ = 0;
 };
 
-}  // namespace ucxx::impl::shm
+}  // namespace ucxx::impl
