@@ -403,7 +403,7 @@ TEST_CASE("handles that outlive their worker are inert") {
 
 TEST_CASE("a receive that reuses an earlier one's memory can still be given a callback, or be detached") {
   const bool detached = GENERATE(false, true);
-  each_setup({}, [&](linked& t) {
+  each_setup([&](linked& t) {
     t.transfer(t.ab, t.b, 8);
     std::string got(8, '-');
     std::size_t size_seen = 0;
