@@ -45,14 +45,22 @@ UCXX_FAST_PATH inline short_send send_short(engine& worker, const endpoint_state
   return send_on_lane<Transports...>(worker, to, out);
 }
 
+/// For a held frame when there is no memory for an operation. It will arrive, so that must not pass for its
+/// failure, nor may the send end before it has left. False if the peer has failed instead.
+[[gnu::noinline]] inline bool await_held_frames(engine& worker, peer& to) noexcept {
+  if (!drive<callbacks::hold>(worker, [&] { return to.holding == 0; }, after(worker.linger)))
+    worker.peers.fail(to, "a send found no memory, and could not leave within config.linger", {},
+                      errc::out_of_resources);
+  return to.failure == success;
+}
+
 /// For a frame that was not refused.
 UCXX_FAST_PATH inline request request_for(short_send sent, engine& worker, endpoint_state& endpoint,
                                           op_kind kind, tag label, std::size_t size,
                                           const options& chosen) noexcept {
   if (sent == short_send::held_back) [[unlikely]] {
-    // The frame will arrive, so a lack of memory must not pass for its failure. A flush still covers it.
-    if (operation* op = hold_back(worker, endpoint, kind, label, size, rebuilt(chosen)))
-      return request_access::of(worker, op);
+    operation* op = hold_back(worker, endpoint, kind, label, size, rebuilt(chosen));
+    if (op != nullptr || !await_held_frames(worker, endpoint.remote)) return request_access::of(worker, op);
   }
   return request_access::done(worker, label.value, size);
 }

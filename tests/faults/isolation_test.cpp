@@ -110,7 +110,8 @@ void lose_to_silence(const cable_end& cable, load kind) {
   if (kind == load::in_flight) pending = flood(peer, message);
   pending.push_back(peer.recv(tag{2}, {}));
   // Left to itself, the kernel would take a quarter of an hour, or for ever.
-  expect(pending.back().wait_for(60s) && pending.back().error() == errc::peer_lost);
+  // The default timeout of 30 s would fail this too.
+  expect(pending.back().wait_for(20s) && pending.back().error() == errc::peer_lost);
   for (const ucxx::request& each : pending) expect(each.ended());
   std::printf("a silent link was reported after %.1f s, %s\n",
               std::chrono::duration<double>(clock::now() - cut).count(),

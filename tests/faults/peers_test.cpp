@@ -362,6 +362,7 @@ TEST_CASE("no wake-up is lost in 100,000 randomly spaced exchanges, with 32 rank
         slept += times_asleep() != before ? 1 : 0;
       }
     }
+    expect(slept != 0);
     if (self.index == 0) std::printf("rank 0 slept in %ld of %d waits\n", slept, turns / 2);
     self.job.barrier();
   });

@@ -357,6 +357,33 @@ TEST_CASE("strided receives that are posted take their messages when there is no
   });
 }
 
+TEST_CASE("a held send that finds no memory for its request waits to leave, and then succeeds") {
+  on_each_transport(2, [&](rank& self, const ucxx::config& chosen) {
+    if (chosen.transports != "tcp") return;  // Only that holds the sends of a burst.
+    const bytes out(kib);
+    std::vector<ucxx::request> sends;
+    sends.reserve(100'000);
+    converse(self.peer());
+    if (self.index == 0) {
+      // A first burst, so that the transport's buffer need not grow.
+      for (int count = 0; count < 50; ++count) sends.push_back(self.peer().send(tag{1}, out));
+      ucxx::wait_all(sends);
+      heap::refusals = heap::allowance = 0;
+      while (heap::refusals == 0 && sends.size() < sends.capacity())
+        sends.push_back(self.peer().send(tag{static_cast<int>(sends.size())}, {}));
+      heap::allowance = SIZE_MAX;
+      expect(heap::refusals != 0 && sends.back().ended() && !sends.back().error());
+    }
+    const std::size_t last = sends.size() - 1;
+    const std::vector<std::byte> told = self.bootstrap.allgather(ucxx::impl::bytes_of(last))[0];
+    // The sender makes no call meanwhile.
+    if (self.index == 1) expect(self.peer().recv(tag{ucxx::impl::load<int>(told)}, {}).wait_for(20s));
+    self.meet();
+    while (self.worker.probe(ucxx::any_tag)) {
+    }
+  });
+}
+
 TEST_CASE("messages that wait for memory outlast their sender, and its flush does no harm") {
   on_each_transport(2, [](ucxx::forked_bootstrap& bootstrap, const ucxx::config& chosen) {
     constexpr std::size_t count = 8;

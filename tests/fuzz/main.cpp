@@ -6,7 +6,10 @@
 #include <string_view>
 
 #include "fuzz/callers.hpp"
+#include "fuzz/datagrams.hpp"
 #include "fuzz/frames.hpp"
+#include "fuzz/hellos.hpp"
+#include "fuzz/meetings.hpp"
 #include "fuzz/parsers.hpp"
 #include "fuzz/streams.hpp"
 
@@ -16,14 +19,17 @@ struct target {
   std::string_view name;
   void (*run)(fuzz::input);
   std::vector<fuzz::seed> (*seeds)();
-  bool uses_tcp = false;
+  bool uses_sockets = false;
 };
 
 constexpr std::array targets{
     target{"addresses", fuzz::addresses::run, fuzz::addresses::seeds, true},
     target{"callers", fuzz::callers::run, fuzz::callers::seeds, true},
+    target{"datagrams", fuzz::datagrams::run, fuzz::datagrams::seeds},
     target{"frames", fuzz::frames::run, fuzz::frames::seeds},
+    target{"hellos", fuzz::hellos::run, fuzz::hellos::seeds, true},
     target{"keys", fuzz::keys::run, fuzz::keys::seeds},
+    target{"meetings", fuzz::meetings::run, fuzz::meetings::seeds, true},
     target{"rings", fuzz::rings::run, fuzz::rings::seeds},
     target{"streams", fuzz::streams::run, fuzz::streams::seeds, true},
 };
@@ -72,7 +78,7 @@ extern "C" int LLVMFuzzerInitialize(int* count, char*** values) {
   const std::span arguments(*values, static_cast<std::size_t>(*count));
   chosen = std::ranges::find(targets, value_of("--target=", arguments), &target::name);
   fuzz::require(chosen != targets.end(), "--target= names no target");
-  if (chosen->uses_tcp && !fuzz::enter_private_network()) {
+  if (chosen->uses_sockets && !fuzz::enter_private_network()) {
     std::puts("this process may not make a network namespace");
     std::fflush(stdout);
     std::_Exit(77);

@@ -10,7 +10,18 @@ if meson.get_compiler('cpp').get_id() == 'clang' and get_option('b_sanitize').co
     override_options: ['optimization=1'],
   )
 
-  foreach target, runs : {'addresses': 3000, 'callers': 800, 'frames': 1200, 'keys': 200, 'rings': 2000, 'streams': 600}
+  runs_of = {
+    'addresses': 3000,
+    'callers': 800,
+    'datagrams': 2000,
+    'frames': 1200,
+    'hellos': 2000,
+    'keys': 200,
+    'meetings': 300,
+    'rings': 2000,
+    'streams': 600,
+  }
+  foreach target, runs : runs_of
     test('fuzz' / target, find_program('run'), args: [fuzz, target, '-runs=@0@'.format(runs)], timeout: 300)
   endforeach
 endif

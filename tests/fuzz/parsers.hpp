@@ -101,14 +101,17 @@ struct keys {
 
 /// A producer and a consumer at work, while the fuzzer writes over the slots and the counter that they share.
 struct rings {
-  enum class move : std::uint8_t { push, pop, damage_slot, damage_counter, count };
+  enum class move : std::uint8_t { push, pop, damage_slot, damage_counter, idle, count };
 
   static void run(input in) {
     namespace shm = ucxx::impl::shm;
     static const bytes payload(shm::max_frame);
     const auto shared = std::make_unique<shm::ring>();
-    shm::producer out(*shared);
-    shm::consumer reader(*shared);
+    static const auto more = std::make_unique<shm::annex>();
+    shm::annex* const annex = in.flag() ? more.get() : nullptr;
+    shm::producer out(*shared, in.flag());
+    shm::consumer reader(*shared, annex);
+    if (annex != nullptr) out.use(*annex);
     for (int moves = 0; moves < 256 && !in.empty(); ++moves) {
       shm::slot& next = shared->slots[reader.frames_popped() % shm::slot_count];
       switch (static_cast<move>(in.number() % static_cast<unsigned>(move::count))) {
@@ -118,7 +121,8 @@ struct rings {
           static_cast<void>(out.push({1, frame.first(header), frame.subspan(header)}));
           break;
         }
-        case move::pop: pop(reader, next); break;
+        case move::pop: pop(reader, next, annex); break;
+        case move::idle: out.use_idle_time(); break;
         case move::damage_slot: damage(std::as_writable_bytes(std::span(&next, 1)).first(12), in); break;
         default: damage(std::as_writable_bytes(std::span(&shared->released, 1)), in);
       }
@@ -129,24 +133,26 @@ struct rings {
   static std::vector<seed> seeds() {
     std::vector<seed> all;
     for (const int length : {0, 1, 40, 230}) {
-      seed& made = all.emplace_back();
+      seed& made = all.emplace_back().add(length, length / 8);
       for (int frame = 0; frame < 6; ++frame)
-        made.add(move::push, 8, length, 8).add(move::damage_slot, 5 + frame, 0, 0).add(move::pop);
+        made.add(move::push, 8, length, 8).add(move::damage_slot, 5 + frame, 0, 0).add(move::pop, move::idle);
     }
     return all;
   }
 
  private:
   /// The whole ring is one allocation, so the sanitizer would miss a frame that strays within it.
-  static void pop(ucxx::impl::shm::consumer& reader, const ucxx::impl::shm::slot& next) {
+  static void pop(ucxx::impl::shm::consumer& reader, const ucxx::impl::shm::slot& next,
+                  const ucxx::impl::shm::annex* more) {
     ucxx::impl::shm::consumer::item frame{};
     if (reader.pop(frame) != ucxx::impl::shm::consumer::state::ready) return reader.look_ahead();
     const auto lies_in = [&](ucxx::const_bytes area) {
       return frame.body.data() >= area.data() &&
              frame.body.data() + frame.body.size() <= area.data() + area.size();
     };
-    require(lies_in(next.bytes) || lies_in(reader.shared().bulk),
-            "a frame lies outside its slot and the bulk area");
+    require(lies_in(next.bytes) || lies_in(reader.shared().bulk) ||
+                (more != nullptr && std::any_of(more->areas.begin(), more->areas.end(), lies_in)),
+            "a frame lies outside its slot and the bulk areas");
     require(frame.body.size() <= ucxx::impl::shm::max_frame, "a frame is longer than the transport allows");
     static_cast<void>(reader.release());
   }

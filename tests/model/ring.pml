@@ -8,14 +8,15 @@
 #define SLOTS 3
 #define SLOT_STEP 2
 #define TURNS 6 /* The slot counters wrap here, */
-#define BULK 8
+#define GAP 1
+#define BULK 7
 #define BULK_STEP 2
-#define POSITIONS 16 /* and the byte counters here. */
+#define POSITIONS 14 /* and the byte counters here. */
 
 #ifdef BROKEN_FRAME_TOO_LONG
 #define LONGEST 5
 #else
-#define LONGEST 3 /* The most that the static_assert in ring.hpp allows. */
+#define LONGEST 2 /* The most that the static_assert in ring.hpp allows. */
 #endif
 
 #define TURNS_BETWEEN(from, to) ((to + TURNS - from) % TURNS)
@@ -35,6 +36,11 @@ byte released_slots, released_bytes;
 #endif
 #define HAS_ROOM(free_slots, free_bytes) \
   (TURNS_BETWEEN(free_slots, turn) < SLOTS && BYTES_BETWEEN(free_bytes, END) <= BULK)
+#ifdef BROKEN_PREPARED_WITHOUT_ROOM
+#define IS_FREE(end) true
+#else
+#define IS_FREE(end) (BYTES_BETWEEN(seen_bytes, end) <= BULK)
+#endif
 
 inline write_frame() {
   d_step {
@@ -51,7 +57,14 @@ inline publish() {
 
 active proctype producer() {
   byte turn, bytes, seen_slots, seen_bytes, size, start, i;
+  bool may_prepare;
   do
+  :: d_step { /* Idle time: it leaves a gap and writes to the line beyond, once after a frame. */
+       may_prepare && IS_FREE((bytes + GAP + 1) % POSITIONS) ->
+       bytes = (bytes + GAP) % POSITIONS;
+       bulk[bytes % BULK] = 0;
+       may_prepare = false
+     }
   :: atomic {
        if :: size = 0 :: size = 1 :: size = LONGEST fi;
        start = (size <= BULK - bytes % BULK -> bytes : (bytes + BULK - bytes % BULK) % POSITIONS)
@@ -70,7 +83,7 @@ active proctype producer() {
      :: publish(); write_frame()
 #endif
      fi;
-     d_step { turn = NEXT(turn); bytes = (start + size) % POSITIONS; size = 0; start = 0 }
+     d_step { turn = NEXT(turn); bytes = (start + size) % POSITIONS; may_prepare = may_prepare || size != 0; size = 0; start = 0 }
   od
 }
 

@@ -117,6 +117,11 @@ void expect_steady_state(rank& self, std::size_t size) {
     return send();
   };
   expect_no_allocation(self, with_callback, settle);
+  const auto detached = [&] {
+    recv().detach();
+    return ucxx::request();
+  };
+  expect_no_allocation(self, detached, send);
 
   self.worker.on(ucxx::am_id{1},
                  [&](stack::active_message& message) { message.receive(in).then(count_off); });

@@ -25,6 +25,19 @@ TEST_CASE("a caller with the token gets in, even if its greeting comes byte by b
   CHECK(got == "hello");
 }
 
+TEST_CASE("a caller of a later wire version gets in with a longer hello") {
+  workers t(plain_tcp);
+  const wire::hello later{
+      .wire_version = 200, .from = ucxx::worker_id{77}, .to = t.b.id(), .token = *unpack(t.b).token};
+  const raw_socket caller(port_of(t.b));
+  caller.write(text_of(wire::greeting{}.pack()) +
+               framed(wire::keepalive, text_of(ucxx::impl::bytes_of(later)) + "new fields") +
+               tagged(label.value, "hello"));
+  std::string got = blank(5);
+  CHECK(t.succeed(t.b.recv(label, got)).source == later.from);
+  CHECK(got == "hello");
+}
+
 TEST_CASE(
     "junk, a wrong token, another worker's id and a huge length are dropped, and disturb no real peer") {
   linked t(plain_tcp);

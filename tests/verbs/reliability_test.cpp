@@ -2,6 +2,7 @@
 #include <set>
 #include <tuple>
 
+#include "support/catch.hpp"
 #include "verbs/simulation.hpp"
 
 namespace {

@@ -7,12 +7,11 @@
 #include <map>
 #include <optional>
 #include <random>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
 #include <ucxx/transport/verbs/ud/reliable.hpp>
-
-#include "support/catch.hpp"
 
 namespace simulation {
 
@@ -81,7 +80,7 @@ class network {
   [[nodiscard]] route route_to(std::size_t from, ucxx::const_bytes device, ucxx::const_bytes address) const {
     std::uint16_t mtu = 0;
     std::uint16_t host = 0;
-    REQUIRE((ud::take(device, mtu) && ud::take(address, host)));
+    if (!ud::take(device, mtu) || !ud::take(address, host)) throw std::logic_error("an unchecked address");
     return {from, std::min(mtu, mtu_), host};
   }
 
@@ -215,7 +214,7 @@ struct pair : medium {
 
   void until(const std::function<bool()>& done) {
     for (int steps = 0; !done(); step()) {
-      if (++steps == 100'000) FAIL("what the test waits for does not happen");
+      if (++steps == 100'000) throw std::runtime_error("what the test waits for does not happen");
     }
   }
 

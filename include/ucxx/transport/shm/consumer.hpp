@@ -105,7 +105,7 @@ class consumer {
     const std::byte* const bulk = bulk_area(*ring_, annex_, area);
     const std::uint32_t start = position & ~std::uint32_t{cache_line - 1};
     const std::uint32_t length = bytes_ - start;
-    if (size < least_long_frame) fetch(bulk, start, length);
+    if (size < least_unfetched_) fetch(bulk, start, length);
     // In a burst, the next frames are likely to be like this one.
     if (size <= max_small_frame && is_published(slots_ + 2)) fetch(bulk, start + 2 * length, length);
     return {bulk + offset, size};
@@ -131,6 +131,8 @@ class consumer {
   std::uint32_t released_slots_ = 0;
   std::uint32_t released_bytes_ = 0;
   annex* annex_;
+  /// From this size, asking for all of a frame's lines at once gains nothing.
+  std::uint32_t least_unfetched_ = is_amd() ? 1024 : least_long_frame;
 };
 
 }  // namespace ucxx::impl::shm

@@ -73,9 +73,9 @@ class producer {
 
  private:
   /// From this size, a payload for a distant consumer goes around the caches.
-  static constexpr std::uint32_t least_uncached = 4096;
+  static constexpr std::uint32_t least_uncached = 2048;
   /// A shorter frame loses more to the annex's TLB misses than it gains.
-  static constexpr std::uint32_t least_annexed = 4096;
+  static constexpr std::uint32_t least_annexed = 1024;
   static constexpr std::uint32_t prefetch_distance = 7;
   /// Enough for the fragments of one message. In a stream the consumer's prefetcher would undo the work.
   static constexpr std::uint32_t max_prepared_frames = 5;
