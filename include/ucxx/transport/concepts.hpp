@@ -152,6 +152,11 @@ concept listening_transport =
       { connection.ping() } -> std::same_as<bool>;
     };
 
+/// Gains from hearing of a frame a moment before it is sent.
+template <class T>
+concept anticipating_transport =
+    transport<T> && requires(typename T::connection& connection) { connection.expect_send(); };
+
 /// Makes several connections to one peer, each over the pair of interfaces that it is told.
 template <class T>
 concept multirail_transport = transport<T> && T::multirail;

@@ -34,6 +34,7 @@ class port {
   virtual connection_base& connect(const remote_interface& remote) = 0;
   virtual void close(connection_base& connection) noexcept = 0;
   virtual send_result send(connection_base& connection, const frame& out) noexcept = 0;
+  virtual void expect_send(connection_base& connection) noexcept = 0;
   virtual unsigned progress(transport_events& events) noexcept = 0;
 
   virtual int descriptor() noexcept = 0;
@@ -99,6 +100,9 @@ class port_of final : public port {
   void close(connection_base& connection) noexcept override { transport_.close(typed(connection)); }
   [[gnu::flatten]] send_result send(connection_base& connection, const frame& out) noexcept override {
     return typed(connection).send(out);
+  }
+  void expect_send(connection_base& connection) noexcept override {
+    if constexpr (anticipating_transport<T>) typed(connection).expect_send();
   }
   [[gnu::flatten]] unsigned progress(transport_events& events) noexcept override {
     return transport_.progress(events);

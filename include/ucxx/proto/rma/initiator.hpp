@@ -27,6 +27,9 @@ class rma_initiator final : public service {
   /// For an atomic operation, `local` is where the old value goes, or is empty.
   [[gnu::noinline]] operation* post(const remote_memory& region, const access& wanted, const payload& local,
                                     const options& chosen) noexcept {
+    const link& lane = region.endpoint->remote.lane;
+    if (lane.connection != nullptr && region.block.bytes().empty())
+      lane.transport->expect_send(*lane.connection);
     auto* op = make_operation<access_operation>(engine_, wanted.kind, local, chosen);
     if (!admit(engine_, op, *region.endpoint)) return op;
     const bool atomic_only = wanted.kind == op_kind::atomic;

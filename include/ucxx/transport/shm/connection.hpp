@@ -58,6 +58,8 @@ class connection : public connection_base, public list_node {
     return send_result::done;
   }
 
+  void expect_send() const noexcept { out_.claim_next_slot(); }
+
   [[nodiscard]] UCXX_TRIVIAL std::string_view why_no_copy() const noexcept { return peer_.why_no_copy(); }
 
   /// The check comes after: only a peer that is still there vouches for what its buffer held.

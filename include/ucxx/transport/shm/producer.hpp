@@ -38,10 +38,12 @@ class producer {
     return take_wake_request(ring_->consumer_parked);
   }
 
+  void claim_next_slot() const noexcept { claim(next_slot()); }
+
   /// For a send of about that size that is likely soon: its lines then come back from the consumer while the
   /// frame is being made.
   void expect_push(std::size_t size) noexcept {
-    claim(next_slot());
+    claim_next_slot();
     if (size > slot::capacity) claim_bulk(bytes_, whole_lines(size));
     burst_start_ = slots_;
   }
@@ -166,7 +168,7 @@ class producer {
     bytes_ = start + length;
     // The next frame is likely to be like this one.
     if (medium && has_room(bytes_ + length)) claim_bulk(bytes_, length);
-    if (!medium) claim(next_slot());
+    if (!medium) claim_next_slot();
     return true;
   }
 
