@@ -199,7 +199,7 @@ class basic_endpoint {
 
   /// Does what packing by hand would, so that a short column costs no more than that.
   template <impl::is_layout Layout>
-  [[nodiscard]] short_send send_short_layout(tag label, const Layout& data) const noexcept {
+  [[nodiscard]] UCXX_FAST_PATH short_send send_short_layout(tag label, const Layout& data) const noexcept {
     alignas(impl::cache_line) std::array<std::byte, std::min<std::size_t>(max_short, 8192)>
         packed;  // NOLINT(*-member-init): filled below
     const std::size_t size = data.size();

@@ -27,8 +27,8 @@ class plain_match {
     if (is_reusable(op) || op.takes != operation::shortcut::own_layout) [[likely]] {
       copy_bytes(op.data, data.data(), data.size());
     } else {
-      static_cast<layout_receive&>(op).release_reserve(worker.memory);
       static_cast<layout_receive&>(op).unpack(data);
+      static_cast<layout_receive&>(op).release_reserve(worker.memory);
     }
   }
 
