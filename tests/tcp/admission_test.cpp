@@ -34,7 +34,7 @@ TEST_CASE("a caller of a later wire version gets in with a longer hello") {
                framed(wire::keepalive, text_of(ucxx::impl::bytes_of(later)) + "new fields") +
                tagged(label.value, "hello"));
   std::string got = blank(5);
-  CHECK(t.succeed(t.b.recv(label, got)).source == later.from);
+  CHECK(t.succeed(t.b.recv(label, got)).source == ucxx::worker_id{77});
   CHECK(got == "hello");
 }
 

@@ -64,7 +64,9 @@ struct ring {
   alignas(4096) array<std::byte, bulk_size> bulk;
 
   UCXX_TRIVIAL slot& slot_of(std::uint32_t turn) noexcept {
-    const std::uint32_t offset = turn * std::uint32_t{sizeof(slot)} % sizeof slots;
+    // In bytes, so that the compiler finds a later slot with one addition and one mask.
+    constexpr std::uint32_t slot_size = sizeof(slot);
+    const std::uint32_t offset = turn * slot_size % (slot_count * slot_size);
     return *reinterpret_cast<slot*>(reinterpret_cast<std::byte*>(slots.data()) + offset);
   }
 };
