@@ -65,7 +65,7 @@ auto fields(const config& c) {
                          c.address_version, c.unified_mode, c.address_debug_info, c.processes_per_node,
                          c.expected_endpoints, c.max_rendezvous_rails, c.max_eager_rails, c.atomic_mode,
                          c.tcp_segment_size, c.keepalive_timeout, c.ucx_peers, c.ucx_error_mode, c.link_costs,
-                         c.cached_size, c.uncached_bandwidth, c.ib_gid_index, c.ib_paths);
+                         c.cached_size, c.uncached_bandwidth, c.ib_gid_index, c.ib_paths, c.ib_flush_read);
 }
 
 using ucxx::impl::edit_distance;
@@ -117,6 +117,8 @@ TEST_CASE("each variable sets its own field and no other") {
   CHECK(sets("UCXX_TCP_TX_SEG_SIZE", "64KB", {.tcp_segment_size = 65536}));
   CHECK(sets("UCXX_IB_GID_INDEX", "3", {.ib_gid_index = 3}));
   CHECK(sets("UCXX_IB_NUM_PATHS", "2", {.ib_paths = 2}));
+  CHECK(sets("UCXX_IB_FLUSH_READ", "Yes", {.ib_flush_read = ucxx::flush_read::always}));
+  CHECK(sets("UCXX_IB_FLUSH_READ", "off", {.ib_flush_read = ucxx::flush_read::never}));
   CHECK(sets("UCXX_KEEPALIVE_TIMEOUT", "1m", {.keepalive_timeout = 60s}));
   CHECK(sets("UCXX_UCX_PEERS", "yes", {.ucx_peers = true}));
   CHECK(sets("UCXX_UCX_ERROR_MODE", " Peer", {.ucx_error_mode = ucxx::ucx_error_mode::peer}));

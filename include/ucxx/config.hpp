@@ -8,8 +8,10 @@
 #include <string>
 
 #include <ucxx/address/version.hpp>
+#include <ucxx/base/optional.hpp>
 #include <ucxx/base/threshold.hpp>
 #include <ucxx/proto/settings.hpp>
+#include <ucxx/transport/types.hpp>
 
 namespace ucxx::inline v1 {
 
@@ -36,7 +38,7 @@ struct config {
   /// The message size from which rendezvous is used. UCXX_RNDV_THRESH
   threshold rendezvous_threshold = threshold::automatic;
   /// If set, replaces rendezvous_threshold towards other hosts. UCXX_RNDV_THRESH=intra:X,inter:Y
-  std::optional<threshold> inter_node_rendezvous_threshold = std::nullopt;
+  std::optional<threshold> inter_node_rendezvous_threshold = impl::none<threshold>;
   /// Replaces an automatic rendezvous_threshold under the fast-completion hint. UCXX_RNDV_SEND_NBR_THRESH
   threshold fast_completion_threshold = std::size_t{256} << 10;
   /// How a rendezvous moves its data. UCXX_RNDV_SCHEME
@@ -83,7 +85,7 @@ struct config {
   /// Prices the extra time of longer ones, in bytes per second; 0 is automatic. UCXX_UNCACHED_BW
   double uncached_bandwidth = 0;
   /// Which GID of each RDMA port to use, up to 255; empty chooses by type and address. UCXX_IB_GID_INDEX
-  std::optional<unsigned> ib_gid_index = std::nullopt;
+  std::optional<unsigned> ib_gid_index = impl::none<unsigned>;
   /// How many connections to one peer share the traffic of an RDMA port, 1 to 16. UCXX_IB_NUM_PATHS
   unsigned ib_paths = 1;
 
@@ -96,6 +98,8 @@ struct config {
   unsigned max_eager_rails = 2;
   /// UCXX_ATOMIC_MODE
   ucxx::atomic_mode atomic_mode = ucxx::atomic_mode::guess;
+  /// UCXX_IB_FLUSH_READ
+  flush_read ib_flush_read = flush_read::automatic;
 };
 
 }  // namespace ucxx::inline v1

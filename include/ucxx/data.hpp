@@ -42,8 +42,18 @@ concept is_no_string_literal = !(std::is_array_v<std::remove_reference_t<R>> &&
                                  std::is_const_v<std::remove_extent_t<std::remove_reference_t<R>>> &&
                                  character<std::remove_extent_t<std::remove_cvref_t<R>>>);
 
+// The standard's range concepts unfold into hundreds of terms, anew for each function that they constrain.
+// Behind a constant they are one.
 template <class R>
-concept is_no_temporary = std::ranges::borrowed_range<R>;
+inline constexpr bool borrows = std::ranges::borrowed_range<R>;
+template <class R>
+inline constexpr bool lies_in_one_piece = std::ranges::contiguous_range<R> && std::ranges::sized_range<R>;
+
+template <class R>
+concept is_no_temporary = borrows<R>;
+
+template <class R>
+concept is_contiguous_range = lies_in_one_piece<R&>;
 
 /// Moving an initializer list would not move its elements.
 template <class R>
@@ -56,8 +66,8 @@ template <class R>
 concept is_writable = !std::is_const_v<std::remove_reference_t<std::ranges::range_reference_t<R>>>;
 
 template <class R>
-concept plain_range = std::ranges::contiguous_range<R> && std::ranges::sized_range<R> &&
-                      plain_value<std::ranges::range_value_t<R>> && is_no_string_literal<R>;
+concept plain_range =
+    is_contiguous_range<R> && plain_value<std::ranges::range_value_t<R>> && is_no_string_literal<R>;
 
 template <class R>
 concept pack_result = std::is_void_v<R> || std::convertible_to<R, std::error_code>;

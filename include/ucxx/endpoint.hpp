@@ -147,6 +147,9 @@ class basic_endpoint {
   [[nodiscard]] std::string describe() const { return impl::describe(worker(), state().remote); }
 
  private:
+  friend impl::vector<basic_endpoint>;
+  basic_endpoint() = default;
+
   using short_send = impl::short_send;
   static constexpr short_send refused = short_send::refused;
 
@@ -159,7 +162,7 @@ class basic_endpoint {
   [[nodiscard]] impl::engine& worker() const noexcept { return ref_.worker(); }
   [[nodiscard]] impl::endpoint_state& state() const noexcept { return ref_.state(); }
 
-  template <std::derived_from<impl::service> Service>
+  template <impl::extends<impl::service> Service>
   [[nodiscard]] Service& use() const noexcept {
     return worker().template use<Service>();
   }

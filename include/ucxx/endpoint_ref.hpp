@@ -11,6 +11,7 @@ namespace ucxx::impl {
 /// Moving copies, so that no handle is ever without an endpoint.
 class endpoint_ref {
  public:
+  endpoint_ref() = default;  ///< For the spare places of a vector, which can only be assigned to.
   endpoint_ref(engine& worker, endpoint_state& state) noexcept : engine_(worker), state_(&state) {
     ++state.users;
     ++state.handles;
@@ -22,6 +23,7 @@ class endpoint_ref {
     return *this;
   }
   ~endpoint_ref() {
+    if (state_ == nullptr) return;
     if (--state_->handles == 0 && state_->adopted) engine_->use<stream_service>().shut(*state_, false);
     engine_->ops.drop_user(*state_);
   }
@@ -31,7 +33,7 @@ class endpoint_ref {
 
  private:
   engine_ref engine_;
-  endpoint_state* state_;
+  endpoint_state* state_ = nullptr;
 };
 
 }  // namespace ucxx::impl

@@ -16,8 +16,7 @@ namespace ucxx::impl {
 struct layout {};
 
 template <class R>
-concept piece_list = std::ranges::contiguous_range<R> && std::ranges::sized_range<R> &&
-                     plain_range<std::ranges::range_reference_t<R>>;
+concept piece_list = is_contiguous_range<R> && plain_range<std::ranges::range_reference_t<R>>;
 
 template <class... Ranges>
 using byte_of = std::conditional_t<(is_writable<Ranges> && ...), std::byte, const std::byte>;

@@ -58,7 +58,8 @@ inline protocol_settings protocol_settings_of(const config& chosen) noexcept {
                                   .keepalive_timeout = chosen.keepalive_timeout,
                                   .ucx_peers = chosen.ucx_peers,
                                   .gid_index = chosen.ib_gid_index,
-                                  .paths = chosen.ib_paths};
+                                  .paths = chosen.ib_paths,
+                                  .flush_read = chosen.ib_flush_read};
   for (const transport_entry& each : stack) {
     worker.transports.add(each.name, transport_enabled(chosen.transports, short_name(each.name)),
                           chosen.expected_endpoints <= each.max_endpoints, each.open, context);
@@ -77,17 +78,14 @@ inline protocol_settings protocol_settings_of(const config& chosen) noexcept {
   worker.peers.long_frames = chosen.tcp_segment_size == 0;
   worker.peers.growing_frames = chosen.segment_size == 0;
 
-  std::string name;
-  if (chosen.address_debug_info) {
-    array<char, 65> host{};
-    ::gethostname(host.data(), host.size() - 1);
-    name = text("%.23s:%d", host.data(), ::getpid());
-  }
+  array<char, 65> host{};
+  ::gethostname(host.data(), host.size() - 1);
+  const std::string name = text("%.23s:%d", host.data(), ::getpid());
   worker.transports.publish({.version = chosen.address_version,
                              .unified = chosen.unified_mode,
                              .id = worker.id,
-                             .name = name,
-                             .token = context.token,
+                             .name = chosen.address_debug_info ? name.c_str() : "",
+                             .token = some(context.token),
                              .ucx_release = chosen.ucx_peers ? dialect::release : 0},
                             chosen.processes_per_node);
 }

@@ -63,7 +63,8 @@ namespace ucxx::impl {
 
 /// The settings that a worker runs with. Throws errc::invalid_config. The names in `transports` depend on the
 /// stack, and are left to check_transport_list.
-[[gnu::noinline]] inline config resolve(config c) {
+[[gnu::noinline]] inline config resolve(const config& given) {
+  config c = given;
   if (c.read_environment) overlay_environment(c);
   if (excludes_cross_process_copy(c.transports)) c.cross_process_copy = false;
 

@@ -209,7 +209,7 @@ class basic_worker {
   static constexpr impl::array<impl::transport_entry, sizeof...(Transports)> stack{
       impl::entry_for<Transports>...};
 
-  template <std::derived_from<impl::service> Service>
+  template <impl::extends<impl::service> Service>
   [[nodiscard]] UCXX_TRIVIAL Service& use() const noexcept {
     return engine_->use<Service>();
   }

@@ -78,10 +78,12 @@ inline constexpr std::chrono::seconds patience{30};
 inline std::chrono::steady_clock::time_point now() { return std::chrono::steady_clock::now(); }
 
 /// A destructor waits for the linger on a peer that the same thread would have to drive, so that is short.
+/// Flushes over Soft-RoCE go as they would on hardware.
 inline ucxx::config quick() {
   return {.net_devices = hosts().empty() ? "lo" : "wire4",
           .linger = std::chrono::milliseconds(100),
-          .read_environment = false};
+          .read_environment = false,
+          .ib_flush_read = ucxx::flush_read::always};
 }
 
 /// For tests in which the linger must not run out: it also bounds `close`, deadlines and `data`.

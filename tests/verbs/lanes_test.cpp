@@ -190,3 +190,23 @@ TEST_CASE("W17: peers with 1 and 128 processes on their hosts exchange any size"
   CHECK(contains(t.ab.describe(), "lane: rc"));
   CHECK(contains(t.ba.describe(), "lane: rc"));
 }
+
+TEST_CASE("a flush reads back unless the region's owner says that it need not") {
+  using enum ucxx::flush_read;
+  for (const ucxx::flush_read mode : {automatic, always, never}) {
+    CAPTURE(mode);
+    ucxx::config chosen = patient();
+    chosen.ib_flush_read = mode;
+    one_sided t(chosen);
+    constexpr std::uint64_t rounds = 20;
+    const ucxx::verbs_counters before = ucxx::verbs_counts();
+    for (std::uint64_t round = 1; round <= rounds; ++round) {
+      t.remote.put(0, std::array{round}).detach();
+      t.alone.succeed(t.ab.flush());
+      if (mode != never || emulated()) CHECK(t.memory[0] == round);
+    }
+    // Keep-alives may add a few.
+    const std::uint64_t each = (ucxx::verbs_counts().send_requests - before.send_requests) / rounds;
+    if (mode != automatic || emulated()) CHECK(each == (mode == always ? 2 : 1));
+  }
+}

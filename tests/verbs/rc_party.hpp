@@ -60,8 +60,12 @@ struct record {
 class party final : public ucxx::transport_events {
  public:
   explicit party(const std::string& ports = support::rdma_ports().front(),
-                 std::chrono::nanoseconds patience = 8s)
-      : transport({.id = id, .token = token, .net_devices = ports, .keepalive_timeout = patience}) {}
+                 std::chrono::nanoseconds patience = 8s, ucxx::flush_read flushing = ucxx::flush_read::always)
+      : transport({.id = id,
+                   .token = token,
+                   .net_devices = ports,
+                   .keepalive_timeout = patience,
+                   .flush_read = flushing}) {}
 
   ucxx::worker_id id = ucxx::impl::random_value<ucxx::worker_id>();
   ucxx::admission_token token = ucxx::impl::random_value<ucxx::admission_token>();
@@ -169,8 +173,11 @@ struct stream {
 
 /// Two parties, on two ports if there are, and a connection that both ends may send on.
 struct couple {
+  explicit couple(ucxx::flush_read at_b = ucxx::flush_read::always)
+      : b(support::rdma_ports().back(), 8s, at_b) {}
+
   party a{support::rdma_ports().front()};
-  party b{support::rdma_ports().back()};
+  party b;
   connection& out = a.dial(b.introduce());
   connection& in = meet();
 

@@ -25,7 +25,7 @@ std::string gather_hex(const std::vector<std::string>& words, std::istream& in) 
 }
 
 /// The first of the usual sets of pack flags, then of their variants, under which `bytes` is an address.
-std::optional<unsigned> working_pack_flags(std::span<const std::byte> bytes, decode_options options) {
+std::optional<unsigned> working_pack_flags(std::span<const std::byte> bytes, impl::reading_options options) {
   constexpr unsigned connection_manager = pack_flag::interface_address | pack_flag::endpoint_address;
   for (const unsigned base :
        {pack_flag::worker_address, connection_manager, pack_flag::worker_address & ~pack_flag::worker_name,
@@ -38,7 +38,7 @@ std::optional<unsigned> working_pack_flags(std::span<const std::byte> bytes, dec
   return std::nullopt;
 }
 
-std::string hint(std::span<const std::byte> bytes, const decode_options& options) {
+std::string hint(std::span<const std::byte> bytes, const impl::reading_options& options) {
   if (const auto flags = working_pack_flags(bytes, options)) {
     return impl::text("\nhint: it decodes with --pack-flags 0x%x", *flags);
   }
@@ -61,7 +61,7 @@ void print_address(const decode_request& request, std::istream& in, std::ostream
   std::vector<local_interface> local;
   local.reserve(request.local.size());
   for (const std::string& description : request.local) local.push_back(parse_local(description));
-  decode_options options{.unified = !local.empty(), .local = local};
+  impl::reading_options options{.unified = !local.empty(), .local = local};
   if (request.pack_flags)
     options.pack_flags = parse_integer("--pack-flags", *request.pack_flags, pack_flag::all);
 

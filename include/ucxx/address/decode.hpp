@@ -10,7 +10,6 @@
 #include <ucxx/address/decoded.hpp>
 #include <ucxx/address/records.hpp>
 #include <ucxx/base/bytes.hpp>
-#include <ucxx/base/inlining.hpp>
 #include <ucxx/base/slice.hpp>
 
 namespace ucxx::inline v1 {
@@ -35,10 +34,17 @@ struct decode_options {
 
 namespace ucxx::impl {
 
+/// The decode_options, with a view that is quicker to compile.
+struct reading_options {
+  unsigned pack_flags = pack_flag::worker_address;
+  bool unified = false;
+  slice<local_interface> local{};
+};
+
 /// Keeps the first error. Past it nothing read is trusted: every loop stops and the records are dropped.
 class address_decoder {
  public:
-  constexpr address_decoder(std::span<const std::byte> bytes, const decode_options& options) noexcept
+  constexpr address_decoder(std::span<const std::byte> bytes, const reading_options& options) noexcept
       : in_(bytes), options_(options) {}
 
   constexpr decoded<address_header> header() {
@@ -77,7 +83,7 @@ class address_decoder {
   }
 
   template <std::unsigned_integral T = std::uint8_t>
-  UCXX_TRIVIAL constexpr T read(const char* if_cut) noexcept {
+  constexpr T read(const char* if_cut) noexcept {
     return byte_reader(take(sizeof(T), if_cut)).read<T>();
   }
 
@@ -102,21 +108,21 @@ class address_decoder {
       header.flags = high_nibble;
     } else {
       header.version = address_v2;
-      header.release_nibble = high_nibble;
+      header.release_nibble = some(high_nibble);
       header.flags = read("the header flags are missing");
       check(header.flags <= address_layout::nibble, 1, "the header has unknown flags");
     }
     // UCX before 1.12 writes the id without announcing it.
     const bool implied_id = version == 0 && (options_.pack_flags & pack_flag::worker_id) != 0;
     if ((header.flags & header_flag::worker_id) != 0 || implied_id) {
-      header.id = worker_id{read<std::uint64_t>("the worker id is cut short")};
+      header.id = some(worker_id{read<std::uint64_t>("the worker id is cut short")});
     }
     if ((header.flags & header_flag::client_id) != 0) {
-      header.client_id = read<std::uint64_t>("the client id is cut short");
+      header.client_id = some(read<std::uint64_t>("the client id is cut short"));
     }
     if ((header.flags & header_flag::debug_info) != 0 &&
         (options_.pack_flags & pack_flag::worker_name) != 0) {
-      header.name = take(read("the name's length is missing"), "the name is cut short");
+      header.name = some(take(read("the name's length is missing"), "the name is cut short"));
     }
   }
 
@@ -145,7 +151,7 @@ class address_decoder {
     const bool last_device = (size.flags & last) != 0;
     if (empty && last_device) {
       // Not a device: this is how v1 tells its release without upsetting older readers.
-      records_.header.release_nibble = static_cast<std::uint8_t>(domain.value & nibble);
+      records_.header.release_nibble = some(static_cast<std::uint8_t>(domain.value & nibble));
       return true;
     }
     for (bool done = empty; !done && !failed_;) done = read_interface(device.interfaces.push_back({}));
@@ -165,7 +171,7 @@ class address_decoder {
   constexpr unsigned read_body(interface_entry& entry) {
     read_attributes(entry);
     if ((options_.pack_flags & pack_flag::resource_index) != 0) {
-      entry.resource_index = read("a resource index is missing");
+      entry.resource_index = some(read("a resource index is missing"));
     }
     const flagged size =
         read_flagged(address_layout::interface_size_mask, "an interface address's length is missing");
@@ -191,7 +197,7 @@ class address_decoder {
 
   constexpr unsigned read_unified_body(interface_entry& entry) {
     const unsigned byte = read("a resource index is missing");
-    entry.resource_index = static_cast<std::uint8_t>(byte & address_layout::resource_mask);
+    entry.resource_index = some(static_cast<std::uint8_t>(byte & address_layout::resource_mask));
     const local_interface* own = find_local(*entry.resource_index);
     check(own != nullptr, in_.offset() - 1,
           "the reader has no transport at this index, and unified mode needs the same transports on both "
@@ -223,7 +229,7 @@ class address_decoder {
   }
 
   [[nodiscard]] constexpr const local_interface* find_local(std::uint8_t index) const noexcept {
-    for (const local_interface& own : slice(options_.local)) {
+    for (const local_interface& own : options_.local) {
       if (own.index == index) return &own;
     }
     return nullptr;
@@ -238,7 +244,7 @@ class address_decoder {
   }
 
   byte_reader in_;
-  decode_options options_;
+  reading_options options_;
   address_records records_{};
   std::size_t interfaces_ = 0;
   address_error error_{};
@@ -252,7 +258,7 @@ namespace ucxx::inline v1 {
 /// `bytes` must be exactly one UCX address, and must outlive the records.
 constexpr decoded<address_records> decode_address(std::span<const std::byte> bytes,
                                                   const decode_options& options = {}) {
-  return impl::address_decoder(bytes, options).records();
+  return impl::address_decoder(bytes, {options.pack_flags, options.unified, options.local}).records();
 }
 
 /// The ids and flags of a UCX or ucxx address, whatever follows them and without knowing how it was packed.

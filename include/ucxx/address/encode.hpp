@@ -33,7 +33,7 @@ class address_encoder {
         devices_(records.devices),
         unified_(records.unified),
         pack_flags_(pack_flags) {
-    if (is_v1() && !packs(pack_flag::v1_release)) header_.release_nibble.reset();
+    if (is_v1() && !packs(pack_flag::v1_release)) header_.release_nibble = none<std::uint8_t>;
   }
 
   constexpr void write() {

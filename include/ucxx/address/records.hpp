@@ -9,6 +9,7 @@
 #include <ucxx/address/attributes.hpp>
 #include <ucxx/address/packed_attributes.hpp>
 #include <ucxx/address/version.hpp>
+#include <ucxx/base/optional.hpp>
 #include <ucxx/base/vector.hpp>
 
 namespace ucxx::inline v1 {
@@ -46,10 +47,10 @@ struct address_header {
   address_version version = address_v1;
   std::uint8_t flags = 0;
   /// The sender's minor UCX release modulo 16. v1 keeps it after the last device, if at all.
-  std::optional<std::uint8_t> release_nibble{};
-  std::optional<worker_id> id{};
-  std::optional<std::uint64_t> client_id{};
-  std::optional<std::span<const std::byte>> name{};
+  std::optional<std::uint8_t> release_nibble = impl::none<std::uint8_t>;
+  std::optional<worker_id> id = impl::none<worker_id>;
+  std::optional<std::uint64_t> client_id = impl::none<std::uint64_t>;
+  std::optional<std::span<const std::byte>> name = impl::none<std::span<const std::byte>>;
 
   [[nodiscard]] constexpr bool am_only() const noexcept { return (flags & header_flag::am_only) != 0; }
 
@@ -68,7 +69,7 @@ struct endpoint_entry {
 struct interface_entry {
   std::uint16_t checksum = 0;
   packed_attributes packed{};
-  std::optional<std::uint8_t> resource_index{};
+  std::optional<std::uint8_t> resource_index = impl::none<std::uint8_t>;
   std::span<const std::byte> address{};
   impl::vector<endpoint_entry> endpoints{};
 

@@ -103,7 +103,7 @@ struct opened_address {
 };
 
 /// Decodes a UCX or a ucxx address. A trailer overrides `options.unified`.
-constexpr decoded<opened_address> open_address(std::span<const std::byte> address, decode_options options) {
+constexpr decoded<opened_address> open_address(std::span<const std::byte> address, reading_options options) {
   opened_address opened;
   const std::size_t ucx_size = address.size() - trailer_size(address);
   if (ucx_size != address.size()) {
@@ -113,7 +113,7 @@ constexpr decoded<opened_address> open_address(std::span<const std::byte> addres
     opened.trailer = trailer.value();
     options.unified = trailer.value().unified;
   }
-  decoded<address_records> records = decode_address(address.first(ucx_size), options);
+  decoded<address_records> records = address_decoder(address.first(ucx_size), options).records();
   if (!records) {
     // A ucxx address that was cut or padded fails as a UCX one, for a reason that would mislead.
     const std::size_t marker = find_marker(address);

@@ -37,7 +37,7 @@ struct worker_address {
   /// Empty for none. As in UCX, only the first 31 bytes travel. Constant evaluation cannot view bytes as
   /// characters, so unpacking leaves this empty there; decode_address_header gives the bytes.
   std::string_view name{};
-  std::optional<admission_token> token{};            ///< Absent from a stock UCX address.
+  std::optional<admission_token> token = impl::none<admission_token>;  ///< Absent from a stock UCX address.
   std::uint8_t wire_version = current_wire_version;  ///< Unpacks as 0 from a stock UCX address.
   impl::static_vector<interface_record, impl::address_layout::max_interfaces> interfaces{};
   /// The minor UCX release that the address claims, or 0 if it claims none. Packing v2 takes 0 for 22.
@@ -59,7 +59,7 @@ constexpr device_entry device_of(const interface_record& record) {
                       .address = record.device_address};
   device.interfaces.push_back({}) = {.checksum = record.checksum,
                                      .packed = pack_attributes(record.attributes),
-                                     .resource_index = record.index,
+                                     .resource_index = some(record.index),
                                      .address = record.interface_address};
   return device;
 }
@@ -69,12 +69,12 @@ constexpr vector<std::byte> pack_worker_address(const worker_address& address) {
   const auto release_nibble = address.ucx_release != 0 ? static_cast<std::uint8_t>(address.ucx_release % 16)
                                                        : advertised_release_nibble;
   address_records records{
-      .header = {.version = address.version, .release_nibble = release_nibble, .id = address.id},
+      .header = {.version = address.version, .release_nibble = some(release_nibble), .id = some(address.id)},
       .unified = address.unified};
   array<std::byte, address_layout::max_name_size> name{};
   const std::string_view kept = address.name.substr(0, name.size());
   for (std::size_t i = 0; i < kept.size(); ++i) name[i] = static_cast<std::byte>(kept[i]);
-  if (!kept.empty()) records.header.name = std::span<const std::byte>(name.data(), kept.size());
+  if (!kept.empty()) records.header.name = some(std::span<const std::byte>(name.data(), kept.size()));
   for (const interface_record& record : address.interfaces) records.devices.push_back(device_of(record));
 
   vector<std::byte> bytes;
@@ -115,7 +115,7 @@ constexpr worker_address unpack_worker_address(std::span<const std::byte> bytes,
                      .address_size = own.interface_address.size(),
                      .attributes = own.attributes});
   }
-  const opened_address opened = open_address(bytes, {.local = {table.data(), table.size()}}).value();
+  const opened_address opened = open_address(bytes, {.local = table}).value();
   const address_header& header = opened.records.header;
   if (!header.id) address_error{.reason = "there is no worker id, so this is not a worker's address"}.raise();
 
@@ -126,7 +126,7 @@ constexpr worker_address unpack_worker_address(std::span<const std::byte> bytes,
                          .wire_version = 0,
                          .ucx_release = header.release()};
   if (opened.has_trailer) {
-    address.token = opened.trailer.token;
+    address.token = some(opened.trailer.token);
     address.wire_version = opened.trailer.wire_version;
   }
   for (const device_entry& device : opened.records.devices) {

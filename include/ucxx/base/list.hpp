@@ -27,21 +27,24 @@ struct list_node {
   }
 };
 
+/// A place in a list. Its successor is read in advance, so a loop may unlink the node that it stands on.
+struct list_cursor {
+  list_node* at;
+  list_node* next;
+
+  void operator++() noexcept {
+    at = next;
+    next = at->next;
+  }
+  bool operator==(const list_node* end) const noexcept { return at == end; }
+};
+
 /// `Node` derives from list_node. The list owns nothing, and cannot move because its nodes point at it.
 template <class Node>
 class list {
  public:
-  class iterator {
-   public:
-    UCXX_TRIVIAL explicit iterator(list_node* at) noexcept : at_(at), next_(at->next) {}
-    UCXX_TRIVIAL Node& operator*() const noexcept { return static_cast<Node&>(*at_); }
-    /// The successor was read in advance, so a loop may unlink the node it stands on.
-    UCXX_TRIVIAL iterator& operator++() noexcept { return *this = iterator(next_); }
-    UCXX_TRIVIAL bool operator==(const iterator& other) const noexcept { return at_ == other.at_; }
-
-   private:
-    list_node* at_;
-    list_node* next_;
+  struct iterator : list_cursor {
+    UCXX_TRIVIAL Node& operator*() const noexcept { return static_cast<Node&>(*at); }
   };
 
   UCXX_TRIVIAL list() noexcept : head_{&head_, &head_} {}
@@ -52,8 +55,8 @@ class list {
   [[nodiscard]] UCXX_TRIVIAL bool empty() const noexcept { return head_.next == &head_; }
   [[nodiscard]] UCXX_TRIVIAL Node& front() const noexcept { return static_cast<Node&>(*head_.next); }
   [[nodiscard]] UCXX_TRIVIAL Node& back() const noexcept { return static_cast<Node&>(*head_.prev); }
-  [[nodiscard]] UCXX_TRIVIAL iterator begin() noexcept { return iterator(head_.next); }
-  [[nodiscard]] UCXX_TRIVIAL iterator end() noexcept { return iterator(&head_); }
+  [[nodiscard]] UCXX_TRIVIAL iterator begin() noexcept { return {{head_.next, head_.next->next}}; }
+  [[nodiscard]] UCXX_TRIVIAL const list_node* end() const noexcept { return &head_; }
 
   UCXX_TRIVIAL void push_back(Node& node) noexcept { node.link_before(head_); }
   UCXX_TRIVIAL void push_front(Node& node) noexcept { node.link_before(*head_.next); }

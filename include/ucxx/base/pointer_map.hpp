@@ -1,11 +1,11 @@
 // Objects by 64-bit key. The hash table knows nothing of their type, so it is compiled once.
 #pragma once
 
-#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
 
+#include <ucxx/base/concepts.hpp>
 #include <ucxx/base/inlining.hpp>
 #include <ucxx/base/list.hpp>
 #include <ucxx/base/replace.hpp>
@@ -89,12 +89,8 @@ class pointer_map {
   };
 
  public:
-  struct iterator {
-    list<key_index::entry>::iterator at;
-
-    UCXX_TRIVIAL T& operator*() const noexcept { return static_cast<entry&>(*at).value; }
-    UCXX_TRIVIAL void operator++() noexcept { ++at; }
-    UCXX_TRIVIAL bool operator==(const iterator& other) const noexcept { return at == other.at; }
+  struct iterator : list_cursor {
+    UCXX_TRIVIAL T& operator*() const noexcept { return static_cast<entry*>(at)->value; }
   };
 
   UCXX_TRIVIAL pointer_map() = default;
@@ -103,8 +99,8 @@ class pointer_map {
   UCXX_TRIVIAL ~pointer_map() { clear(); }
 
   [[nodiscard]] UCXX_TRIVIAL bool empty() const noexcept { return index_.entries.empty(); }
-  [[nodiscard]] UCXX_TRIVIAL iterator begin() const noexcept { return {index_.entries.begin()}; }
-  [[nodiscard]] UCXX_TRIVIAL iterator end() const noexcept { return {index_.entries.end()}; }
+  [[nodiscard]] iterator begin() const noexcept { return {index_.entries.begin()}; }
+  [[nodiscard]] UCXX_TRIVIAL const list_node* end() const noexcept { return index_.entries.end(); }
 
   [[nodiscard]] UCXX_TRIVIAL T* find(std::uint64_t key) const noexcept {
     key_index::entry* found = index_.find(key);
@@ -113,7 +109,7 @@ class pointer_map {
 
   /// The key must be new.
   template <class... Arguments>
-    requires std::constructible_from<T, Arguments...>
+    requires made_from<T, Arguments...>
   UCXX_TRIVIAL T& emplace(std::uint64_t key, Arguments&&... arguments) {
     index_.make_room();
     auto* added = new entry{{{}, key}, T(std::forward<Arguments>(arguments)...)};
@@ -136,7 +132,7 @@ class pointer_map {
     index_.insert(moved);
   }
 
-  UCXX_TRIVIAL void clear() noexcept {
+  void clear() noexcept {
     while (!index_.entries.empty()) erase(index_.entries.front().key);
   }
 

@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstring>
 #include <span>
-#include <type_traits>
 
 #include <ucxx/base/inlining.hpp>
 
@@ -12,7 +11,7 @@ namespace ucxx::impl {
 
 /// It has no padding, through which this process's memory could leak.
 template <class T>
-concept plain_record = std::has_unique_object_representations_v<T>;
+concept plain_record = __has_unique_object_representations(T);
 
 template <plain_record T>
 UCXX_TRIVIAL inline std::span<const std::byte> bytes_of(const T& value) noexcept {

@@ -4,8 +4,8 @@
 
 #include <cstddef>
 #include <initializer_list>
-#include <type_traits>
 
+#include <ucxx/base/concepts.hpp>
 #include <ucxx/base/inlining.hpp>
 
 namespace ucxx::impl {
@@ -42,7 +42,7 @@ class vector {
     other.size_ = other.capacity_ = 0;
     return *this;
   }
-  UCXX_TRIVIAL constexpr ~vector() { delete[] data_; }
+  constexpr ~vector() { delete[] data_; }
 
   [[nodiscard]] UCXX_TRIVIAL constexpr std::size_t size() const noexcept { return size_; }
   [[nodiscard]] UCXX_TRIVIAL constexpr bool empty() const noexcept { return size_ == 0; }
@@ -65,7 +65,7 @@ class vector {
 
   UCXX_TRIVIAL constexpr void pop_back() noexcept {
     --size_;
-    if constexpr (!std::is_trivially_destructible_v<T>) data_[size_] = T();
+    if constexpr (!needs_no_destructor<T>) data_[size_] = T();
   }
 
   UCXX_TRIVIAL constexpr void clear() noexcept {

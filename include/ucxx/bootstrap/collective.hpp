@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <system_error>
 #include <vector>
 
@@ -22,7 +21,7 @@ template <transport... Transports>
 class collective {
  public:
   /// For each round, the endpoint to the rank ahead and that to the rank behind.
-  using signals = vector<std::optional<basic_endpoint<Transports...>>>;
+  using signals = vector<basic_endpoint<Transports...>>;
 
   collective(int rank, int size, const signals& streams, duration timeout) noexcept
       : rank_(rank), size_(size), streams_(streams), chosen_{.deadline = after(timeout)} {}
@@ -111,12 +110,12 @@ class collective {
   [[nodiscard]] int distance() const noexcept { return 1 << round_; }
   [[nodiscard]] int behind() const noexcept { return (rank_ - distance() + size_) % size_; }
   [[nodiscard]] const basic_endpoint<Transports...>& to_ahead() const noexcept {
-    return *streams_[2 * round_];
+    return streams_[2 * round_];
   }
 
   void read(mutable_bytes data) {
     std::error_code outcome;
-    streams_[2 * round_ + 1]->read(data, chosen_).wait(outcome);
+    streams_[2 * round_ + 1].read(data, chosen_).wait(outcome);
     if (outcome) blame({code_of(outcome), behind()});
   }
 
@@ -169,8 +168,8 @@ class collective {
     copy_bytes(&notice[2], wire::bytes_of(cause.culprit).data(), sizeof(int));
     for (std::size_t round = 0; 2 * round < streams_.size(); ++round) {
       // After half a message, the reader would take the notice for data.
-      if ((torn_rounds_ >> round & 1) == 0) streams_[2 * round]->write(decltype(notice)(notice)).detach();
-      streams_[2 * round]->close().detach();
+      if ((torn_rounds_ >> round & 1) == 0) streams_[2 * round].write(decltype(notice)(notice)).detach();
+      streams_[2 * round].close().detach();
     }
     raise(cause.code, text("%s: %s", name_of(kind_), why.c_str()));
   }

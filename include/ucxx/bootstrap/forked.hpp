@@ -12,9 +12,9 @@
 #include <cstdint>
 #include <new>
 #include <span>
-#include <type_traits>
 #include <vector>
 
+#include <ucxx/base/concepts.hpp>
 #include <ucxx/base/descriptor.hpp>
 #include <ucxx/base/error.hpp>
 #include <ucxx/base/inlining.hpp>
@@ -26,7 +26,7 @@ namespace ucxx::impl {
 
 /// Value-initialized objects that stay shared with the processes forked later.
 template <class T>
-  requires std::is_trivially_destructible_v<T>
+  requires needs_no_destructor<T>
 class inherited {
  public:
   explicit inherited(std::size_t count = 1)
@@ -62,7 +62,7 @@ class meeting {
     std::size_t offset = 0;
     for (std::size_t i = 0; i < ranks_; ++i) {
       if (i == rank) transfer(::pwrite, "pwrite", mine.data(), mine.size(), offset);
-      all[i] = std::vector<std::byte>(sizes_[i]);
+      std::vector<std::byte>(sizes_[i]).swap(all[i]);
       offset += sizes_[i];
     }
     barrier(rank);

@@ -3,10 +3,8 @@
 
 #include <chrono>
 #include <cstddef>
-#include <optional>
 #include <vector>
 
-#include <ucxx/base/slice.hpp>
 #include <ucxx/base/text.hpp>
 #include <ucxx/base/vector.hpp>
 #include <ucxx/bootstrap/collective.hpp>
@@ -20,10 +18,10 @@ concept lone_value = plain_value<T> && !std::ranges::range<T>;
 
 /// Throws the error again with the rank in front, as an address alone does not say whose it is.
 [[noreturn, gnu::cold]] inline void raise_for_rank(const std::system_error& error, std::size_t rank) {
-  std::string cause = error.what();
-  if (const std::string ending = ": " + error.code().message(); cause.ends_with(ending))
-    cause.resize(cause.size() - ending.size());
-  throw std::system_error(error.code(), text("rank %zu: %s", rank, cause.c_str()));
+  const std::string_view cause = error.what();
+  const std::string ending = text(": %s", error.code().message().c_str());
+  const std::size_t size = cause.size() - (cause.ends_with(ending) ? ending.size() : 0);
+  throw std::system_error(error.code(), text("rank %zu: %.*s", rank, static_cast<int>(size), cause.data()));
 }
 
 }  // namespace ucxx::impl
@@ -39,7 +37,7 @@ template <transport... Transports>
 class job {
  public:
   using endpoint = basic_endpoint<Transports...>;
-  using endpoints = impl::vector<std::optional<endpoint>>;
+  using endpoints = impl::vector<endpoint>;
 
   job(int own_rank, endpoints peers, endpoints signals) noexcept
       : rank_(own_rank), peers_(std::move(peers)), signals_(std::move(signals)) {}
@@ -54,7 +52,7 @@ class job {
       impl::raise(errc::out_of_range,
                   impl::text("rank %ld in a job of %d", static_cast<long>(other), size()));
     }
-    return *peers_[static_cast<std::size_t>(other)];
+    return peers_[static_cast<std::size_t>(other)];
   }
 
   /// Returns when every rank has called it.
@@ -134,22 +132,24 @@ template <worker_traits Traits, transport... Transports, bootstrap Bootstrap>
   const std::vector<std::vector<std::byte>> addresses = ranks.allgather(worker.address());
   typename job<Transports...>::endpoints peers;
   typename job<Transports...>::endpoints signals;
+  const auto connect = [&](std::size_t other) {
+    return worker.connect(const_bytes(addresses[other].data(), addresses[other].size()));
+  };
 
+  const std::size_t size = addresses.size();
   try {
-    for (const std::vector<std::byte>& address : impl::slice(addresses))
-      peers.push_back(worker.connect(address));
+    while (peers.size() < size) peers.push_back(connect(peers.size()));
   } catch (const std::system_error& error) {
     impl::raise_for_rank(error, peers.size());
   }
 
-  const std::size_t size = addresses.size();
   const auto rank = static_cast<std::size_t>(ranks.rank());
   for (std::size_t distance = 1; distance < size; distance *= 2) {
     const std::size_t ahead = (rank + distance) % size;
     const std::size_t behind = (rank + size - distance) % size;
-    signals.push_back(worker.connect(addresses[ahead]));
+    signals.push_back(connect(ahead));
     // Two ranks that signal each other in one round must do so on one pair of endpoints.
-    signals.push_back(behind == ahead ? *signals.back() : worker.connect(addresses[behind]));
+    signals.push_back(behind == ahead ? signals.back() : connect(behind));
   }
   return {ranks.rank(), std::move(peers), std::move(signals)};
 }

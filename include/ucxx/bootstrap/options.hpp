@@ -33,10 +33,10 @@ inline std::string_view environment_value(const char* name) noexcept {
 }
 
 [[noreturn, gnu::cold]] inline void reject_variable(const char* name, const char* accepted) {
-  const std::string value(environment_value(name));
-  raise(errc::invalid_config, value.empty()
-                                  ? text("%s is not set: expected %s", name, accepted)
-                                  : text("%s is \"%s\": expected %s", name, value.c_str(), accepted));
+  const std::string_view value = environment_value(name);
+  raise(errc::invalid_config, value.empty() ? text("%s is not set: expected %s", name, accepted)
+                                            : text("%s is \"%.*s\": expected %s", name,
+                                                   static_cast<int>(value.size()), value.data(), accepted));
 }
 
 inline duration timeout_of(const bootstrap_options& chosen) {

@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include <ucxx/base/concepts.hpp>
 #include <ucxx/proto/assembly.hpp>
 #include <ucxx/proto/core/engine.hpp>
 #include <ucxx/proto/tagged.hpp>
@@ -81,7 +82,7 @@ class long_frame_service final : public service, frame_sink {
     return assembly::find(from, at.owner);
   }
 
-  template <std::invocable<const link&> Action>
+  template <callable<const link&> Action>
   void guarded(connection_base& connection, bool repeatable, Action action) noexcept {
     const auto* from = static_cast<const link*>(connection.owner);
     if (from == nullptr || from->remote->failure != success) return;

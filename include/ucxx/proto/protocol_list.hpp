@@ -1,7 +1,6 @@
 // Which protocols a stack has. The type lists decide that at compile time, and the tables choose among them.
 #pragma once
 
-#include <array>
 #include <concepts>
 #include <type_traits>
 
@@ -48,7 +47,7 @@ using if_suited = std::conditional_t<(P::suits(nominal_link<Transports>()) || ..
 /// On a tie in cost the earlier protocol wins.
 template <built_in_protocol... Protocols>
 struct protocol_table {
-  static constexpr std::array<selection::bidder, sizeof...(Protocols)> bidders{Protocols::bid...};
+  static constexpr array<selection::bidder, sizeof...(Protocols)> bidders{Protocols::bid...};
   static constexpr array<advance_function, sizeof...(Protocols)> starters{Protocols::advance...};
 
   static void install(engine& worker) noexcept { (install_one<Protocols>(worker), ...); }
@@ -80,8 +79,8 @@ namespace ucxx::inline v1 {
 /// The table that a worker with default settings uses over `Transport`, if the link is as good as it claims.
 template <op Operation, impl::checked_transport Transport, worker_traits Traits = default_traits>
 inline constexpr threshold_table thresholds =
-    selection(impl::stack_protocols<Traits, Transport>::bidders, impl::nominal_link<Transport>(),
-              protocol_settings{}, {.operation = Operation, .remote = buffer_kind::contiguous})
+    selection({.operation = Operation, .remote = buffer_kind::contiguous}, impl::nominal_link<Transport>(),
+              protocol_settings{}, impl::stack_protocols<Traits, Transport>::bidders)
         .table();
 
 }  // namespace ucxx::inline v1

@@ -1,6 +1,7 @@
 // Tagged messages that came before their receive: keeping them, and handing them over when it comes.
 #pragma once
 
+#include <ucxx/base/concepts.hpp>
 #include <ucxx/base/inlining.hpp>
 #include <ucxx/proto/assembly.hpp>
 #include <ucxx/proto/budget.hpp>
@@ -161,7 +162,7 @@ class unexpected_store {
   }
 
   /// If the rest of keeping a message throws, no trace of it is left, so that it can come again.
-  template <std::invocable Rest>
+  template <callable Rest>
   std::invoke_result_t<Rest> or_forget(unexpected_message& message, Rest rest) {
     try {
       return rest();

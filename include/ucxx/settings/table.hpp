@@ -26,7 +26,7 @@ inline constexpr const char* any_threshold = "a size such as 8K or 1.5M, auto or
 inline constexpr const char* any_switch = "y or n";
 inline constexpr const char* switch_words = "yes, no, on, off, true, false";
 
-inline constexpr array<setting, 33> setting_table{{
+inline constexpr array<setting, 34> setting_table{{
     {"UCXX_TLS", "all", "The transports to use; after ^, those to leave out", "a list of transports", "",
      [](std::string_view text, config& c) {
        c.transports = text;
@@ -136,16 +136,15 @@ inline constexpr array<setting, 33> setting_table{{
      "a bandwidth such as 30GBs, or auto", "auto",
      parse_field<&config::uncached_bandwidth, parse_model_bandwidth>},
     {"UCXX_IB_GID_INDEX", "auto", "Which GID of each RDMA port to use", "a whole number up to 255, or auto",
-     "auto",
-     [](std::string_view text, config& c) {
-       return parse_word<std::optional<unsigned>>(text, "auto", std::nullopt, c.ib_gid_index) ||
-              (parse_count(text, c.ib_gid_index.emplace()) && valid_gid_index(c.ib_gid_index));
-     }},
+     "auto", parse_field<&config::ib_gid_index, parse_gid_index>},
     {"UCXX_IB_NUM_PATHS", "1", "How many connections to one peer share an RDMA port",
      "a whole number from 1 to 16", "",
      [](std::string_view text, config& c) {
        return parse_count(text, c.ib_paths) && valid_paths(c.ib_paths);
      }},
+    {"UCXX_IB_FLUSH_READ", "auto",
+     "Whether a peer's flush reads from this worker, to see its RDMA writes land", "y, n or auto",
+     "auto, yes, no, on, off, true, false", parse_field<&config::ib_flush_read, parse_flush_read>},
     // The bootstraps read these three themselves, as they may come before any worker.
     {"UCXX_BOOTSTRAP_TIMEOUT", "5m", "How long a bootstrap waits for the other ranks",
      "a time such as 500ms, 2s or 1m, or inf", "inf",

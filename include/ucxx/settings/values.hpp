@@ -26,7 +26,7 @@ inline bool parse_threshold(std::string_view text, threshold& value) noexcept {
 /// "X", or "intra:X,inter:Y" with either part left out. A side that is not named keeps its value.
 inline bool parse_rendezvous_thresholds(std::string_view text, config& into) noexcept {
   if (parse_threshold(text, into.rendezvous_threshold)) {
-    into.inter_node_rendezvous_threshold.reset();
+    into.inter_node_rendezvous_threshold = none<threshold>;
     return true;
   }
   threshold inter = into.inter_node_rendezvous_threshold.value_or(into.rendezvous_threshold);
@@ -37,7 +37,7 @@ inline bool parse_rendezvous_thresholds(std::string_view text, config& into) noe
     if (!parse_threshold(trim(value), same_word(side, "intra") ? into.rendezvous_threshold : inter))
       return false;
   }
-  into.inter_node_rendezvous_threshold = inter;
+  into.inter_node_rendezvous_threshold = some(inter);
   return true;
 }
 
@@ -75,6 +75,21 @@ constexpr bool valid_cached_size(std::size_t size) noexcept { return size <= std
 
 inline bool parse_model_bandwidth(std::string_view text, double& rate) noexcept {
   return parse_word(text, "auto", 0.0, rate) || (parse_bandwidth(text, rate) && valid_bandwidth(rate));
+}
+
+inline bool parse_gid_index(std::string_view text, std::optional<unsigned>& index) noexcept {
+  unsigned number = 0;
+  const bool automatic = same_word(text, "auto");
+  if (!automatic && !parse_count(text, number)) return false;
+  index = automatic ? none<unsigned> : some(number);
+  return valid_gid_index(index);
+}
+
+inline bool parse_flush_read(std::string_view text, flush_read& mode) noexcept {
+  bool on = false;
+  if (!parse_switch(text, on)) return parse_word(text, "auto", flush_read::automatic, mode);
+  mode = on ? flush_read::always : flush_read::never;
+  return true;
 }
 
 constexpr bool valid_rails(unsigned count) noexcept { return count >= 1 && count <= 4; }

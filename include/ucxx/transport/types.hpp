@@ -11,6 +11,7 @@
 
 #include <ucxx/address/attributes.hpp>
 #include <ucxx/base/copy.hpp>
+#include <ucxx/base/optional.hpp>
 #include <ucxx/base/vector.hpp>
 
 namespace ucxx::inline v1 {
@@ -139,6 +140,13 @@ class transport_events {
   ~transport_events() = default;
 };
 
+/// Whether a peer's flush must read from this worker's RDMA port to be sure that its writes are in memory.
+enum class flush_read : std::uint8_t {
+  automatic,  ///< Unless the adapter is Soft-RoCE, which acknowledges only what the processor has copied.
+  always,
+  never,  ///< A flush may end while the writes are still on their way from the adapter to memory.
+};
+
 /// What a transport is built from. The views last only for the constructor.
 struct transport_context {
   worker_id id{};
@@ -149,8 +157,10 @@ struct transport_context {
   std::uint32_t network_segment_size = 0;  ///< As `segment_size`, for a transport between hosts.
   std::chrono::nanoseconds keepalive_timeout = std::chrono::seconds(30);
   bool ucx_peers = false;
-  std::optional<unsigned> gid_index = std::nullopt;  ///< For an RDMA port. Empty leaves it to the transport.
-  unsigned paths = 1;                                ///< Of an RDMA port.
+  std::optional<unsigned> gid_index =
+      impl::none<unsigned>;  ///< For an RDMA port. Empty leaves it to the transport.
+  unsigned paths = 1;        ///< Of an RDMA port.
+  ucxx::flush_read flush_read = ucxx::flush_read::automatic;
 };
 
 /// One way in to a worker, as its address lists it.

@@ -1,8 +1,7 @@
 // For each active-message id, its handler, or the messages that wait for one.
 #pragma once
 
-#include <concepts>
-
+#include <ucxx/base/concepts.hpp>
 #include <ucxx/base/replace.hpp>
 #include <ucxx/base/vector.hpp>
 #include <ucxx/proto/active/arrival.hpp>
@@ -33,7 +32,7 @@ class mailboxes {
   list<task>& backlog(std::uint16_t id) { return (exists(id) ? *boxes_[id] : add(id)).backlog; }
 
   /// The messages that came before the handler become due.
-  template <std::derived_from<am_handler> Handler, class Function>
+  template <extends<am_handler> Handler, class Function>
   void set_handler(std::uint16_t id, Function&& function) {
     list<task>& waiting = backlog(id);
     am_handler* old = impl::replace(boxes_[id]->handler, new Handler(std::forward<Function>(function)));

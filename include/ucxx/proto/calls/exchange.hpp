@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include <ucxx/base/concepts.hpp>
 #include <ucxx/base/random.hpp>
 #include <ucxx/proto/calls/handshake.hpp>
 #include <ucxx/proto/core/wait.hpp>
@@ -131,7 +132,7 @@ class exchange {
     }
   }
 
-  template <std::predicate Done>
+  template <condition Done>
   bool wait(Done done, time_point limit) {
     const bool reached = drive<callbacks::run>(engine_, [&] { return engine_.closed || done(); }, limit);
     if (engine_.closed) raise(errc::closed, "a callback destroyed the worker while it was connecting");

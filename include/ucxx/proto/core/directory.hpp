@@ -63,7 +63,7 @@ class directory {
   peer& readmit(worker_id id) {
     if (peer* old = find(id); old != nullptr && (old->doomed || old->failure != success)) {
       const auto key = random_value<std::uint64_t>();
-      known.rekey(std::exchange(old->fate.key, key), key);
+      known.rekey(impl::replace(old->fate.key, key), key);
     }
     return find_or_add(id);
   }

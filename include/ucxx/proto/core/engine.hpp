@@ -3,10 +3,10 @@
 
 #include <unistd.h>
 
-#include <concepts>
 #include <cstdint>
 
 #include <ucxx/base/array.hpp>
+#include <ucxx/base/concepts.hpp>
 #include <ucxx/base/inlining.hpp>
 #include <ucxx/base/pool.hpp>
 #include <ucxx/base/replace.hpp>
@@ -73,14 +73,14 @@ class engine final {
   device_hooks* devices = nullptr;  ///< Null unless a transport for device memory is in use.
 
   /// Does nothing if it is there already. A service that no call installs is not compiled into the program.
-  template <std::derived_from<service> Service, class... Arguments>
+  template <extends<service> Service, class... Arguments>
   Service& install(Arguments... arguments) {
     service*& place = services_[static_cast<std::size_t>(Service::slot)];
     if (place == nullptr) place = new Service(*this, arguments...);
     return static_cast<Service&>(*place);
   }
 
-  template <std::derived_from<service> Service>
+  template <extends<service> Service>
   [[nodiscard]] UCXX_TRIVIAL Service& use() const noexcept {
     return static_cast<Service&>(*services_[static_cast<std::size_t>(Service::slot)]);
   }

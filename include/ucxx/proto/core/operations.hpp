@@ -1,9 +1,7 @@
 // The life of an operation: its memory, its id, its deadline, and its one ending.
 #pragma once
 
-#include <concepts>
-#include <type_traits>
-
+#include <ucxx/base/concepts.hpp>
 #include <ucxx/base/id_table.hpp>
 #include <ucxx/base/inlining.hpp>
 #include <ucxx/base/replace.hpp>
@@ -15,8 +13,7 @@
 namespace ucxx::impl {
 
 template <class T>
-concept operation_type =
-    std::derived_from<T, operation> && std::is_trivially_destructible_v<T> && sizeof(T) < 256;
+concept operation_type = extends<T, operation> && needs_no_destructor<T> && sizeof(T) < 256;
 
 class operations {
  public:

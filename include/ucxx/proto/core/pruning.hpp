@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstring>
-#include <string>
 
 #include <ucxx/proto/core/transport_set.hpp>
 
@@ -35,9 +34,7 @@ inline bool outdoes(const transport_set::member& better, const transport_set::me
   const slice<transport_set::member> members = transports.members();
   for (std::size_t position = 0; position < members.size(); ++position) {
     for (const transport_set::member& other : members) {
-      if (outdoes(other, members[position]))
-        transports.leave_out(
-            position, std::string("in unified mode, ").append(other.name).append(" does its job better"));
+      if (outdoes(other, members[position])) transports.leave_out(position, other.name);
     }
   }
 }

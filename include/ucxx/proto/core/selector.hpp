@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <span>
 
 #include <ucxx/base/slice.hpp>
 #include <ucxx/proto/core/peer.hpp>
@@ -12,7 +11,7 @@ namespace ucxx::impl {
 
 /// A protocol list with its types erased. A table entry's `protocol` indexes both.
 struct protocol_set {
-  std::span<const selection::bidder> bidders;
+  slice<selection::bidder> bidders;
   slice<advance_function> starters;
 };
 
@@ -39,7 +38,7 @@ class selector {
 
   /// Every bid that `table` chooses among, in the order that its entries number them.
   [[nodiscard]] candidate_list bids(const route& over, selection_key key) const {
-    return selection(protocols_.bidders, over.link, settings_, key).candidates(key);
+    return selection(key, over.link, settings_, protocols_.bidders).candidates(key);
   }
 
   /// The first step of the protocol that wins at this size, or null if none can carry it.
@@ -50,7 +49,7 @@ class selector {
 
  private:
   [[nodiscard, gnu::noinline]] threshold_table build(const link_attributes& link, selection_key key) const {
-    return selection(protocols_.bidders, link, settings_, key).table();
+    return selection(key, link, settings_, protocols_.bidders).table();
   }
 
   /// The short path looks at neither the hints nor the kind of buffer, so all their tables must agree.

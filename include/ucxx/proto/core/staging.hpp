@@ -2,9 +2,9 @@
 #pragma once
 
 #include <algorithm>
-#include <concepts>
 #include <cstring>
 
+#include <ucxx/base/concepts.hpp>
 #include <ucxx/proto/core/engine.hpp>
 
 namespace ucxx::impl {
@@ -51,7 +51,7 @@ struct piece_limits {
 
 /// Hands the rest of an outgoing operation to `send`, which says whether there was room for the piece.
 /// `finished` means that it has got to the end or to `in_all`, or that a packer has failed.
-template <std::predicate<const_bytes> Send>
+template <condition<const_bytes> Send>
 step send_pieces(engine& worker, operation& op, piece_limits limit, Send send) {
   while (op.offset < op.size && op.status == success && limit.in_all != 0) {
     const const_bytes data =

@@ -77,10 +77,10 @@ class transport_set {
     }
   }
 
-  /// Closes one that has been added, before anything uses it.
-  void leave_out(std::size_t position, std::string why) {
+  /// Closes one that another outdoes, before anything uses it.
+  void leave_out(std::size_t position, std::string_view better) {
     delete impl::replace(members_[position].open, nullptr);
-    members_[position].why_absent = std::move(why);
+    members_[position].why_absent.append("in unified mode, ").append(better).append(" does its job better");
     open_.clear();
     for (const member& each : members_) {
       if (each.open != nullptr) open_.push_back(each.open);
@@ -125,8 +125,8 @@ class transport_set {
 
   [[nodiscard]] slice<interface_record> records() const noexcept { return records_; }
   [[nodiscard]] const_bytes address() const noexcept { return {address_.data(), address_.size()}; }
-  [[nodiscard]] worker_address unpack(const_bytes address) const {
-    return unpack_worker_address(address, records_);
+  [[nodiscard]] worker_address unpack(slice<std::byte> address) const {
+    return unpack_worker_address({address.data(), address.size()}, records_);
   }
 
   /// The attributes of a connection whose far end we have no address for.
@@ -200,7 +200,7 @@ class transport_set {
       if (theirs.checksum == transport.checksum)
         siblings.push_back({theirs.attributes, theirs.device_address, theirs.interface_address});
     }
-    chosen.remote.siblings = {siblings.data(), siblings.size()};
+    chosen.remote.siblings = {slice(siblings).data(), siblings.size()};
     return transport.open->connect(chosen.remote);
   }
 

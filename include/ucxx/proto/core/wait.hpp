@@ -6,9 +6,9 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <concepts>
 
 #include <ucxx/base/array.hpp>
+#include <ucxx/base/concepts.hpp>
 #include <ucxx/proto/core/engine.hpp>
 
 namespace ucxx::impl {
@@ -90,7 +90,7 @@ class idler {
 enum class callbacks : std::uint8_t { run, hold };
 
 /// Drives the engine until `done`, and says whether that came before `limit`. It polls at least once.
-template <callbacks Mode, std::predicate Done>
+template <callbacks Mode, condition Done>
 [[gnu::noinline]] bool drive(engine& worker, Done done, time_point limit = never) {
   if (limit != never) worker.service_if_due();
   idler pace(worker);
@@ -104,7 +104,7 @@ template <callbacks Mode, std::predicate Done>
 
 /// The start of a wait, as a tight loop: every instruction in it delays the sight of a message. False if it
 /// has found nothing to do a few hundred times.
-template <std::predicate Done>
+template <condition Done>
 [[gnu::flatten]] bool spin(engine& worker, Done& done) {
   bool in_vain = false;
   for (unsigned idle = std::min(idler::spin_limit(worker), 256U); idle != 0;) {

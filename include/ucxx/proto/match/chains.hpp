@@ -1,10 +1,10 @@
 // A hash table from a hash value to the slots filed under it, oldest first.
 #pragma once
 
-#include <concepts>
 #include <cstddef>
 #include <cstdint>
 
+#include <ucxx/base/concepts.hpp>
 #include <ucxx/base/inlining.hpp>
 #include <ucxx/base/replace.hpp>
 #include <ucxx/base/vector.hpp>
@@ -19,7 +19,7 @@ namespace ucxx::impl {
 class hash_chains {
  public:
   /// The oldest slot with this hash at which `stops` says so, or no_slot.
-  template <std::predicate<slot_id> Stops>
+  template <condition<slot_id> Stops>
   [[nodiscard]] slot_id find(std::uint32_t hash, Stops stops) const noexcept {
     if (chain_count_ == 0) return no_slot;
     const bucket chain = buckets_[place_of(hash)];

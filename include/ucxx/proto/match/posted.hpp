@@ -2,12 +2,12 @@
 #pragma once
 
 #include <bit>
-#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <new>
 
 #include <ucxx/base/array.hpp>
+#include <ucxx/base/concepts.hpp>
 #include <ucxx/base/inlining.hpp>
 #include <ucxx/proto/match/chains.hpp>
 #include <ucxx/proto/match/pattern.hpp>
@@ -63,7 +63,7 @@ class posted_queue {
   }
 
   /// `pop_front` for as long as `takes` says so of the oldest entry. It must not use the queue.
-  template <std::predicate<posted_entry&> Takes>
+  template <condition<posted_entry&> Takes>
   void pop_while(Takes takes) noexcept {
     if (unindexed_front() == nullptr) return;
     posted_entry* entry = head_;
@@ -92,7 +92,7 @@ class posted_queue {
 
   /// Removes every entry that `selects`, then hands each to `on_removed` in posting order. That may use the
   /// queue, and destroy or post again the entry it is given, but none whose turn is still to come.
-  template <std::predicate<posted_entry&> Selects, std::invocable<posted_entry&> OnRemoved>
+  template <condition<posted_entry&> Selects, callable<posted_entry&> OnRemoved>
   [[gnu::noinline]] void remove_if(Selects selects, OnRemoved on_removed) {
     posted_entry* removed = nullptr;
     posted_entry** end = &removed;

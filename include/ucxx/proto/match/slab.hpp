@@ -14,7 +14,7 @@ namespace ucxx::impl {
 using slot_id = std::uint32_t;
 inline constexpr slot_id no_slot = ~slot_id{0};
 
-template <std::destructible T>
+template <class T>
 class slab {
  public:
   UCXX_TRIVIAL slab() = default;
@@ -52,7 +52,7 @@ class slab {
 };
 
 /// A slab that hands out its slots and takes them back. It links the free ones through their `next`.
-template <std::destructible T>
+template <class T>
   requires std::same_as<decltype(T::next), slot_id>
 class slot_pool {
  public:
@@ -80,7 +80,7 @@ class slot_pool {
     }
   }
 
-  UCXX_TRIVIAL T& operator[](slot_id id) noexcept { return slots_[id]; }
+  T& operator[](slot_id id) noexcept { return slots_[id]; }
 
  private:
   slab<T> slots_;

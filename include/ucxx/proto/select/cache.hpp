@@ -1,10 +1,10 @@
 // Threshold tables by key, each built when it is first needed.
 #pragma once
 
-#include <concepts>
 #include <cstdint>
 #include <utility>
 
+#include <ucxx/base/concepts.hpp>
 #include <ucxx/base/pointer_map.hpp>
 #include <ucxx/proto/select/table.hpp>
 
@@ -19,7 +19,7 @@ class selection_cache {
 
   /// The table for `key`, valid as long as the cache. If there is none, `build()` makes it, and may itself
   /// call find with any key. Nothing is stored if it throws.
-  template <std::invocable Build>
+  template <callable Build>
   const threshold_table& find(std::uint64_t key, Build&& build) {
     if (key == last_key_ && last_ != nullptr) [[likely]] {
       return *last_;
@@ -35,7 +35,7 @@ class selection_cache {
   }
 
   /// If `build` stored this key meanwhile, that table stays, since someone may hold a reference to it.
-  template <std::invocable Build>
+  template <callable Build>
   [[gnu::noinline]] const threshold_table& build_and_store(std::uint64_t key, Build&& build) {
     const threshold_table built = std::forward<Build>(build)();
     threshold_table* stored = tables_.find(key);

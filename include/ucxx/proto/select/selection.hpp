@@ -68,6 +68,9 @@ class selection {
 
   constexpr selection(std::span<const bidder> bidders, const link_attributes& over,
                       const protocol_settings& chosen, selection_key wanted) noexcept
+      : selection(wanted, over, chosen, bidders) {}
+  constexpr selection(selection_key wanted, const link_attributes& over, const protocol_settings& chosen,
+                      impl::slice<bidder> bidders) noexcept
       : key(wanted), link(over), settings(chosen), bidders_(bidders) {}
 
   selection_key key;
@@ -82,7 +85,7 @@ class selection {
   /// Every bid for another operation over the same link, winning or not. This is how a protocol prices the
   /// work that it leaves to its peer.
   [[nodiscard]] constexpr impl::candidate_list candidates(selection_key wanted) const {
-    selection inner({bidders_.begin(), bidders_.end()}, link, settings, wanted);
+    selection inner(wanted, link, settings, bidders_);
     for (const bidder bid : bidders_) {
       bid(inner);
       ++inner.bidding_;

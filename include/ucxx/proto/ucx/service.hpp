@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include <ucxx/base/concepts.hpp>
 #include <ucxx/base/replace.hpp>
 #include <ucxx/proto/core/dialect.hpp>
 #include <ucxx/proto/core/engine.hpp>
@@ -159,7 +160,7 @@ class stock_service final : public service, dialect {
     return *endpoint_service::find(other.remote, other.session.own_id);
   }
 
-  template <std::invocable Action>
+  template <callable Action>
   void guarded(peer& with, Action action) noexcept {
     try {
       if (with.failure == success) action();

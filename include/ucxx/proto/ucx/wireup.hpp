@@ -74,13 +74,13 @@ class wireup {
   }
 
  private:
-  const_bytes own_address() {
+  slice<std::byte> own_address() {
     if (own_address_.empty()) own_address_ = pack_wireup_address(engine_.transports, checksum_);
     return own_address_;
   }
 
-  void send(const stock_worker& to, const wireup_header& header, const_bytes address) {
-    engine_.out.notify(to.remote, wire::wireup, wire::bytes_of(header), address);
+  void send(const stock_worker& to, const wireup_header& header, slice<std::byte> address) {
+    engine_.out.notify(to.remote, wire::wireup, wire::bytes_of(header), {address.data(), address.size()});
   }
 
   void answer(const stock_worker& to, const wireup_header& heard, wireup_type type, std::uint64_t own_id) {

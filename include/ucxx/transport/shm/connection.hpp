@@ -73,8 +73,7 @@ class connection : public connection_base, public list_node {
   }
 
   [[nodiscard]] std::span<std::atomic<std::uint64_t>> claims(claim_set set) const noexcept {
-    auto& words = (set == claim_set::ours ? out_.shared() : in_.shared()).claims;
-    return {words.data(), words.size()};
+    return (set == claim_set::ours ? out_.shared() : in_.shared()).claims.items;
   }
 
   [[nodiscard]] shared_block map(shared_block::handle block) const { return {peer_.pid(), block}; }

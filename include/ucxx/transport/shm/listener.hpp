@@ -1,9 +1,10 @@
 // Lets in the dialers that run as the same user and quote the worker's token.
 #pragma once
 
-#include <concepts>
+#include <cstring>
 
 #include <ucxx/base/clock.hpp>
+#include <ucxx/base/concepts.hpp>
 #include <ucxx/base/inlining.hpp>
 #include <ucxx/base/mapping.hpp>
 #include <ucxx/base/replace.hpp>
@@ -31,7 +32,7 @@ class listener {
 
   /// Calls `welcome(caller, file, id)` for each caller whose hello is in order. When resources run out the
   /// caller stays queued, because it may have written messages that it counts as sent.
-  template <std::invocable<caller&, const descriptor&, worker_id> Welcome>
+  template <callable<caller&, const descriptor&, worker_id> Welcome>
   void admit(Welcome welcome) noexcept {
     try {
       do {
@@ -65,7 +66,7 @@ class listener {
   }
 
   /// Returns whether the caller is dealt with, one way or the other.
-  template <std::invocable<caller&, const descriptor&, worker_id> Welcome>
+  template <callable<caller&, const descriptor&, worker_id> Welcome>
   bool hear(caller& from, Welcome& welcome) {
     hello_packet packet;
     descriptor file;
@@ -78,7 +79,8 @@ class listener {
   }
 
   [[nodiscard]] bool is_invited(const hello& greeting) const noexcept {
-    return greeting.magic == hello::expected_magic && greeting.token == token_;
+    return greeting.magic == hello::expected_magic &&
+           std::memcmp(&greeting.token, &token_, sizeof token_) == 0;
   }
 
   descriptor socket_;

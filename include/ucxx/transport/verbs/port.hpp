@@ -44,6 +44,7 @@ class port {
   [[nodiscard]] const ibv_device_attr& limits() const noexcept { return limits_; }
   [[nodiscard]] std::uint32_t max_message() const noexcept { return state_.max_msg_sz; }
   [[nodiscard]] bool has_atomics() const noexcept { return limits_.atomic_cap != IBV_ATOMIC_NONE; }
+  [[nodiscard]] bool is_soft_roce() const noexcept { return limits_.vendor_id == 0xFFFFFF; }
   [[nodiscard]] std::uint16_t partition_index() const noexcept { return partition_index_; }
   [[nodiscard]] const port_address& address() const noexcept { return address_; }
   [[nodiscard]] const_bytes device_address() const noexcept { return packed_; }

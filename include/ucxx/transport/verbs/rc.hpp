@@ -40,7 +40,7 @@ class rc {
   explicit rc(const transport_context& context)
       : ports_(context), id_(context.id), token_(context.token), patience_(context.keepalive_timeout) {
     for (std::size_t at = 0; at < ports_.size(); ++at) {
-      if (ports_[at].limits().max_srq > 0) add_rail(ports_[at], context.paths);
+      if (ports_[at].limits().max_srq > 0) add_rail(ports_[at], context);
     }
     if (rails_.empty()) impl::raise(errc::unsupported, "no RDMA device here has shared receive queues");
   }
@@ -136,12 +136,15 @@ class rc {
   using session = impl::verbs::rc::session;
   using state = connection::state;
 
-  void add_rail(const impl::verbs::port& device, unsigned paths) {
-    const rail& added =
-        *rails_.emplace_back(std::make_unique<rail>(device, static_cast<std::uint8_t>(rails_.size())));
+  void add_rail(const impl::verbs::port& device, const transport_context& context) {
+    const bool needs_read = context.flush_read == flush_read::automatic
+                                ? !device.is_soft_roce()
+                                : context.flush_read == flush_read::always;
+    const rail& added = *rails_.emplace_back(
+        std::make_unique<rail>(device, static_cast<std::uint8_t>(rails_.size()), needs_read));
     interface_address own = device.interface(attributes, impl::bytes_of(added.door()));
     if (!device.has_atomics()) own.attributes.flags ^= capability::atomic64;
-    own.paths = paths;
+    own.paths = context.paths;
     interfaces_.push_back(own);
   }
 

@@ -47,7 +47,8 @@ class queue_pair {
 
   [[nodiscard]] endpoint_record record() const noexcept {
     return {rail_.anchor.address(), rail_.anchor.keys().remote_key(), number(),
-            read_depth(rail_.device.limits().max_qp_rd_atom)};
+            read_depth(rail_.device.limits().max_qp_rd_atom),
+            rail_.needs_flush_read ? 0 : endpoint_record::no_flush_read};
   }
 
   /// Both directions start at the packet number `first`.

@@ -17,9 +17,10 @@ class rail {
   static constexpr std::size_t capacity = 2 * (receive_queue::max_buffers + mailbox::receives);
   static constexpr std::uint32_t staging_step = 32;
 
-  rail(const port& owner, std::uint8_t position)
+  rail(const port& owner, std::uint8_t position, bool needs_read)
       : device(owner),
         index(position),
+        needs_flush_read(needs_read),
         arrivals(owner, capacity),
         receives(owner),
         staging(owner.domain(), staging_step),
@@ -33,6 +34,7 @@ class rail {
 
   const port& device;
   std::uint8_t index;
+  bool needs_flush_read;
   completion_queue arrivals;
   receive_queue receives;
   buffer_pool staging;

@@ -75,6 +75,11 @@ class send_queue {
     return true;
   }
 
+  /// Counts as an access that ends with the one before it, and takes no request.
+  void follow_accesses() noexcept {
+    last_access_ > retired_ ? ++slot_of(last_access_ - 1).followers : ++accessed_;
+  }
+
   /// Sends a label without a frame. There must be a slot.
   void send_label(label mark) noexcept {
     batch::entry& next = begin(IBV_WR_SEND_WITH_IMM, job::upkeep);
@@ -118,6 +123,7 @@ class send_queue {
   struct slot {
     send_queue::job job = job::upkeep;
     buffer_pool::index buffer = no_buffer;
+    std::size_t followers = 0;
     mutable_bytes landing;  ///< Where the buffer's bytes go in the end.
   };
 
@@ -140,7 +146,7 @@ class send_queue {
   batch::entry& begin(ibv_wr_opcode opcode, job purpose) noexcept {
     // Soft-RoCE would take the request anyway, and hide what overflows the queue of an adapter.
     assert(has_slot());
-    slot_of(posted_) = {purpose, no_buffer, {}};
+    slot_of(posted_) = {purpose, no_buffer, 0, {}};
     batch::entry& next = batch_.add(pair_.get(), post_error_);
     next.request.wr_id = posted_;
     next.request.opcode = opcode;
@@ -196,7 +202,7 @@ class send_queue {
     if (!done.landing.empty())
       copy_bytes(done.landing.data(), staging_.data(done.buffer), done.landing.size());
     frames_acknowledged_ += done.job == job::frame ? 1 : 0;
-    accessed_ += done.job == job::access ? 1 : 0;
+    accessed_ += done.job == job::access ? 1 + done.followers : 0;
     release(done);
   }
 

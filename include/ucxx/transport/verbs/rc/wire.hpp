@@ -47,7 +47,9 @@ struct endpoint_record {
   std::uint32_t anchor_key = 0;
   std::uint32_t queue_pair = 0;
   std::uint32_t read_depth = 0;  ///< How many reads and atomics it serves at once.
-  std::uint32_t zero = 0;
+  std::uint32_t flags = 0;
+
+  static constexpr std::uint32_t no_flush_read = 1;  ///< An acknowledged write needs no read to be visible.
 };
 
 enum class note_kind : std::uint8_t {
