@@ -17,7 +17,7 @@ from collections import defaultdict
 from compare import BUILD, MIB, ROOT, Contender, build, conda_package
 
 WORKLOADS = ["tag_lat 8", "tag_bw 8", "tag_lat 4096", "tag_bw 65536", f"tag_bw {MIB}", "put_lat 8", f"put_bw {MIB}",
-             "get_lat 8", "atomic_fetch_lat 8"]
+             f"put_bw {MIB} allocated", "get_lat 8", "atomic_fetch_lat 8"]
 COUNTS = ["post_send", "requests", "inline", "signalled", "post_recv", "receives", "poll_cq", "reg_mr"]
 PORT = "rxe0:1"
 
@@ -48,11 +48,11 @@ def perftest(workload: str) -> float:
 
 
 def print_table(heads: list[str], rows: dict[str, list[float]]) -> None:
-    print(f"\n| {'Workload':24}|" + "".join(f"{head:>10} |" for head in heads))
-    print(f"|{'-' * 25}|" + f"{'-' * 10}:|" * len(heads))
+    print(f"\n| {'Workload':25}|" + "".join(f"{head:>10} |" for head in heads))
+    print(f"|{'-' * 26}|" + f"{'-' * 10}:|" * len(heads))
     for name, values in rows.items():
         cells = "".join(f"{value:10.{0 if value >= 100 else 2}f} |" for value in values)
-        print(f"| {name:24}|{cells}".replace("nan", "  -"))
+        print(f"| {name:25}|{cells}".replace("nan", "  -"))
 
 
 def measure(workloads: list[str], runs: int, seconds: int) -> None:

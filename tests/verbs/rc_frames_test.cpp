@@ -179,21 +179,9 @@ TEST_CASE("a burst of short writes is mostly unsignalled, and completes without 
   CHECK(target.words == values);
 }
 
-TEST_CASE("without a read, a confirmation ends with the access before it and takes no request") {
-  couple t(ucxx::flush_read::never);
-  exposed target(t.b, 16);
-  std::uint64_t one = 1;
-  const ucxx::remote_access write{kind::write, bytes_of_word(one), {}, target.remote()};
-  const std::uint64_t before = ucxx::verbs_counts().send_requests;
-  perform(t, {{kind::confirm}, {kind::confirm}});
-  CHECK(ucxx::verbs_counts().send_requests == before);
-  perform(t, {write, {kind::confirm}, {kind::confirm}, write, write, {kind::confirm}});
-
-  const std::size_t done = t.a[t.out].accessed;
-  REQUIRE(t.out.post({kind::write, bytes_of_word(one), {}, target.remote(16)}) == result::posted);
-  t.out.post({kind::confirm});
-  REQUIRE(t.reach([&] { return t.a[t.out].denied == 1; }));
-  CHECK(t.a[t.out].accessed == done);
+TEST_CASE("each end tells the other whether its writes need confirming") {
+  const couple t(ucxx::flush_read::never);
+  CHECK((t.out.needs_no_confirm && !t.in.needs_no_confirm));
 }
 
 TEST_CASE("atomics return the old value, and follow earlier writes") {

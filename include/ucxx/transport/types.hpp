@@ -64,6 +64,9 @@ struct connection_base {
   bool auxiliary = false;           ///< As its dialer asked, at both ends.
   std::uint8_t own_interface = 0;   ///< Its index in `interfaces()`.
   std::uint8_t peer_interface = 0;  ///< The same at the peer.
+
+  /// Set by an offloading transport: the peer's processor can see a write that has completed.
+  bool needs_no_confirm = false;
 };
 
 /// Which operation the rest of a frame belongs to. It means something only to the worker.

@@ -62,7 +62,7 @@ class outbox {
   [[nodiscard]] bool send(operation& op, frame out) noexcept {
     out.awaited = op.is_outgoing() && op.kind != op_kind::end_stream;
     peer& to = op.endpoint->remote;
-    const bool is_full = out.payload.size() >= to.segment_size();
+    const bool is_full = out.payload.size() + peer::header_room >= to.segment_size();
     out.continued = is_full && op.size - op.offset > out.payload.size();
     if (overdue_ > burst_limit - poll_interval) return false;
     const bool may_stripe =

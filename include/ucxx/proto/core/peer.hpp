@@ -199,12 +199,17 @@ struct peer : list_node {
   std::uint64_t messages_kept = 0;    ///< Unexpected ones, which name it as their source.
   impl::fate fate{{}, *this, static_cast<std::uint64_t>(id)};
 
+  /// Enough for the header of a fragment, and for its number on a rail.
+  static constexpr std::size_t header_room = 64;
+
   [[nodiscard]] UCXX_TRIVIAL bool connected() const noexcept { return path != nullptr; }
   [[nodiscard]] std::size_t segment_size() const noexcept { return path->link.frames.segment_size; }
 
   /// For a transfer of `total` bytes. Short fragments let the two sides' copies overlap, and a few do that.
   [[nodiscard]] std::size_t segment_size(std::uint64_t total) const noexcept {
     std::size_t size = segment_size();
+    // An adapter would need one more packet for the header.
+    if (path->link.can_offload && total > size) return size - header_room;
     if (!path->link.growing_frames) return size;
     while (2 * size <= total / 4 && 2 * size <= path->link.max_frame - max_protocol_header) size *= 2;
     return size;

@@ -20,13 +20,13 @@ class offloaded_accesses {
       access_queue& queue = queues_.of_channel(*op.endpoint, through);
       if (queue.barred) return false;
       queue.push(next_job(op));
+      if (op.kind == op_kind::put && op.has_data_left()) {
+        op.endpoint->written_through = through;
+        if (!queue.needs_no_confirm()) op.endpoint->has_fresh_write = true;
+      }
     } catch (const std::exception& error) {
       memory_.note_failure(error);
       return false;
-    }
-    if (op.kind == op_kind::put && op.has_data_left()) {
-      op.endpoint->written_through = through;
-      op.endpoint->has_fresh_write = true;
     }
     op.unlink();
     op.endpoint->remote.waiting.push_back(op);
@@ -114,9 +114,9 @@ class offloaded_accesses {
     auto& op = static_cast<access_operation&>(*ended.op);
     if (!check(worker, op, result)) return;
     op.offset = op.size;
-    if (op.kind == op_kind::put) ++op.endpoint->writes_done;
+    if (op.kind == op_kind::put && !ended.needs_no_confirm) ++op.endpoint->writes_done;
     if (op.atomic.width == 0) return worker.ops.end(op);
-    op.awaits_visibility = !op.gates.atomics.joins_same_as(op.gates.data);
+    op.awaits_visibility = !ended.needs_no_confirm && !op.gates.atomics.joins_same_as(op.gates.data);
     go_on(worker, op);
   }
 

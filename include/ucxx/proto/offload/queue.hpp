@@ -19,8 +19,9 @@ struct job : list_node {
   operation* op = nullptr;
   remote_access access;
   void (*on_end)(engine&, const job&, outcome) noexcept = nullptr;
-  std::size_t posted = 0;   ///< Bytes.
-  std::size_t pending = 0;  ///< Pieces in flight.
+  std::size_t posted = 0;         ///< Bytes.
+  std::size_t pending = 0;        ///< Pieces in flight.
+  bool needs_no_confirm = false;  ///< Of the connection that it was posted on.
 };
 
 class access_queue final : public link_user {
@@ -49,6 +50,9 @@ class access_queue final : public link_user {
     return count;
   }
 
+  [[nodiscard]] bool needs_no_confirm() const noexcept {
+    return over != nullptr && over->connection->needs_no_confirm;
+  }
   [[nodiscard]] bool has_waiting() const noexcept { return !waiting_.empty(); }
 
   /// Ends the jobs that wait, and none of which has been posted.
@@ -103,6 +107,7 @@ class access_queue final : public link_user {
     if (next.op->phase == phase::unstarted) next.op->phase = phase::moving;
     next.posted += piece.local.size();
     ++next.pending;
+    next.needs_no_confirm = needs_no_confirm();
     if (piece.local.size() == left) {
       next.unlink();
       flying_.push_back(next);

@@ -104,6 +104,7 @@ class rc {
   }
 
   std::chrono::nanoseconds prepare_sleep() noexcept {
+    agenda_.outgoing.post();
     impl::duration longest = due_ == impl::never ? impl::forever : due_ - impl::clock::now();
     for (const std::unique_ptr<rail>& each : rails_) {
       if (!each->arrivals.arm()) longest = std::min<impl::duration>(longest, std::chrono::milliseconds(1));

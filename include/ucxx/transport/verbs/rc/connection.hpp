@@ -1,7 +1,6 @@
 // One RC queue pair to a peer: frames under credits, accesses, and what it reports to the worker.
 #pragma once
 
-#include <optional>
 #include <string>
 
 #include <ucxx/base/list.hpp>
@@ -47,7 +46,7 @@ class connection : public connection_base, public list_node {
     rail_.remove(pair_.number());
   }
 
-  /// Never `posted`: once the adapter has a frame, it needs no further call.
+  /// Never `posted`: the adapter has a message's last frame at once, and then needs no further call.
   [[gnu::noinline, gnu::flatten]] send_result send(const frame& out) noexcept {
     if (state_ != state::open || credits_ == 0 || !out_.send(out, {out.id, in_.owed(), 1})) [[unlikely]]
       return refusal();
@@ -64,8 +63,10 @@ class connection : public connection_base, public list_node {
       fail("a remote access is too long, or an atomic one is not of 8 aligned bytes");
       return send_result::failed;
     }
-    const bool taken = access.what == remote_access::kind::confirm ? confirm_writes() : out_.post(access);
-    return taken ? after_posting(send_result::posted) : refusal();
+    // A read makes the peer's adapter finish its writes to memory. One of no bytes need not.
+    const remote_access flush{.what = remote_access::kind::read, .local = scratch_, .remote = anchor_};
+    if (!out_.post(access.what == remote_access::kind::confirm ? flush : access)) return refusal();
+    return after_posting(send_result::posted);
   }
 
   [[nodiscard]] std::size_t max_access() const noexcept { return max_access_; }
@@ -94,8 +95,8 @@ class connection : public connection_base, public list_node {
 
   /// Once its queue pair is connected to `theirs`. The dialer's first send opens the acceptor's end.
   void meet(const endpoint_record& theirs) noexcept {
-    if ((theirs.flags & endpoint_record::no_flush_read) == 0)
-      anchor_ = {theirs.anchor_address, theirs.anchor_key};
+    anchor_ = {theirs.anchor_address, theirs.anchor_key};
+    needs_no_confirm = (theirs.flags & endpoint_record::no_flush_read) != 0;
     if (state_ != state::dialing) return;
     state_ = state::open;
     out_.send_label({});
@@ -199,14 +200,6 @@ class connection : public connection_base, public list_node {
     if (!linked()) agenda_.tended.push_back(*this);
   }
 
-  /// False if there is no room.
-  bool confirm_writes() noexcept {
-    // A read makes the peer's adapter finish its writes to memory. One of no bytes need not.
-    if (anchor_) return out_.post({.what = remote_access::kind::read, .local = scratch_, .remote = *anchor_});
-    out_.follow_accesses();
-    return true;
-  }
-
   send_result after_posting(send_result success) noexcept {
     if (out_.awaits_completion() || out_.has_accessed()) enlist();
     return out_.has_failed() ? refusal() : success;
@@ -292,7 +285,7 @@ class connection : public connection_base, public list_node {
   std::uint64_t frames_to_confirm_ = 0;  ///< 0 unless `confirm` has said no.
   std::uint64_t frames_parted_ = 0;
   std::size_t max_access_;
-  std::optional<keyed_address> anchor_;  ///< Empty if the peer needs no read.
+  keyed_address anchor_;
   std::array<std::byte, 1> scratch_{};
   queue_pair pair_;
   send_queue out_;

@@ -46,7 +46,10 @@ class send_queue {
     next.request.imm_data = std::bit_cast<__be32>(mark);
     out.copy_to(staged ? stage(next, size) : embed(next, size));
     last_frame_ = posted_ + 1;
-    finish(next, false);
+    // While the adapter is busy, the fragments of a message share one call. A poll posts any that are left.
+    const bool may_wait = out.continued && awaits_completion();
+    count(next, false);
+    if (!may_wait) batch_.commit();
     return true;
   }
 
@@ -73,11 +76,6 @@ class send_queue {
     // In a burst of short writes, a probe after the last costs less than a completion for each.
     finish(next, !embedded || !awaits_completion());
     return true;
-  }
-
-  /// Counts as an access that ends with the one before it, and takes no request.
-  void follow_accesses() noexcept {
-    last_access_ > retired_ ? ++slot_of(last_access_ - 1).followers : ++accessed_;
   }
 
   /// Sends a label without a frame. There must be a slot.
@@ -123,7 +121,6 @@ class send_queue {
   struct slot {
     send_queue::job job = job::upkeep;
     buffer_pool::index buffer = no_buffer;
-    std::size_t followers = 0;
     mutable_bytes landing;  ///< Where the buffer's bytes go in the end.
   };
 
@@ -146,7 +143,7 @@ class send_queue {
   batch::entry& begin(ibv_wr_opcode opcode, job purpose) noexcept {
     // Soft-RoCE would take the request anyway, and hide what overflows the queue of an adapter.
     assert(has_slot());
-    slot_of(posted_) = {purpose, no_buffer, 0, {}};
+    slot_of(posted_) = {purpose, no_buffer, {}};
     batch::entry& next = batch_.add(pair_.get(), post_error_);
     next.request.wr_id = posted_;
     next.request.opcode = opcode;
@@ -188,6 +185,11 @@ class send_queue {
   }
 
   void finish(batch::entry& next, bool signal) noexcept {
+    count(next, signal);
+    batch_.commit();
+  }
+
+  void count(batch::entry& next, bool signal) noexcept {
     ++posted_;
     if (signal || posted_ - signalled_ == signal_period ||
         (next.request.send_flags & IBV_SEND_SIGNALED) != 0) {
@@ -195,14 +197,13 @@ class send_queue {
       signalled_ = posted_;
       silent_buffers_ = 0;
     }
-    batch_.commit();
   }
 
   void retire(const slot& done) noexcept {
     if (!done.landing.empty())
       copy_bytes(done.landing.data(), staging_.data(done.buffer), done.landing.size());
     frames_acknowledged_ += done.job == job::frame ? 1 : 0;
-    accessed_ += done.job == job::access ? 1 + done.followers : 0;
+    accessed_ += done.job == job::access ? 1 : 0;
     release(done);
   }
 
