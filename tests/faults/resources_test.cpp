@@ -358,8 +358,8 @@ TEST_CASE("strided receives that are posted take their messages when there is no
 }
 
 TEST_CASE("a held send that finds no memory for its request waits to leave, and then succeeds") {
-  on_each_transport(2, [&](rank& self, const ucxx::config& chosen) {
-    if (chosen.transports != "tcp") return;  // Only that holds the sends of a burst.
+  run_ranks(2, [&](ucxx::forked_bootstrap& bootstrap) {
+    rank self(bootstrap, over("tcp"));  // Only that holds the sends of a burst.
     const bytes out(kib);
     std::vector<ucxx::request> sends;
     sends.reserve(100'000);

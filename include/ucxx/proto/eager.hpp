@@ -98,8 +98,7 @@ inline step advance_single(engine& worker, operation& op, bool staged) {
 
 inline step advance_multi(engine& worker, operation& op, bool staged) {
   const peer& to = op.endpoint->remote;
-  const std::size_t direct =
-      op.kind == op_kind::am_send ? to.segment_size(op.size) : to.direct_segment_size(op.size);
+  const std::size_t direct = op.kind == op_kind::am_send ? to.segment_size(op) : to.direct_segment_size(op);
   const std::size_t segment = staged ? to.segment_size() : direct;
   if (op.phase == phase::unstarted) {
     const std::size_t room = to.path->link.max_frame - max_protocol_header / 2 - op.user_header().size();

@@ -9,6 +9,7 @@ namespace ucxx::impl {
 class endpoint_service final : public service {
  public:
   static constexpr service_slot slot = service_slot::endpoints;
+  static constexpr bool reviews = true;
 
   explicit endpoint_service(engine& owner) noexcept : engine_(owner) {}
 

@@ -24,7 +24,7 @@ class plain_match {
     op.size = data.size();
     op.phase = phase::ended;
     op.remote = id_;
-    if (is_reusable(op) || op.takes != operation::shortcut::own_layout) [[likely]] {
+    if (op.takes != operation::shortcut::own_layout) [[likely]] {
       copy_bytes(op.data, data.data(), data.size());
     } else {
       static_cast<layout_receive&>(op).unpack(data);

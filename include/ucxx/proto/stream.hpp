@@ -13,6 +13,7 @@ namespace ucxx::impl {
 class stream_service final : public service {
  public:
   static constexpr service_slot slot = service_slot::stream;
+  static constexpr bool reviews = true;
 
   explicit stream_service(engine& owner) noexcept : engine_(owner), budget_(owner.use<budget>()) {
     using self = stream_service;

@@ -252,10 +252,10 @@ class directory {
     // Its v2 address names the size of the frames that it sends, and not of those that it takes.
     if (over.stock) over.max_frame = over.frames.segment_size = dialect::max_frame;
     over.frames.segment_size = fit_segment(over.frames.segment_size, over.max_frame);
-    over.long_frames = long_frames && !over.stock && lane.transport->buffers() &&
-                       over.frames.segment_size == lane.transport->nominal().frames.segment_size;
-    over.growing_frames = growing_frames && over.can_claim &&
-                          over.frames.segment_size == lane.transport->nominal().frames.segment_size;
+    const bool is_nominal = over.frames.segment_size == lane.transport->nominal().frames.segment_size;
+    over.long_frames =
+        long_frames && is_nominal && !over.stock && !over.can_offload && lane.transport->buffers();
+    over.growing_frames = growing_frames && is_nominal && over.can_claim;
     over.can_copy = lane.transport->why_no_copy(*lane.connection).empty();
     return protocols_.route_for(over);
   }

@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include <bit>
 #include <cstdint>
 
 #include <ucxx/base/array.hpp>
@@ -77,6 +78,7 @@ class engine final {
   Service& install(Arguments... arguments) {
     service*& place = services_[static_cast<std::size_t>(Service::slot)];
     if (place == nullptr) place = new Service(*this, arguments...);
+    if constexpr (Service::reviews) reviewers_ |= 1U << static_cast<unsigned>(Service::slot);
     return static_cast<Service&>(*place);
   }
 
@@ -284,9 +286,8 @@ class engine final {
     for (; !ops.flagged.empty(); ++count) {
       endpoint_state& endpoint = ops.flagged.pop_front();
       if (endpoint.remote.has_spent_links) directory::close_spent_links(endpoint.remote);
-      for (service* each : services_) {
-        if (each != nullptr) each->review(endpoint);
-      }
+      for (unsigned left = reviewers_; left != 0; left &= left - 1)
+        services_[static_cast<std::size_t>(std::countr_zero(left))]->review(endpoint);
     }
     return count;
   }
@@ -344,9 +345,8 @@ class engine final {
   }
 
   unsigned polls_until_service_ = 1;
-
+  unsigned reviewers_ = 0;  ///< A bit for each slot.
   time_point next_service_;
-
   pid_t process_ = ::getpid();
   array<service*, static_cast<std::size_t>(service_slot::count)> services_{};
 };

@@ -222,9 +222,9 @@ struct peer : list_node {
 
   /// For tagged data that needs no staging. Where that is also read in place, short fragments gain nothing,
   /// unless there are rails to share them.
-  [[nodiscard]] std::size_t direct_segment_size(std::uint64_t total) const noexcept {
-    return path->link.long_frames && !has_rails ? path->link.max_frame - max_protocol_header
-                                                : segment_size(total);
+  [[nodiscard]] std::size_t direct_segment_size(const operation& op) const noexcept {
+    const bool is_long = path->link.long_frames && !has_rails && !op.packed;
+    return is_long ? path->link.max_frame - max_protocol_header : segment_size(op);
   }
 
   endpoint_state& need_implicit() {

@@ -41,7 +41,8 @@ class service {
   /// service's to cancel.
   virtual bool cancel(operation& /*op*/) noexcept { return false; }
 
-  /// A flagged endpoint's turn. The last service may destroy it.
+  /// A flagged endpoint's turn, for a service that says it `reviews`. The last one may destroy it.
+  static constexpr bool reviews = false;
   virtual void review(endpoint_state& /*endpoint*/) noexcept {}
 
   /// What it has put off, as no transport was to be called or one had no room. Returns how much moved.

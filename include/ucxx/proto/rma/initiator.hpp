@@ -21,6 +21,7 @@ struct access {
 class rma_initiator final : public service {
  public:
   static constexpr service_slot slot = service_slot::rma_initiator;
+  static constexpr bool reviews = true;
 
   explicit rma_initiator(engine& owner) noexcept : engine_(owner) { rma_answers::install(owner); }
 

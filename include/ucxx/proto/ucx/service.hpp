@@ -20,6 +20,7 @@ template <listening_transport T>
 class stock_service final : public service, dialect {
  public:
   static constexpr service_slot slot = service_slot::stock;
+  static constexpr bool reviews = true;
 
   stock_service(engine& owner, T* transport, bool handles_errors, duration patience) noexcept
       : engine_(owner),

@@ -151,7 +151,7 @@ class producer {
     const std::uint32_t area = prepared ? 0 : area_for(start, length);
     std::byte* const target = bulk_area(*ring_, annex_, area) + position % bulk_size;
     const bool uncached = !prepared && out.payload.size() >= least_uncached && distance_.far();
-    const bool medium = !prepared && !uncached && length < least_unclaimed_;
+    const bool medium = !prepared && !uncached && length < least_unclaimed();
     if (uncached) {
       copy_bytes(target, out.header.data(), out.header.size());
       copy_around_cache(target + out.header.size(), out.payload.data(), out.payload.size());
@@ -164,7 +164,7 @@ class producer {
     publish(next_slot(), slot::word_for(slots_ + 1, out.id, out.size(), area));
     ++slots_;
     ++burst_start_;
-    ++bulk_frames_;
+    bulk_frames_ += on_amd_ ? 1 : 0;
     bytes_ = start + length;
     // The next frame is likely to be like this one.
     if (medium && has_room(bytes_ + length)) claim_bulk(bytes_, length);
@@ -180,7 +180,7 @@ class producer {
     const std::uint32_t frames = impl::replace(bulk_frames_, 0);
     prepared_length_ = 0;
     const std::uint32_t most = distance_.far() ? max_prepared_far : max_prepared_near;
-    if (length <= max_small_frame || length > most || frames > max_prepared_frames || !on_amd_) return;
+    if (length <= max_small_frame || length > most || frames > max_prepared_frames) return;
     // Without a gap, the consumer's prefetcher would take the lines back.
     const std::uint32_t start = bytes_ + std::min(length, max_gap);
     // A consumer that lags needs the room more.
@@ -190,6 +190,11 @@ class producer {
     prepared_length_ = length;
     std::byte* const bulk = ring_->bulk.data();
     for (std::uint32_t at = 0; at < length; at += cache_line) bulk[(start + at) % bulk_size] = {};
+  }
+
+  /// From this length, asking for a frame's lines beforehand costs more than it saves.
+  [[nodiscard]] std::uint32_t least_unclaimed() const noexcept {
+    return on_amd_ ? least_long_copy : least_long_frame;
   }
 
   [[nodiscard]] std::uint32_t area_for(std::uint32_t start, std::uint32_t length) const noexcept {
@@ -221,12 +226,10 @@ class producer {
   std::uint64_t released_ = 0;
   /// `slots_` is ahead of it by the short frames pushed since a small one last came from the peer.
   std::uint32_t burst_start_ = 0;
-  std::uint32_t bulk_frames_ = 0;    ///< Since the last idle poll.
+  std::uint32_t bulk_frames_ = 0;    ///< Since the last idle poll. Only AMD processors count them.
   std::uint32_t prepared_from_ = 0;  ///< `bytes_` as that poll left it.
   std::uint32_t prepared_length_ = 0;
   distance_gauge distance_;
-  /// From this length, asking for a frame's lines beforehand costs more than it saves.
-  std::uint32_t least_unclaimed_ = on_amd_ ? least_long_copy : least_long_frame;
   annex* annex_ = nullptr;
 };
 
