@@ -34,9 +34,12 @@ timed_word timed_load(const std::atomic<std::uint64_t>& word, const std::atomic<
 class distance_gauge {
  public:
   [[nodiscard]] UCXX_TRIVIAL bool far() const noexcept { return votes_ > max_votes / 2; }
+  /// Until there have been enough readings, neither holds.
+  [[nodiscard]] bool near() const noexcept { return readings_ == max_votes && !far(); }
 
   /// Takes how long it took to read a line that the other end had just written.
   void record(duration miss) noexcept {
+    if (readings_ < max_votes) ++readings_;
     if (miss > threshold && votes_ < max_votes) ++votes_;
     if (miss <= threshold && votes_ > 0) --votes_;
   }
@@ -48,6 +51,7 @@ class distance_gauge {
   static constexpr std::uint8_t max_votes = 7;
 
   std::uint8_t votes_ = 0;
+  std::uint8_t readings_ = 0;
 };
 
 }  // namespace ucxx::impl

@@ -59,6 +59,8 @@ struct connection_base {
   bool refused = false;
   bool stock = false;    ///< Set by a transport: the far end is stock UCX.
   bool starved = false;  ///< Set by a transport: it is lost because this process ran out of memory.
+  bool shares_cache =
+      false;  ///< Set by a transport that has found the peer's core to share a cache with ours.
 
   // Set by a transport with several rails, before `connect` returns or `accepted` is called.
   bool auxiliary = false;           ///< As its dialer asked, at both ends.

@@ -64,7 +64,9 @@ class rendezvous_service final : public service {
     if (op.is_on_device()) return engine_.devices->accept(op, message.buffer.address != 0);
     try {
       // A lone exchange, such as a halo's, is of bytes still in cache, and for those frames stay ahead.
-      const bool both_ways = more_expected && from.path->link.can_claim && engine_.ops.any_outgoing();
+      // So they do between cores that share a cache.
+      const bool both_ways = more_expected && from.path->link.can_claim &&
+                             !from.lane.connection->shares_cache && engine_.ops.any_outgoing();
       const selection_key key{.operation = op::rendezvous_receive,
                               .multi_send = burst || op.multi_send,
                               .local = engine_.kind_of(op),

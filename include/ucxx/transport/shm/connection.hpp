@@ -112,6 +112,7 @@ class connection : public connection_base, public list_node {
       return 0;
     }
     unsigned count = 0;
+    std::size_t bytes = 0;
     bool in_runs = true;
     for (; state == consumer::state::ready; state = in_.pop(next)) {
       if (++count > 2) in_.look_ahead();
@@ -127,7 +128,10 @@ class connection : public connection_base, public list_node {
       }
       if (!go_on || count >= slot_count) break;
       // Short frames are given back after the batch, and long ones at once: the producer may be waiting.
-      if (!is_short) give_back();
+      if (is_short) continue;
+      give_back();
+      bytes += next.body.size();
+      if (bytes >= max_batch && !out_.distance().far()) break;
     }
     if (state == consumer::state::corrupt) events.lost(*this, "its ring holds a corrupt frame");
     give_back();
@@ -163,6 +167,8 @@ class connection : public connection_base, public list_node {
     return impl::replace(frames_at_review_, in_.frames_popped()) == in_.frames_popped();
   }
 
+  void report_distance() noexcept { shares_cache = out_.distance().near(); }
+
   /// Returns whether it starts to write to its annex now.
   bool open_annex() noexcept {
     if (annex_ == nullptr || !out_.merits_annex()) return false;
@@ -179,6 +185,10 @@ class connection : public connection_base, public list_node {
   [[nodiscard]] UCXX_TRIVIAL const process& peer() const noexcept { return peer_; }
 
  private:
+  /// A peer can refill the ring as fast as it is emptied, and our own sends would wait until it had no more.
+  /// Between chiplets, though, copying one way at a time is faster.
+  static constexpr std::size_t max_batch = bulk_size / 2;
+
   [[nodiscard]] ring_pair& rings() const noexcept { return *reinterpret_cast<ring_pair*>(memory_.data()); }
 
   [[nodiscard]] annex* annex_for(bool dialer_writes) const noexcept {

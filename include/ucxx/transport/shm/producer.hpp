@@ -71,6 +71,7 @@ class producer {
   void use(annex& more) noexcept { annex_ = &more; }
   [[nodiscard]] UCXX_TRIVIAL bool uses_annex() const noexcept { return annex_ != nullptr; }
 
+  [[nodiscard]] UCXX_TRIVIAL const distance_gauge& distance() const noexcept { return distance_; }
   [[nodiscard]] UCXX_TRIVIAL ring& shared() const noexcept { return *ring_; }
 
  private:
@@ -79,6 +80,8 @@ class producer {
   /// A shorter frame loses more to the annex's TLB misses than it gains.
   static constexpr std::uint32_t least_annexed = 1024;
   static constexpr std::uint32_t prefetch_distance = 7;
+  /// The consumer's prefetcher reads this far past even the shortest frame.
+  static constexpr std::uint32_t least_gap = 512;
   /// Enough for the fragments of one message. In a stream the consumer's prefetcher would undo the work.
   static constexpr std::uint32_t max_prepared_frames = 5;
   static constexpr std::uint32_t max_prepared_near = 72 * 1024;
@@ -131,19 +134,45 @@ class producer {
 
   /// By value, so that the short path need not lay a frame out in memory for it.
   [[gnu::noinline, gnu::flatten]] bool push_in_general(const frame out) noexcept {
-    if (out.size() > slot::capacity) return push_bulk(out);
+    if (out.size() > slot::capacity) return out.size() > max_small_frame ? push_long(out) : push_small(out);
     if (!refresh(bytes_)) return false;
     push_short(out);
     return true;
   }
 
-  bool push_bulk(const frame& out) noexcept {
-    // A longer payload starts on a line boundary, where both copies are fastest, with the header before it.
-    const auto padding = static_cast<std::uint32_t>(
-        out.size() > max_small_frame ? whole_lines(out.header.size()) - out.header.size() : 0);
-    const std::uint32_t length = whole_lines(padding + out.size());
+  /// Where that many bytes lie in one piece.
+  [[nodiscard]] std::uint32_t start_for(std::uint32_t length) const noexcept {
     const std::uint32_t to_wrap = bulk_size - bytes_ % bulk_size;
-    const std::uint32_t start = length <= to_wrap ? bytes_ : bytes_ + to_wrap;
+    return length <= to_wrap ? bytes_ : bytes_ + to_wrap;
+  }
+
+  void publish_bulk(const frame& out, std::uint32_t position, std::uint32_t area) noexcept {
+    slot& target = next_slot();
+    const std::uint32_t turn = ++slots_;
+    ++burst_start_;
+    bulk_frames_ += on_amd_ ? 1 : 0;
+    bytes_ = whole_lines(position + out.size());
+    std::memcpy(target.bytes.data(), &position, sizeof position);
+    publish(target, slot::word_for(turn, out.id, out.size(), area));
+  }
+
+  bool push_small(const frame& out) noexcept {
+    const std::uint32_t length = whole_lines(out.size());
+    const std::uint32_t start = start_for(length);
+    if (!has_room(start + length) && !refresh_timed(start + length)) return false;
+    claim_bulk(start, length);
+    out.copy_to(ring_->bulk.data() + start % bulk_size);
+    publish_bulk(out, start, 0);
+    // The next frame is likely to be like this one.
+    if (has_room(bytes_ + length)) claim_bulk(bytes_, length);
+    return true;
+  }
+
+  bool push_long(const frame& out) noexcept {
+    // The payload starts on a line boundary, where both copies are fastest, with the header before it.
+    const auto padding = static_cast<std::uint32_t>(whole_lines(out.header.size()) - out.header.size());
+    const std::uint32_t length = whole_lines(padding + out.size());
+    const std::uint32_t start = start_for(length);
     if (!has_room(start + length) && !refresh_timed(start + length)) return false;
 
     const std::uint32_t position = start + padding;
@@ -160,12 +189,7 @@ class producer {
       if (medium) claim_bulk(start, length);
       out.copy_to(target);
     }
-    std::memcpy(next_slot().bytes.data(), &position, sizeof position);
-    publish(next_slot(), slot::word_for(slots_ + 1, out.id, out.size(), area));
-    ++slots_;
-    ++burst_start_;
-    bulk_frames_ += on_amd_ ? 1 : 0;
-    bytes_ = start + length;
+    publish_bulk(out, position, area);
     // The next frame is likely to be like this one.
     if (medium && has_room(bytes_ + length)) claim_bulk(bytes_, length);
     if (!medium) claim_next_slot();
@@ -180,9 +204,9 @@ class producer {
     const std::uint32_t frames = impl::replace(bulk_frames_, 0);
     prepared_length_ = 0;
     const std::uint32_t most = distance_.far() ? max_prepared_far : max_prepared_near;
-    if (length <= max_small_frame || length > most || frames > max_prepared_frames) return;
+    if (length > most || frames > max_prepared_frames) return;
     // Without a gap, the consumer's prefetcher would take the lines back.
-    const std::uint32_t start = bytes_ + std::min(length, max_gap);
+    const std::uint32_t start = bytes_ + std::min(std::max(length, least_gap), max_gap);
     // A consumer that lags needs the room more.
     const std::uint32_t end = start + length + bulk_size / 2;
     if (!has_room(end) && !refresh_timed(end)) return;
