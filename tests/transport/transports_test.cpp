@@ -291,6 +291,31 @@ TEST_CASE("a sleeper looks again before it relies on the doorbell") {
   CHECK(transport.prepare_sleep() == store_delay);
 }
 
+TEST_CASE("a poll returns although the peer refills the ring as fast as it is emptied") {
+  struct refiller final : ucxx::transport_events {
+    ucxx::shm::connection* peer = nullptr;
+    std::vector<std::byte> payload = std::vector<std::byte>(8192);
+    std::size_t frames = 0;
+
+    [[nodiscard]] bool send() const { return peer->send({1, {}, payload}) == ucxx::send_result::done; }
+    bool received(ucxx::connection_base& /*from*/, std::uint8_t /*id*/,
+                  ucxx::const_bytes /*body*/) noexcept override {
+      return ++frames < slot_count && send();
+    }
+    void accepted(ucxx::connection_base& /*link*/, ucxx::worker_id /*from*/) noexcept override {}
+    void flushed(ucxx::connection_base& /*link*/) noexcept override {}
+    void lost(ucxx::connection_base& /*link*/, std::string_view /*reason*/) noexcept override {}
+  } events;
+  const ucxx::transport_context theirs{.id = ucxx::impl::random_value<ucxx::worker_id>()};
+  ucxx::shm receiver(theirs);
+  ucxx::shm sender({.id = ucxx::impl::random_value<ucxx::worker_id>()});
+  events.peer = &sender.connect({receiver.interfaces()[0], theirs.id, theirs.token});
+  receiver.service(events);
+  REQUIRE(events.send());
+  for (int poll = 0; poll < 100 && events.frames == 0; ++poll) receiver.progress(events);
+  CHECK(events.frames * events.payload.size() == bulk_size / 2);
+}
+
 TEST_CASE("a copy around the cache moves exactly its bytes, at any alignment") {
   std::vector<std::byte> source(9000);
   for (std::size_t at = 0; at < source.size(); ++at) source[at] = static_cast<std::byte>(at % 251 + 1);
@@ -325,12 +350,12 @@ TEST_CASE("a copy in vectors moves exactly its bytes, to any alignment") {
 TEST_CASE("the distance gauge follows most of its readings, not the last") {
   ucxx::impl::distance_gauge gauge;
   gauge.record(std::chrono::milliseconds(1));
-  CHECK_FALSE(gauge.far());
+  CHECK_FALSE((gauge.far() || gauge.near()));
   for (int count = 0; count < 100; ++count) gauge.record(std::chrono::nanoseconds(150));
   gauge.record(std::chrono::nanoseconds(20));
-  CHECK(gauge.far());
+  CHECK((gauge.far() && !gauge.near()));
   for (int count = 0; count < 4; ++count) gauge.record(std::chrono::nanoseconds(20));
-  CHECK_FALSE(gauge.far());
+  CHECK((gauge.near() && !gauge.far()));
 }
 
 TEST_CASE("a piece that is given back can be taken by either side, but not from a later copy") {

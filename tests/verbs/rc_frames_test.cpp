@@ -78,6 +78,24 @@ TEST_CASE("a small frame is one inline request, most are unsignalled, and it nee
   CHECK(reaches({&t.a}, [&] { return send(t.out, window, 8) == result::done; }));
 }
 
+TEST_CASE("fragments share calls while the adapter is busy, and none is left behind") {
+  const bool is_cut_short = GENERATE(false, true);
+  CAPTURE(is_cut_short);
+  couple t;
+  constexpr std::size_t count = 30;
+  const stream expected{t.out, count, {4000}};
+  const std::uint64_t before = ucxx::verbs_counts().send_calls;
+  for (std::size_t number = 0; number < count; ++number) {
+    const std::string body = body_of(number, 4000);
+    REQUIRE(t.out.send({.id = static_cast<std::uint8_t>(number),
+                        .payload = std::as_bytes(std::span(body)),
+                        .continued = is_cut_short || number + 1 < count}) == result::done);
+  }
+  CHECK(ucxx::verbs_counts().send_calls - before <= count / 2);
+  if (is_cut_short) static_cast<void>(t.a.transport.prepare_sleep());
+  CHECK(reaches({&t.b}, [&] { return expected.is_in(t.b[t.in]); }));
+}
+
 TEST_CASE("receives are posted, completions polled and answers sent in batches") {
   couple t;
   stream requests{t.out, 40};
