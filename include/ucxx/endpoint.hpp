@@ -147,9 +147,6 @@ class basic_endpoint {
   [[nodiscard]] std::string describe() const { return impl::describe(worker(), state().remote); }
 
  private:
-  friend impl::vector<basic_endpoint>;
-  basic_endpoint() = default;
-
   using short_send = impl::short_send;
   static constexpr short_send refused = short_send::refused;
 

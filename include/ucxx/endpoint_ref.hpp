@@ -11,12 +11,11 @@ namespace ucxx::impl {
 /// Moving copies, so that no handle is ever without an endpoint.
 class endpoint_ref {
  public:
-  endpoint_ref() = default;  ///< For the spare places of a vector, which can only be assigned to.
-  endpoint_ref(engine& worker, endpoint_state& state) noexcept : engine_(worker), state_(&state) {
-    ++state.users;
-    ++state.handles;
+  endpoint_ref() = default;  ///< Only for the spare places of a vector.
+  endpoint_ref(engine& worker, endpoint_state& state) noexcept : engine_(worker), state_(&state) { hold(); }
+  endpoint_ref(const endpoint_ref& other) noexcept : engine_(other.engine_), state_(other.state_) {
+    if (state_ != nullptr) hold();
   }
-  endpoint_ref(const endpoint_ref& other) noexcept : endpoint_ref(*other.engine_, *other.state_) {}
   endpoint_ref& operator=(endpoint_ref other) noexcept {
     impl::swap_values(engine_, other.engine_);
     impl::swap_values(state_, other.state_);
@@ -32,6 +31,11 @@ class endpoint_ref {
   [[nodiscard]] UCXX_TRIVIAL endpoint_state& state() const noexcept { return *state_; }
 
  private:
+  void hold() const noexcept {
+    ++state_->users;
+    ++state_->handles;
+  }
+
   engine_ref engine_;
   endpoint_state* state_ = nullptr;
 };

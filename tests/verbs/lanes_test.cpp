@@ -44,6 +44,26 @@ struct one_sided : linked {
   driver alone;
 };
 
+/// Sends 16 KiB in two frames, each of which arrives as a message.
+struct in_halves {
+  using protocols = ucxx::protocol_list<in_halves>;
+  static constexpr std::uint8_t frame_id = 200;
+  static constexpr std::size_t half = 8192;
+
+  static constexpr void bid(ucxx::selection& request) {
+    request.add({.name = "in halves", .cost = {2 * half, 2 * half, {.local_cpu = {1e-9, 0}}}});
+  }
+
+  static bool send(ucxx::outgoing& message) {
+    while (message.frames_sent() < 2) {
+      if (!message.send({}, message.data().subspan(message.frames_sent() * half, half))) return false;
+    }
+    return true;
+  }
+
+  static void receive(ucxx::incoming& arrived) { arrived.deliver(ucxx::tag{1}, arrived.body()); }
+};
+
 }  // namespace
 
 TEST_CASE("T2 on two lanes") {
@@ -208,5 +228,25 @@ TEST_CASE("a flush reads back unless the region's owner says that it need not") 
     // Keep-alives may add a few.
     const std::uint64_t each = (ucxx::verbs_counts().send_requests - before.send_requests) / rounds;
     if (mode != automatic || emulated()) CHECK(each == (mode == always ? 2 : 1));
+  }
+}
+
+TEST_CASE("a send by a user's protocol needs no further call once it has ended") {
+  ucxx::basic_worker<in_halves, ucxx::rc> a(on_ports(1));
+  ucxx::basic_worker<in_halves, ucxx::rc> b(on_ports(1));
+  const auto ab = a.connect(b.address());
+  driver both;
+  driver receiver;
+  both.drive(a);
+  both.drive(b);
+  receiver.drive(b);
+  const std::string data = pattern(2 * in_halves::half);
+  for (int round = 0; round < 10; ++round) {
+    both.succeed(ab.send(ucxx::tag{1}, data));
+    for (const std::size_t offset : {std::size_t{0}, in_halves::half}) {
+      std::string got = blank(in_halves::half);
+      receiver.succeed(b.recv(ucxx::tag{1}, got));
+      CHECK(same(got, data.substr(offset, in_halves::half)));
+    }
   }
 }

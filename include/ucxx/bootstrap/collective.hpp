@@ -15,13 +15,21 @@
 
 namespace ucxx::impl {
 
+/// An endpoint with the empty state that a vector needs of its elements.
+template <transport... Transports>
+struct listed_endpoint : basic_endpoint<Transports...> {
+  listed_endpoint() noexcept : basic_endpoint<Transports...>(endpoint_ref()) {}
+  listed_endpoint(const basic_endpoint<Transports...>& other) noexcept
+      : basic_endpoint<Transports...>(other) {}
+};
+
 /// In round k a rank writes to the one 2^k ahead and reads from the one 2^k behind. Each message starts with
 /// a `step`, so ranks that disagree about the call find out.
 template <transport... Transports>
 class collective {
  public:
   /// For each round, the endpoint to the rank ahead and that to the rank behind.
-  using signals = vector<basic_endpoint<Transports...>>;
+  using signals = vector<listed_endpoint<Transports...>>;
 
   collective(int rank, int size, const signals& streams, duration timeout) noexcept
       : rank_(rank), size_(size), streams_(streams), chosen_{.deadline = after(timeout)} {}

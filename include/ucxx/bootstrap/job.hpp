@@ -37,7 +37,7 @@ template <transport... Transports>
 class job {
  public:
   using endpoint = basic_endpoint<Transports...>;
-  using endpoints = impl::vector<endpoint>;
+  using endpoints = impl::vector<impl::listed_endpoint<Transports...>>;
 
   job(int own_rank, endpoints peers, endpoints signals) noexcept
       : rank_(own_rank), peers_(std::move(peers)), signals_(std::move(signals)) {}

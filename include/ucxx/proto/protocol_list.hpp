@@ -80,7 +80,7 @@ namespace ucxx::inline v1 {
 template <op Operation, impl::checked_transport Transport, worker_traits Traits = default_traits>
 inline constexpr threshold_table thresholds =
     selection({.operation = Operation, .remote = buffer_kind::contiguous}, impl::nominal_link<Transport>(),
-              protocol_settings{}, impl::stack_protocols<Traits, Transport>::bidders)
+              protocol_settings{}, impl::slice(impl::stack_protocols<Traits, Transport>::bidders))
         .table();
 
 }  // namespace ucxx::inline v1

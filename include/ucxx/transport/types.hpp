@@ -27,7 +27,8 @@ struct frame {
   const_bytes trailer{};
   /// An operation of the application's stays pending until it has left, so it may wait for the next poll.
   bool awaited = false;
-  /// The next fragment of its message is likely to follow at once.
+  /// The next fragment of its message is likely to follow at once, so even a frame that is `done` may wait
+  /// for that one or for the next poll.
   bool continued = false;
 
   [[nodiscard]] std::size_t size() const noexcept { return header.size() + payload.size() + trailer.size(); }

@@ -63,7 +63,8 @@ class outbox {
     out.awaited = op.is_outgoing() && op.kind != op_kind::end_stream;
     peer& to = op.endpoint->remote;
     const bool is_full = out.payload.size() + peer::header_room >= to.segment_size();
-    out.continued = is_full && op.size - op.offset > out.payload.size();
+    // For a user's protocol, `offset` does not count bytes.
+    out.continued = is_full && out.id < wire::first_user_id && op.size - op.offset > out.payload.size();
     if (overdue_ > burst_limit - poll_interval) return false;
     const bool may_stripe =
         (is_full || to.in_run) && stripes != nullptr && to.lane.transport->has_rails() && !to.stock;

@@ -209,7 +209,7 @@ struct peer : list_node {
   [[nodiscard]] std::size_t segment_size(std::uint64_t total) const noexcept {
     std::size_t size = segment_size();
     // An adapter would need one more packet for the header.
-    if (path->link.can_offload && total > size) return size - header_room;
+    if (path->link.can_offload && total > size && size >= 16 * header_room) return size - header_room;
     if (!path->link.growing_frames) return size;
     while (2 * size <= total / 4 && 2 * size <= path->link.max_frame - max_protocol_header) size *= 2;
     return size;

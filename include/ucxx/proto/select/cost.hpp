@@ -93,9 +93,8 @@ class cost {
   }
 
   [[nodiscard]] constexpr bool empty() const noexcept { return segments_.empty(); }
-  /// Sorted and disjoint. It is a template so that only its callers compile the span.
-  template <class View = std::span<const segment>>
-  [[nodiscard]] constexpr View segments() const noexcept {
+  /// Sorted and disjoint.
+  [[nodiscard]] constexpr std::span<const segment> segments() const noexcept {
     return {segments_.data(), segments_.size()};
   }
 
@@ -173,8 +172,8 @@ class cost {
 /// The cost of doing both, for the sizes that both can do.
 [[nodiscard]] constexpr cost aggregate(const cost& a, const cost& b) {
   cost both;
-  for (const cost::segment& x : a.segments<impl::slice<cost::segment>>()) {
-    for (const cost::segment& y : b.segments<impl::slice<cost::segment>>()) {
+  for (const cost::segment& x : impl::slice(a.segments())) {
+    for (const cost::segment& y : impl::slice(b.segments())) {
       both.add(std::max(x.first, y.first), std::min(x.last, y.last), impl::add_factors(x.factors, y.factors));
     }
   }

@@ -83,7 +83,7 @@ constexpr line total(const cost_factors& factors) noexcept {
 /// The time per message, of one alone or of one in a burst, as sorted and disjoint pieces.
 constexpr vector<piece> flatten(const cost& whole, bool multi_send) {
   vector<piece> pieces;
-  for (const cost::segment& segment : whole.segments<slice<cost::segment>>()) {
+  for (const cost::segment& segment : slice(whole.segments())) {
     if (multi_send) {
       for (const piece& each : upper_envelope(segment)) pieces.push_back(each);
     } else {

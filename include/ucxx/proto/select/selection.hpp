@@ -1,6 +1,7 @@
 // The question that protocols bid on: how to carry out this kind of operation over this link.
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <span>
 #include <string_view>
@@ -68,9 +69,12 @@ class selection {
 
   constexpr selection(std::span<const bidder> bidders, const link_attributes& over,
                       const protocol_settings& chosen, selection_key wanted) noexcept
-      : selection(wanted, over, chosen, bidders) {}
+      : selection(wanted, over, chosen, impl::slice(bidders)) {}
+
+  /// The same without a span, which is slow to compile.
+  template <std::same_as<impl::slice<bidder>> Bidders>
   constexpr selection(selection_key wanted, const link_attributes& over, const protocol_settings& chosen,
-                      impl::slice<bidder> bidders) noexcept
+                      Bidders bidders) noexcept
       : key(wanted), link(over), settings(chosen), bidders_(bidders) {}
 
   selection_key key;
