@@ -46,7 +46,6 @@ struct one_sided : linked {
 
 /// Sends 16 KiB in two frames, each of which arrives as a message.
 struct in_halves {
-  using protocols = ucxx::protocol_list<in_halves>;
   static constexpr std::uint8_t frame_id = 200;
   static constexpr std::size_t half = 8192;
 
@@ -62,6 +61,10 @@ struct in_halves {
   }
 
   static void receive(ucxx::incoming& arrived) { arrived.deliver(ucxx::tag{1}, arrived.body()); }
+};
+
+struct halving_traits {
+  using protocols = ucxx::protocol_list<in_halves>;
 };
 
 }  // namespace
@@ -232,8 +235,8 @@ TEST_CASE("a flush reads back unless the region's owner says that it need not") 
 }
 
 TEST_CASE("a send by a user's protocol needs no further call once it has ended") {
-  ucxx::basic_worker<in_halves, ucxx::rc> a(on_ports(1));
-  ucxx::basic_worker<in_halves, ucxx::rc> b(on_ports(1));
+  ucxx::basic_worker<halving_traits, ucxx::rc> a(on_ports(1));
+  ucxx::basic_worker<halving_traits, ucxx::rc> b(on_ports(1));
   const auto ab = a.connect(b.address());
   driver both;
   driver receiver;
