@@ -26,7 +26,7 @@ class basic_connection_request {
  public:
   basic_connection_request(impl::engine& worker, impl::caller&& line, impl::vector<std::byte>&& words)
       : engine_(worker),
-        client_id_(impl::handshake::unpack(words).client_id),
+        client_id_(impl::handshake::unpack({words.data(), words.size()}).client_id),
         origin_(line.origin()),
         line_(std::move(line)),
         words_(std::move(words)) {}
@@ -46,7 +46,7 @@ class basic_connection_request {
   /// errc::invalid_argument if the request has been answered.
   basic_endpoint<Transports...> accept() {
     if (!line_) impl::raise(errc::invalid_argument, "the connection request has been answered");
-    impl::endpoint_state& endpoint = line_.accept(*engine_, words_);
+    impl::endpoint_state& endpoint = line_.accept(*engine_, {words_.data(), words_.size()});
     line_ = {};
     return basic_endpoint<Transports...>({*engine_, endpoint});
   }

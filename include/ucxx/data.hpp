@@ -7,6 +7,7 @@
 #include <span>  // With the range concepts, which it is built on. <ranges> would add its views to every build.
 #include <system_error>
 #include <type_traits>
+#include <vector>
 
 #include <ucxx/transport/device_memory.hpp>
 
@@ -48,6 +49,11 @@ template <class R>
 inline constexpr bool borrows = std::ranges::borrowed_range<R>;
 template <class R>
 inline constexpr bool lies_in_one_piece = std::ranges::contiguous_range<R> && std::ranges::sized_range<R>;
+// Checking the iterators of one type of vector takes as long as compiling a hundred small functions.
+template <class T>
+inline constexpr bool lies_in_one_piece<std::vector<T>&> = !std::same_as<T, bool>;
+template <class T>
+inline constexpr bool lies_in_one_piece<const std::vector<T>&> = !std::same_as<T, bool>;
 
 template <class R>
 concept is_no_temporary = borrows<R>;

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include <ucxx/base/concepts.hpp>
 #include <ucxx/base/random.hpp>
@@ -18,6 +19,7 @@ template <calling_transport T>
 class exchange {
  public:
   using call = T::call;
+  using heard = decltype(std::declval<call&>().hear());  ///< An optional call_message.
 
   /// Throws if the worker is closed.
   explicit exchange(engine& worker) : engine_(worker) {
@@ -87,7 +89,7 @@ class exchange {
     for (duration pause = std::chrono::milliseconds(1);; pause = std::min(2 * pause, longest_pause)) {
       std::string setback = "the server has not answered";
       std::optional<call> out;
-      std::optional<call_message> answer;
+      heard answer;
       ours.endpoint = new_endpoint_id();  // A server may have accepted the previous call after all.
       try {
         answer = ask(out.emplace(transport().dial(host, port)), ours,
@@ -140,13 +142,13 @@ class exchange {
   }
 
   /// Empty if the limit comes first.
-  std::optional<call_message> ask(call& out, const handshake& ours, time_point limit) {
+  heard ask(call& out, const handshake& ours, time_point limit) {
     while (!out.connected() && !wait([&] { return out.connected(); }, std::min(limit, out.due()))) {
       if (clock::now() >= limit) return std::nullopt;
     }
     say(out, ours);
     const flag_scope calling(engine_.peers.calling);
-    std::optional<call_message> answer;
+    heard answer;
     wait([&] { return (answer = out.hear()).has_value(); }, limit);
     return answer;
   }

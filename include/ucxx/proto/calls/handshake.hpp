@@ -35,14 +35,14 @@ struct handshake {
   bool promoted = false;         ///< From a server: the frames follow on this same socket.
 
   /// Without a device, it is of no use to stock UCX.
-  [[nodiscard]] vector<std::byte> pack(const std::optional<device_entry>& device = std::nullopt) const {
+  [[nodiscard]] vector<std::byte> pack(const device_entry& device = {}) const {
     vector<std::byte> bytes;
     byte_writer out(bytes);
     out.write(endpoint);
     out.write(static_cast<std::uint8_t>((brief ? 1 << version_shift : 0) | (handles_errors ? 1 : 0)));
     if (!brief) out.write(std::uint16_t{2});
     address_records records{.header = {.client_id = client_id}};
-    if (device) records.devices.push_back(*device);
+    if (!device.interfaces.empty()) records.devices.push_back(device);
     address_encoder(bytes, records, address_flags | pack_flag::resource_index).write();
     if (worker_address.empty()) return bytes;
     out.append(worker_address);
