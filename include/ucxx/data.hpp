@@ -49,7 +49,7 @@ template <class R>
 inline constexpr bool borrows = std::ranges::borrowed_range<R>;
 template <class R>
 inline constexpr bool lies_in_one_piece = std::ranges::contiguous_range<R> && std::ranges::sized_range<R>;
-// Checking the iterators of one type of vector takes as long as compiling a hundred small functions.
+// Checking the iterators of one type of vector takes as long as compiling dozens of small functions.
 template <class T>
 inline constexpr bool lies_in_one_piece<std::vector<T>&> = !std::same_as<T, bool>;
 template <class T>

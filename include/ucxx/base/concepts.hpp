@@ -1,5 +1,5 @@
 // Concepts for the library's own templates. Those of the standard set up some forty classes for each type
-// that they check, which in all takes longer than compiling the shared-memory transport.
+// that they check, in every program's build.
 #pragma once
 
 namespace ucxx::impl {

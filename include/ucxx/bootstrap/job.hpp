@@ -21,7 +21,7 @@ concept lone_value = plain_value<T> && !std::ranges::range<T>;
   const std::string_view cause = error.what();
   const std::string ending = text(": %s", error.code().message().c_str());
   const std::size_t size = cause.size() - (cause.ends_with(ending) ? ending.size() : 0);
-  throw std::system_error(error.code(), text("rank %zu: %.*s", rank, static_cast<int>(size), cause.data()));
+  throw std::system_error(error.code(), text("rank %zu: %.*s", rank, static_cast<int>(size), error.what()));
 }
 
 }  // namespace ucxx::impl

@@ -60,8 +60,8 @@ struct connection_base {
   bool refused = false;
   bool stock = false;    ///< Set by a transport: the far end is stock UCX.
   bool starved = false;  ///< Set by a transport: it is lost because this process ran out of memory.
-  bool shares_cache =
-      false;  ///< Set by a transport that has found the peer's core to share a cache with ours.
+  /// Set by a transport that has found the peer's core to share a cache with ours.
+  bool shares_cache = false;
 
   // Set by a transport with several rails, before `connect` returns or `accepted` is called.
   bool auxiliary = false;           ///< As its dialer asked, at both ends.
@@ -163,9 +163,9 @@ struct transport_context {
   std::uint32_t network_segment_size = 0;  ///< As `segment_size`, for a transport between hosts.
   std::chrono::nanoseconds keepalive_timeout = std::chrono::seconds(30);
   bool ucx_peers = false;
-  std::optional<unsigned> gid_index =
-      impl::none<unsigned>;  ///< For an RDMA port. Empty leaves it to the transport.
-  unsigned paths = 1;        ///< Of an RDMA port.
+  // For an RDMA port.
+  std::optional<unsigned> gid_index = impl::none<unsigned>;  ///< Empty leaves it to the transport.
+  unsigned paths = 1;
   ucxx::flush_read flush_read = ucxx::flush_read::automatic;
 };
 

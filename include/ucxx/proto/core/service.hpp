@@ -41,8 +41,10 @@ class service {
   /// service's to cancel.
   virtual bool cancel(operation& /*op*/) noexcept { return false; }
 
-  /// A flagged endpoint's turn, for a service that says it `reviews`. The last one may destroy it.
+  /// A service that overrides `review` must hide this with `true`.
   static constexpr bool reviews = false;
+
+  /// A flagged endpoint's turn. The last service may destroy it.
   virtual void review(endpoint_state& /*endpoint*/) noexcept {}
 
   /// What it has put off, as no transport was to be called or one had no room. Returns how much moved.
