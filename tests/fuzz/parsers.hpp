@@ -109,7 +109,7 @@ struct rings {
     const auto shared = std::make_unique<shm::ring>();
     static const auto more = std::make_unique<shm::annex>();
     shm::annex* const annex = in.flag() ? more.get() : nullptr;
-    shm::producer out(*shared, in.flag());
+    shm::producer out(*shared, static_cast<ucxx::impl::processor>(in.number() % 3));
     shm::consumer reader(*shared, annex);
     if (annex != nullptr) out.use(*annex);
     for (int moves = 0; moves < 256 && !in.empty(); ++moves) {
@@ -150,9 +150,11 @@ struct rings {
       return frame.body.data() >= area.data() &&
              frame.body.data() + frame.body.size() <= area.data() + area.size();
     };
-    require(lies_in(next.bytes) || lies_in(reader.shared().bulk) ||
+    const auto slots_left = static_cast<std::size_t>(reader.shared().slots.end() - &next);
+    require(lies_in(std::as_bytes(std::span(&next, std::min<std::size_t>(slots_left, 4)))) ||
+                lies_in(reader.shared().bulk) ||
                 (more != nullptr && std::any_of(more->areas.begin(), more->areas.end(), lies_in)),
-            "a frame lies outside its slot and the bulk areas");
+            "a frame lies outside its slots and the bulk areas");
     require(frame.body.size() <= ucxx::impl::shm::max_frame, "a frame is longer than the transport allows");
     static_cast<void>(reader.release());
   }

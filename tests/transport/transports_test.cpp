@@ -20,6 +20,7 @@ namespace {
 using namespace ucxx::impl::shm;
 using ucxx::op;
 using ucxx::impl::claim;
+using ucxx::impl::processor;
 
 template <class T>
 concept full_transport = ucxx::waking_transport<T> && ucxx::copying_transport<T> &&
@@ -71,15 +72,16 @@ static_assert(address_round_trips<ucxx::address_v1>() && address_round_trips<ucx
 void fast_forward(producer& out, consumer& in, std::uint32_t count);
 
 /// Four billion frames would take minutes. An explicit instantiation may name private members.
-template <auto OutSlots, auto OutBytes, auto... InCounters>
+template <auto Slots, auto OutTurn, auto OutBatch, auto OutBytes, auto... InCounters>
 struct counter_access {
   friend void fast_forward(producer& out, consumer& in, std::uint32_t count) {
-    out.*OutSlots = out.*OutBytes = count;
+    (out.*Slots).*OutTurn = (out.*Slots).*OutBatch = out.*OutBytes = count;
     ((in.*InCounters = count), ...);
     static_cast<void>(in.release());
   }
 };
-template struct counter_access<&producer::slots_, &producer::bytes_, &consumer::slots_, &consumer::bytes_>;
+template struct counter_access<&producer::slots_, &slot_writer::turn_, &slot_writer::next_batch_,
+                               &producer::bytes_, &consumer::slots_, &consumer::bytes_>;
 
 /// Both ends of a ring, and a list of what it should hold.
 struct modelled_ring {
@@ -88,7 +90,7 @@ struct modelled_ring {
     ucxx::const_bytes body;
   };
 
-  explicit modelled_ring(bool on_amd = ucxx::impl::is_amd()) : out(*shared, on_amd) {
+  explicit modelled_ring(processor kind = ucxx::impl::this_processor()) : out(*shared, kind) {
     for (std::byte& each : noise) each = static_cast<std::byte>(random());
   }
 
@@ -121,7 +123,7 @@ struct modelled_ring {
   void churn() {
     for (int burst = 0; burst < 150; ++burst) {
       const std::size_t longest =
-          std::array<std::size_t, 3>{slot::capacity + 1, 2000, max_frame}[random() % 3];
+          std::array<std::size_t, 4>{slot::capacity + 1, slot::max_wide + 1, 2000, max_frame}[random() % 4];
       for (std::size_t count = random() % 1500; count > 0 && push(random() % (longest + 1));) --count;
       for (std::size_t count = random() % 1500; count > 0 && !model.empty(); --count) pop();
       REQUIRE(in.has_frame() == !model.empty());
@@ -141,7 +143,7 @@ struct modelled_ring {
 }  // namespace
 
 TEST_CASE("a ring keeps frames of every size whole and in order as it wraps around") {
-  modelled_ring tested;
+  modelled_ring tested(GENERATE(processor::other, processor::zen3, processor::zen4));
   tested.churn();
   CHECK(tested.in.frames_popped() > 10 * slot_count);
 }
@@ -163,7 +165,7 @@ TEST_CASE("a busy ring takes up its annex with frames in flight, and then uses e
 }
 
 TEST_CASE("idle time between frames harms none that is in flight, and leaves room for any frame") {
-  modelled_ring tested(true);
+  modelled_ring tested(GENERATE(processor::zen3, processor::zen4));
   if (GENERATE(false, true)) tested.out.use(*tested.more);
   for (int round = 0; round < 3000; ++round) {
     const std::size_t longest = tested.random() % 2 == 0 ? 5000 : max_frame;
@@ -174,11 +176,59 @@ TEST_CASE("idle time between frames harms none that is in flight, and leaves roo
   }
 }
 
+TEST_CASE("slots that are taken early by stores hold no frame, however full the ring is") {
+  modelled_ring tested(processor::zen4);
+  const std::size_t longest = GENERATE(slot::capacity, slot::max_wide, 1500U);
+  std::size_t refusals = 0;
+  for (int round = 0; round < 1000; ++round) {
+    if (tested.random() % 2 == 0) tested.out.expect_push(8);
+    for (std::size_t count = tested.random() % 80; count > 0; --count)
+      refusals += tested.push(1 + tested.random() % longest) ? 0 : 1;
+    tested.out.use_idle_time();
+    for (std::size_t count = tested.random() % 70; count > 0 && !tested.model.empty(); --count) tested.pop();
+  }
+  while (!tested.model.empty()) tested.pop();
+  CHECK(refusals > 100);
+}
+
+TEST_CASE("a frame runs on over up to four slots, unless its consumer is an older one") {
+  const auto [size, width] = GENERATE(table<std::size_t, std::uint32_t>(
+      {{56, 1}, {57, 2}, {120, 2}, {121, 3}, {slot::max_wide, 4}, {slot::max_wide + 1, 0}}));
+  const bool is_older = GENERATE(false, true);
+  modelled_ring tested;
+  if (is_older) tested.shared->takes_wide = 0;
+  REQUIRE(tested.push(size));
+  consumer::item got{};
+  REQUIRE(tested.in.pop(got) == consumer::state::ready);
+  CHECK(got.width == (is_older && width > 1 ? 0 : width));
+  tested.in.unpop(got);
+  CHECK(tested.in.frames_popped() == 0);
+  tested.pop();
+  CHECK_FALSE(tested.in.has_frame());
+}
+
+TEST_CASE("a payload that spells the turns of the slots under it never passes for a frame") {
+  modelled_ring tested;
+  // The second, third and fourth slots' words, each as it would be on this lap or on the next.
+  const std::uint32_t laps = GENERATE(range(0U, 8U));
+  for (std::uint32_t at = 1; at < 4; ++at) {
+    const std::uint64_t word = slot::word_for(at + 1 + (laps >> (at - 1) & 1) * slot_count, 9, 8);
+    std::memcpy(&tested.noise[at * sizeof(slot) - sizeof word], &word, sizeof word);
+  }
+  tested.model.push_back({1, std::span(tested.noise).first(slot::max_wide)});
+  REQUIRE(tested.out.push({1, {}, tested.model.back().body}));
+  for (std::uint32_t count = 0; count < 2 * slot_count; ++count) {
+    tested.pop();
+    REQUIRE_FALSE(tested.in.has_frame());
+    REQUIRE(tested.push(8));
+  }
+}
+
 TEST_CASE("on AMD, idle time moves the next frame away from a lone one, but not from a stream") {
   const bool on_amd = GENERATE(false, true);
   const int frames = GENERATE(1, 20);
   CAPTURE(on_amd, frames);
-  modelled_ring tested(on_amd);
+  modelled_ring tested(on_amd ? processor::zen3 : processor::other);
   const auto pass_frame = [&] {
     REQUIRE(tested.out.push({1, {}, std::span(tested.noise).first(1024)}));
     consumer::item got{};
@@ -193,7 +243,7 @@ TEST_CASE("on AMD, idle time moves the next frame away from a lone one, but not 
 }
 
 TEST_CASE("a closed producer takes no frame, even after idle time") {
-  modelled_ring tested(true);
+  modelled_ring tested(GENERATE(processor::zen3, processor::zen4));
   REQUIRE(tested.push(1024));
   tested.out.set_open(false);
   tested.out.use_idle_time();
@@ -228,7 +278,7 @@ TEST_CASE("a run holds only like frames that have been pushed, also where the tu
   while (tested.in.frames_popped() + 2 * slot_count < 4 * slot_count) {
     for (std::size_t group = 0; group < 3; ++group) {
       const auto id = static_cast<std::uint8_t>(tested.random() % 2);
-      const std::size_t size = tested.random() % 2 * slot::capacity;
+      const std::size_t size = tested.random() % 5 * slot::capacity;
       for (std::size_t left = tested.random() % 20; left > 0; --left) {
         tested.model.push_back({id, std::span(tested.noise).subspan(left, size)});
         REQUIRE(tested.out.push({id, {}, tested.model.back().body}));
@@ -236,23 +286,24 @@ TEST_CASE("a run holds only like frames that have been pushed, also where the tu
     }
     for (consumer::item last{}; tested.in.pop(last) == consumer::state::ready;) {
       tested.model.pop_front();
+      if (last.width == 0) continue;
       const ucxx::frame_run run = tested.in.peek_run(last);
       REQUIRE(run.count <= tested.model.size());
       for (std::uint32_t index = 0; index < run.count; ++index, tested.model.pop_front()) {
         const ucxx::const_bytes body(run.first.data() + index * run.stride, run.first.size());
         REQUIRE((run.id == tested.model.front().id && std::ranges::equal(body, tested.model.front().body)));
       }
-      tested.in.skip(run.count);
+      tested.in.skip(last, run.count);
       in_runs += run.count;
     }
     REQUIRE(tested.model.empty());
     static_cast<void>(tested.in.release());
   }
-  CHECK(in_runs > 2 * slot_count);
+  CHECK(in_runs > slot_count);
 }
 
 TEST_CASE("a full ring refuses a frame, and wakes its producer once when there is room") {
-  const std::size_t size = GENERATE(0U, slot::capacity, 8192U, max_frame);
+  const std::size_t size = GENERATE(0U, slot::capacity, 150U, 8192U, max_frame);
   CAPTURE(size);
   modelled_ring tested;
   for (std::uint32_t count = 0; count <= slot_count && tested.push(size);) ++count;
@@ -404,6 +455,16 @@ TEST_CASE("a slot that points outside the ring is corrupt, and one out of turn i
   CHECK(state_of(1, 0xFFFFFF, 0) == consumer::state::corrupt);
   CHECK(state_of(1, 100, UINT32_MAX) == consumer::state::corrupt);
   CHECK(state_of(2, 8, 0) == consumer::state::empty);
+
+  constexpr std::uint32_t wide = slot::wide << 16;
+  CHECK(state_of(1, wide | slot::max_wide, 0) == consumer::state::ready);
+  CHECK(state_of(1, wide | (slot::max_wide + 1), 0) == consumer::state::corrupt);
+  CHECK(state_of(1, wide | slot::capacity, 0) == consumer::state::corrupt);
+  modelled_ring at_end;
+  fast_forward(at_end.out, at_end.in, slot_count - 1);
+  at_end.shared->slots[slot_count - 1].word = slot::word_for(slot_count, 1, 100, slot::wide);
+  consumer::item past_end{};
+  CHECK(at_end.in.pop(past_end) == consumer::state::corrupt);
 
   const auto more = std::make_unique<annex>();
   constexpr std::uint32_t last_area = (area_count - 1) << 16;

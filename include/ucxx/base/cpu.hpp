@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 namespace ucxx::impl {
 
@@ -13,6 +14,21 @@ inline bool is_amd() noexcept {
 #else
   return false;
 #endif
+}
+
+/// The kinds of processor that are tuned for differently.
+enum class processor : std::uint8_t {
+  other,
+  zen3,  ///< And AMD's earlier ones.
+  zen4,  ///< And its later ones. `prefetch_for_write` does not take a line that another core has read.
+};
+
+inline processor this_processor() noexcept {
+#if defined(__x86_64__)
+  // g++ 12 does not know the name of the first with AVX-512.
+  if (is_amd()) return __builtin_cpu_supports("avx512f") ? processor::zen4 : processor::zen3;
+#endif
+  return processor::other;
 }
 
 /// Between two polls: without it, leaving the loop throws away a pipeline full of speculative loads.

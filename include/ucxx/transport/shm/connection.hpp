@@ -118,8 +118,8 @@ class connection : public connection_base, public list_node {
       if (++count > 2) in_.look_ahead();
       bool go_on = events.received(*this, next.id, next.body);
       if (!go_on && refused) [[unlikely]]
-        return hold_back(count);
-      const bool is_short = next.body.size() <= slot::capacity;
+        return hold_back(next, count);
+      const bool is_short = next.width != 0;
       if (go_on && in_runs && is_short && in_.has_frame()) {
         const runs done = deliver_runs(events, next);
         count += done.taken;
@@ -222,16 +222,16 @@ class connection : public connection_base, public list_node {
       const std::uint32_t found = run.count;
       if (found == 0) return {taken};
       const bool go_on = events.received_run(*this, run);
-      in_.skip(run.count);
+      in_.skip(last, run.count);
       taken += run.count;
       if (!go_on || run.count < found) return {taken, go_on, true};
     }
   }
 
   /// Returns how many of the frames were taken.
-  [[gnu::noinline]] unsigned hold_back(unsigned offered) noexcept {
+  [[gnu::noinline]] unsigned hold_back(const consumer::item last, unsigned offered) noexcept {
     refused = false;
-    in_.unpop();
+    in_.unpop(last);
     refused_turn_ = in_.frames_popped();
     return offered - 1;
   }

@@ -18,11 +18,13 @@ class consumer {
 
   struct item {
     std::uint8_t id;
+    std::uint32_t width;  ///< How many slots its body lies in. 0 for one in a bulk area.
     const_bytes body;
   };
 
   explicit consumer(ring& shared, annex* more = nullptr) noexcept : ring_(&shared), annex_(more) {
-    // Relaxed: it guards no data, and a producer that sees it late only keeps to the ring for longer.
+    // Relaxed: they guard no data, and a producer that sees them late only does without for longer.
+    shared.takes_wide.store(1, std::memory_order_relaxed);
     if (more != nullptr) shared.annex_mapped.store(1, std::memory_order_relaxed);
   }
 
@@ -35,31 +37,38 @@ class consumer {
     const std::uint64_t word = source.word.load(std::memory_order_acquire);
     if (static_cast<std::uint32_t>(word) != slots_ + 1) return state::empty;
     const auto size_and_area = static_cast<std::uint32_t>(word >> 40);
-    out = {static_cast<std::uint8_t>(word >> 32), {source.bytes.data(), size_and_area}};
+    out = {static_cast<std::uint8_t>(word >> 32), 1, {source.bytes.data(), size_and_area}};
     if (size_and_area > slot::capacity) [[unlikely]] {
-      out.body = locate(source, size_and_area & 0xFFFF, size_and_area >> 16);
+      const std::uint32_t size = size_and_area & 0xFFFF;
+      const std::uint32_t area = size_and_area >> 16;
+      out.width = area == slot::wide ? slot::width_for(size) : 0;
+      out.body = area == slot::wide ? widen(size) : locate(source, size, area);
       if (out.body.empty()) return state::corrupt;
     }
     ++slots_;
     return state::ready;
   }
 
-  /// The next frames, for as long as they have the id and size of `last`, which is short. `skip` pops them.
+  /// The next frames, for as long as they are like `last`, which lies in slots. `skip` pops them.
   [[nodiscard]] frame_run peek_run(const item& last) const noexcept {
-    const slot* const first = &next_slot();
+    slot* const first = &next_slot();
+    const std::uint32_t width = last.width;
     // It stops before the ring's last slot, where the turn may start again from 0.
-    const std::uint32_t most = std::min(max_run, slot_count - 1 - slots_ % slot_count);
-    const std::uint64_t word = slot::word_for(slots_ + 1, last.id, last.body.size());
+    const std::uint32_t end = std::min(max_run * width, slot_count - 1 - slots_ % slot_count);
+    const std::uint64_t word =
+        slot::word_for(slots_ + 1, last.id, last.body.size(), width > 1 ? slot::wide : 0);
     std::uint32_t count = 0;
     // Acquire: the frame's bytes were written before its turn.
-    while (count < most && first[count].word.load(std::memory_order_acquire) == word + count) ++count;
-    return {last.id, {first->bytes.data(), last.body.size()}, sizeof(slot), count};
+    for (std::uint32_t at = 0;
+         at + width <= end && first[at].word.load(std::memory_order_acquire) == word + at; at += width)
+      ++count;
+    return {last.id, {first->wide_bytes(), last.body.size()}, width * sizeof(slot), count};
   }
 
-  void skip(std::uint32_t count) noexcept { slots_ += count; }
+  void skip(const item& last, std::uint32_t count) noexcept { slots_ += count * last.width; }
 
   /// Makes the last frame the next again. No `release` may come before it is popped.
-  void unpop() noexcept { --slots_; }
+  void unpop(const item& last) noexcept { slots_ -= std::max(last.width, 1U); }
 
   /// For a consumer that is catching up with a burst.
   void look_ahead() const noexcept { __builtin_prefetch(&ring_->slots[(slots_ + 4) % slot_count]); }
@@ -93,6 +102,17 @@ class consumer {
     return take_wake_request(ring_->producer_waiting);
   }
 
+  /// Takes the slots after the first. Empty if the frame cannot lie in them.
+  [[gnu::noinline]] const_bytes widen(std::uint32_t size) noexcept {
+    slot& source = next_slot();
+    const std::uint32_t width = slot::width_for(size);
+    if (size <= slot::capacity || size > slot::max_wide || slots_ % slot_count + width > slot_count)
+      return {};
+    for (std::uint32_t at = 1; at < width; ++at) __builtin_prefetch(&source + at);
+    slots_ += width - 1;
+    return {source.wide_bytes(), size};
+  }
+
   /// Empty if the slot points outside the bulk areas.
   [[gnu::noinline]] const_bytes locate(const slot& source, std::uint32_t size, std::uint32_t area) noexcept {
     std::uint32_t position = 0;
@@ -122,7 +142,7 @@ class consumer {
            turn + 1;
   }
 
-  [[nodiscard]] const slot& next_slot() const noexcept { return ring_->slots[slots_ % slot_count]; }
+  [[nodiscard]] slot& next_slot() const noexcept { return ring_->slots[slots_ % slot_count]; }
 
   ring* ring_;
   std::uint32_t slots_ = 0;

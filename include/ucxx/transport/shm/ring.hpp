@@ -1,8 +1,9 @@
 // A single-producer, single-consumer ring of frames in memory that two processes share.
 //
-// Each frame takes one slot: a cache line whose first word says whose turn it is, how long the frame is and
-// what its id is. A short frame lies in the same line, so it costs the consumer one cache miss. A longer one
-// lies in a bulk area, and the slot holds its position.
+// Each frame has a slot: a cache line whose first word says whose turn it is, how long the frame is and
+// what its id is. A short frame lies in the same line, so it costs the consumer one cache miss. A wide one
+// runs on over the next few slots, and takes their turns. Any other lies in a bulk area, and the slot holds
+// its position.
 #pragma once
 
 #include <atomic>
@@ -47,9 +48,21 @@ struct alignas(cache_line) slot {
     return turn | std::uint64_t{id} << 32 | size << 40 | area << 56;
   }
 
+  /// In place of an area, for a wide frame.
+  static constexpr std::uint32_t wide = 0xFF;
+  /// Beyond four slots, the bulk area is faster.
+  static constexpr std::uint32_t max_wide = 4 * cache_line - sizeof(std::uint64_t);
+
+  UCXX_TRIVIAL static constexpr std::uint32_t width_for(std::size_t size) noexcept {
+    return static_cast<std::uint32_t>((sizeof(std::uint64_t) + size + cache_line - 1) / cache_line);
+  }
+
   /// Turn in bits 0-31, frame id in 32-39, frame size in 40-55, bulk area in 56-63.
   std::atomic<std::uint64_t> word;
   array<std::byte, capacity> bytes;
+
+  /// `bytes`, but as the start of a frame that runs on past them.
+  UCXX_TRIVIAL std::byte* wide_bytes() noexcept { return reinterpret_cast<std::byte*>(this) + sizeof word; }
 };
 
 /// All zeros is the initial state. Processors fetch lines in pairs, hence 128 bytes between writers.
@@ -60,6 +73,7 @@ struct ring {
   alignas(128) std::atomic<std::uint32_t> producer_closed;
   alignas(128) array<std::atomic<std::uint64_t>, 256> claims;
   alignas(128) std::atomic<std::uint32_t> annex_mapped;  ///< By the consumer. An older one leaves it 0.
+  std::atomic<std::uint32_t> takes_wide;                 ///< Likewise.
   alignas(4096) array<slot, slot_count> slots;
   alignas(4096) array<std::byte, bulk_size> bulk;
 

@@ -1,0 +1,193 @@
+// The slots of a ring, as its producer fills them and takes their lines from the consumer's cache.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <cstring>
+
+#include <ucxx/base/inlining.hpp>
+#include <ucxx/base/replace.hpp>
+#include <ucxx/transport/shm/ring.hpp>
+#include <ucxx/transport/types.hpp>
+
+namespace ucxx::impl::shm {
+
+class slot_writer {
+ public:
+  slot_writer(ring& shared, processor kind) noexcept : ring_(&shared), by_stores_(kind == processor::zen4) {}
+
+  [[nodiscard]] UCXX_TRIVIAL ring& shared() const noexcept { return *ring_; }
+  /// Whether it takes a line early by writing to it, and not by a prefetch. The line must then be free.
+  [[nodiscard]] UCXX_TRIVIAL bool claims_by_stores() const noexcept { return by_stores_; }
+
+  /// While it is closed there is no room.
+  void set_open(bool open) noexcept {
+    open_ = open;
+    end_ = turn_;
+  }
+  [[nodiscard]] UCXX_TRIVIAL bool is_open() const noexcept { return open_; }
+
+  // What the consumer had released at the last `refresh`.
+  [[nodiscard]] UCXX_TRIVIAL bool has_room() const noexcept { return turn_ != end_; }
+  [[nodiscard]] UCXX_TRIVIAL std::uint64_t released() const noexcept { return released_; }
+
+  void refresh() noexcept {
+    if (!open_) return;
+    // Acquire: the consumer has finished reading the space that we are about to overwrite.
+    released_ = ring_->released.load(std::memory_order_acquire);
+    const std::uint32_t in_use = turn_ - static_cast<std::uint32_t>(released_);
+    end_ = turn_ + (slot_count - std::min(in_use, slot_count));
+  }
+
+  /// There must be room.
+  UCXX_FAST_PATH void push_short(const frame& out) noexcept {
+    // Copies, since the stores below could alias the members as far as the compiler knows.
+    ring& shared = *ring_;
+    const std::uint32_t turn = turn_++;
+    slot& target = shared.slot_of(turn);
+    out.copy_to(target.bytes.data());
+    publish(target, slot::word_for(turn + 1, out.id, out.size()));
+    // In a burst, this has the next lines arrive side by side.
+    const std::uint32_t to_batch = next_batch_ - turn;
+    if (to_batch > max_batch) {
+      prefetch(shared.slot_of(turn + prefetch_distance));
+    } else if (to_batch == 0) {
+      claim_batch(least_batch);
+    }
+  }
+
+  /// For a frame too long for one slot. False leaves it to the bulk area.
+  bool push_wide(const frame& out) noexcept {
+    const std::uint32_t turn = turn_;
+    const std::uint32_t width = slot::width_for(out.size());
+    if (!goes_wide(out.size()) || turn % slot_count + width > slot_count || !find_room(width)) return false;
+    slot& first = ring_->slot_of(turn);
+    out.copy_to(first.wide_bytes());
+    if (fakes_a_turn(&first, width)) [[unlikely]] {
+      restore_turns(&first, width);
+      return false;
+    }
+    turn_ += width;
+    publish(first, slot::word_for(turn + 1, out.id, out.size(), slot::wide));
+    if (!by_stores_) {
+      next_batch_ += width;
+      prefetch_slots(turn + prefetch_distance, width);
+    } else if (next_batch_ - turn < width) {
+      claim_batch(width == 4 ? max_batch : least_batch);
+    }
+    return true;
+  }
+
+  /// For a frame that has been written to a bulk area. There must be room.
+  void push_position(const frame& out, std::uint32_t position, std::uint32_t area) noexcept {
+    slot& target = ring_->slot_of(turn_);
+    const std::uint32_t turn = ++turn_;
+    ++next_batch_;
+    std::memcpy(target.bytes.data(), &position, sizeof position);
+    publish(target, slot::word_for(turn, out.id, out.size(), area));
+  }
+
+  /// For a push of about that size that is likely soon, as the first of a burst. False if it will need the
+  /// bulk area.
+  bool expect_push(std::size_t size) noexcept {
+    // Prefetches for a burst would get in the way of an exchange. Stores speed up the next one.
+    next_batch_ = turn_ + (by_stores_ ? 0 : 1);
+    claimed_ = 0;
+    prefetch_next();
+    if (size <= slot::capacity) [[likely]]
+      return true;
+    if (!goes_wide(size)) return false;
+    prefetch_slots(turn_ + 1, slot::width_for(size) - 1);
+    return true;
+  }
+
+  /// For a poll that has found nothing to do.
+  UCXX_FAST_PATH void use_idle_time() noexcept {
+    if (claimed_ > max_batch) [[unlikely]]
+      prepare();
+  }
+
+  void prefetch_next() const noexcept { prefetch(ring_->slot_of(turn_)); }
+  /// There must be room.
+  void touch_next() const noexcept { touch(ring_->slot_of(turn_)); }
+
+ private:
+  static constexpr std::uint32_t prefetch_distance = 7;
+  // Slots for a whole number of frames. With more at a time, the consumer's prefetcher takes them back
+  // before they are used.
+  static constexpr std::uint32_t least_batch = 6;
+  static constexpr std::uint32_t max_batch = 8;
+  static constexpr std::uint32_t max_prepared = 48;
+
+  static void prefetch(const slot& line) noexcept { prefetch_for_write(line.bytes.data()); }
+  static void touch(slot& line) noexcept { line.bytes[0] = {}; }
+
+  UCXX_FAST_PATH static void publish(slot& target, std::uint64_t word) noexcept {
+    // Release: the consumer that sees this turn sees the frame's bytes.
+    target.word.store(word, std::memory_order_release);
+  }
+
+  bool find_room(std::uint32_t count) noexcept {
+    if (end_ - turn_ < count) refresh();
+    return end_ - turn_ >= count;
+  }
+
+  [[nodiscard]] bool goes_wide(std::size_t size) const noexcept {
+    // Relaxed: it guards no data.
+    return size <= slot::max_wide && ring_->takes_wide.load(std::memory_order_relaxed) != 0;
+  }
+
+  /// The bytes that cover the later slots' words stay there, and the consumer may poll them on its next lap.
+  [[nodiscard]] bool fakes_a_turn(const slot* first, std::uint32_t width) const noexcept {
+    for (std::uint32_t at = 1; at < width; ++at) {
+      // Relaxed: only this side writes it.
+      const auto covering = static_cast<std::uint32_t>(first[at].word.load(std::memory_order_relaxed));
+      if (covering == turn_ + at + 1 + slot_count) return true;
+    }
+    return false;
+  }
+
+  void restore_turns(slot* first, std::uint32_t width) const noexcept {
+    // Relaxed: the consumer comes to these slots only after the `publish` of the first.
+    for (std::uint32_t at = 1; at < width; ++at)
+      first[at].word.store(turn_ + at + 1 - slot_count, std::memory_order_relaxed);
+  }
+
+  void prefetch_slots(std::uint32_t from, std::uint32_t count) const noexcept {
+    for (std::uint32_t at = 0; at < count; ++at) prefetch(ring_->slot_of(from + at));
+  }
+
+  /// Prefetches then go on a slot at a time. Stores leave the core in order, so their misses overlap only
+  /// when they come together.
+  [[gnu::noinline]] void claim_batch(std::uint32_t count) noexcept {
+    if (!by_stores_) return prefetch_slots(turn_, prefetch_distance);
+    ring& shared = *ring_;
+    const std::uint32_t first = turn_;
+    next_batch_ = first + count - 1;
+    claimed_ += count;
+    if (!find_room(count)) return;
+    for (std::uint32_t at = 0; at < count; ++at) touch(shared.slot_of(first + at));
+  }
+
+  /// What follows a wait is likely to be like the burst before it. The consumer is polling the next slot, so
+  /// there is no use in taking that one.
+  [[gnu::noinline]] void prepare() noexcept {
+    const std::uint32_t count = std::min(impl::replace(claimed_, 0), max_prepared);
+    if (!find_room(count)) return;
+    ring& shared = *ring_;
+    const std::uint32_t first = turn_;
+    for (std::uint32_t at = count - 1; at != 0; --at) touch(shared.slot_of(first + at));
+  }
+
+  ring* ring_;
+  std::uint32_t turn_ = 0;
+  std::uint32_t end_ = 0;         ///< The first turn whose slot is not known to be free.
+  std::uint32_t next_batch_ = 1;  ///< The turn after which to call `claim_batch`.
+  std::uint32_t claimed_ = 0;     ///< By stores, since the burst began.
+  bool open_ = true;
+  bool by_stores_;
+  std::uint64_t released_ = 0;
+};
+
+}  // namespace ucxx::impl::shm
