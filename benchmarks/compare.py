@@ -15,6 +15,7 @@ import tempfile
 from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -118,11 +119,11 @@ def contenders(transport: str) -> list[Contender]:
 
 
 def placements(everyone: list[Contender]) -> list[tuple[float, float]]:
-    """Ranges of core distance within which times compare: two if the cores were both near and far apart."""
+    """Ranges of core distance within which times compare: the two may share a core, a cache, or neither."""
     distances = [distance for each in everyone for batches in each.samples.values() for distance, _ in batches]
-    low, *_, high = statistics.quantiles(distances, n=50)
-    middle = math.sqrt(low * high)
-    return [(0, middle), (middle, math.inf)] if high > 2.5 * low else [(0, math.inf)]
+    steps = statistics.quantiles(distances, n=25)
+    edges = [0, *(math.sqrt(low * high) for low, high in pairwise(steps) if high > 1.6 * low), math.inf]
+    return list(pairwise(edges))
 
 
 def typical_distance(everyone: list[Contender], nearest: float, farthest: float) -> float:
