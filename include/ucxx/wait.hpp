@@ -36,10 +36,10 @@ template <std::forward_iterator Iterator, std::predicate Done>
 /// The same, but false at once inside a callback. Most waits end in a brief spin on the first request's
 /// worker.
 template <std::forward_iterator Iterator, std::predicate Done>
-bool drive_requests(const Iterator& first, Iterator last, Done& done, bool patient = false) {
+bool drive_requests(const Iterator& first, Iterator last, Done& done) {
   const engine_ref lead(request_access::engine_of(*first));
   if (lead->in_callback) return false;
-  if (!spin(*lead, done, patient)) drive_all(first, last, done);
+  if (!spin(*lead, done)) drive_all(first, last, done);
   return true;
 }
 
@@ -57,7 +57,7 @@ template <request_range Requests>
     }
     return (next = at) == end;
   };
-  return all_ended() || drive_requests(next, end, all_ended, true) ? failed : &*next;
+  return all_ended() || drive_requests(next, end, all_ended) ? failed : &*next;
 }
 
 }  // namespace ucxx::impl

@@ -102,28 +102,19 @@ template <callbacks Mode, condition Done>
   }
 }
 
-/// A Zen 4 that reads close behind a sender's burst takes the lines that the sender is about to write.
-[[gnu::noinline]] inline void fall_behind() noexcept {
-  if (this_processor() != processor::zen4) return;
-  for (int count = 0; count < 8; ++count) relax();
-}
-
 /// The start of a wait, as a tight loop: every instruction in it delays the sight of a message. False if it
-/// has found nothing to do a few hundred times. A caller that needs all of a burst is `patient`.
+/// has found nothing to do a few hundred times.
 template <condition Done>
-[[gnu::flatten]] bool spin(engine& worker, Done& done, bool patient = false) {
-  constexpr unsigned least_burst = 4;
+[[gnu::flatten]] bool spin(engine& worker, Done& done) {
   bool in_vain = false;
   for (unsigned idle = std::min(idler::spin_limit(worker), 256U); idle != 0;) {
-    const unsigned events = worker.poll_and_call(in_vain);
-    in_vain = events == 0;
+    in_vain = worker.poll_and_call(in_vain) == 0;
     if (in_vain) {
       relax();
       --idle;
       continue;
     }
     if (done()) return true;
-    if (patient && events >= least_burst) fall_behind();
   }
   return false;
 }

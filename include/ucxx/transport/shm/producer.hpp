@@ -16,7 +16,7 @@ namespace ucxx::impl::shm {
 class producer {
  public:
   explicit producer(ring& shared, processor kind = this_processor()) noexcept
-      : slots_(shared, kind), on_amd_(kind != processor::other) {}
+      : slots_(shared, kind), on_amd_(kind != processor::other), prepares_annex_(kind == processor::zen4) {}
 
   /// While it is closed there is no room.
   void set_open(bool open) noexcept { slots_.set_open(open); }
@@ -128,7 +128,7 @@ class producer {
 
     const std::uint32_t position = start + padding;
     const bool prepared = start + length / 2 - prepared_from_ < prepared_length_;
-    const std::uint32_t area = prepared ? 0 : area_for(start, length);
+    const std::uint32_t area = prepared && !prepares_annex_ ? 0 : area_for(start, length);
     std::byte* const target = bulk_area(shared(), annex_, area) + position % bulk_size;
     const bool uncached = !prepared && out.payload.size() >= least_uncached && distance_.far();
     const bool medium = !prepared && !uncached && length < least_unclaimed();
@@ -161,10 +161,14 @@ class producer {
     if (!has_room(end) && !refresh_timed(end)) return;
     prepared_from_ = bytes_ = start;
     prepared_length_ = length;
-    touch(shared().bulk.data(), start, length);
+    const std::uint32_t to_wrap = std::min(length, bulk_size - start % bulk_size);
+    const std::uint32_t like = prepares_annex_ ? length : 0;
+    touch(area_for(start, like), start, to_wrap);
+    touch(area_for(start + to_wrap, like), start + to_wrap, length - to_wrap);
   }
 
-  static void touch(std::byte* bulk, std::uint32_t start, std::uint32_t length) noexcept {
+  void touch(std::uint32_t area, std::uint32_t start, std::uint32_t length) const noexcept {
+    std::byte* const bulk = bulk_area(shared(), annex_, area);
     for (std::uint32_t at = 0; at < length; at += cache_line) bulk[(start + at) % bulk_size] = {};
   }
 
@@ -188,9 +192,8 @@ class producer {
     const std::uint32_t start = bytes_;
     if (!has_room(start + length)) return;
     if (!slots_.claims_by_stores()) return prefetch_bulk(start, length);
-    std::byte* const bulk = bulk_area(shared(), annex_, area_for(start, length));
     slots_.touch_next();
-    touch(bulk, start, length);
+    touch(area_for(start, length), start, length);
   }
 
   /// If the consumer has released space, this read is a miss on a line that it wrote.
@@ -207,6 +210,7 @@ class producer {
   slot_writer slots_;
   std::uint32_t bytes_ = 0;
   bool on_amd_;
+  bool prepares_annex_;              ///< Otherwise a prepared frame stays in the ring's own area.
   std::uint32_t bulk_frames_ = 0;    ///< Since the last idle poll. Only AMD processors count them.
   std::uint32_t prepared_from_ = 0;  ///< `bytes_` as that poll left it.
   std::uint32_t prepared_length_ = 0;
