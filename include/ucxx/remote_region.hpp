@@ -34,8 +34,8 @@ struct counter_increment {
 /// posted do not need it.
 ///
 /// A put or a posted atomic ends when its buffer is free; `flush` on the endpoint makes it visible, and
-/// `fence` orders it. Unless the region is mapped or an adapter reaches it, its owner must make progress, and
-/// it is then the flush that reports a store to a region that has been released.
+/// `fence` orders it. Unless the region is mapped or an adapter reaches it, its owner must make progress. A
+/// store to a region that has been released fails either its own request or the next flush.
 class remote_region {
  public:
   /// Throws errc::invalid_key.

@@ -25,6 +25,9 @@ ucxx::config with_atomics(ucxx::atomic_mode mode, const char* transports = "conn
   return chosen;
 }
 
+/// A put of it keeps its request until the adapter has answered.
+constexpr std::array<std::byte, ucxx::impl::short_put::max_size + 1> too_long_to_copy{std::byte{3}};
+
 }  // namespace
 
 TEST_CASE("puts and gets of any length need nothing of the owner, and a flush makes a put visible") {
@@ -188,7 +191,7 @@ TEST_CASE("a stale key fails its own access, and neither the accesses behind it 
   t.region.reset();
   const std::array<std::uint64_t, 1> value{3};
   ucxx::request before = valid.put(0, value);
-  ucxx::request stale = t.remote.put(0, value);
+  ucxx::request stale = t.remote.put(0, too_long_to_copy);
   ucxx::request after = valid.add(8, std::uint64_t{1});
   CHECK(t.finish(stale) == ucxx::errc::invalid_key);
   t.succeed(before);
@@ -199,13 +202,43 @@ TEST_CASE("a stale key fails its own access, and neither the accesses behind it 
   t.transfer(t.ab, t.b, 10);
 }
 
+TEST_CASE("a short put ends at once, and the flush reports its stale key, though not those behind it") {
+  one_sided t;
+  std::array<std::uint64_t, 2> other{};
+  const ucxx::region kept = t.b.expose(other);
+  const ucxx::remote_region valid = t.ab.attach(kept.key());
+  t.succeed(valid.add(0, std::uint64_t{0}));  // The channel is there.
+  t.region.reset();
+  const bool has_next_channel = GENERATE(true, false);
+  std::array<std::uint64_t, 1> value{3};
+  CHECK(valid.put(0, value).ended());
+  CHECK(t.remote.put(0, value).ended());
+  value = {4};
+  CHECK(valid.put(8, value).ended());
+  value = {5};
+  two::adapter(t.b).cards[0].dead = !has_next_channel;
+  CHECK(t.finish(t.ab.flush()) == ucxx::errc::invalid_key);
+  CHECK(other == std::array<std::uint64_t, 2>{3, 4});
+  CHECK(t.memory[0] == 0);
+  t.succeed(t.ab.flush());
+}
+
+TEST_CASE("a flush reports a short put that was lost with its peer") {
+  one_sided t;
+  REQUIRE(t.remote.put(0, std::array<std::uint64_t, 1>{3}).ended());
+  connected::cut(two::adapter(t.a).connections.back());
+  CHECK(t.finish(t.ab.flush()) == ucxx::errc::peer_lost);
+  CHECK(t.finish(t.remote.put(0, std::array<std::uint64_t, 1>{3})) == ucxx::errc::peer_lost);
+  CHECK_FALSE(ucxx::impl::request_access::engine_of(t.ab.flush()).ops.any_outgoing());
+}
+
 TEST_CASE("a flush behind a put that is denied or canceled leaves nothing waiting for the owner") {
   one_sided t;
   const bool denied = GENERATE(false, true);
   const stack::endpoint used = denied ? t.ab : t.a.connect(t.b.address(), {.channel = 1});
   const ucxx::remote_region remote = used.attach(t.region->key());
   t.region.reset();
-  ucxx::request put = remote.put(0, std::array<std::uint64_t, 1>{3});
+  ucxx::request put = remote.put(0, too_long_to_copy);
   ucxx::request flush = used.flush();
   if (!denied) put.cancel();
   CHECK(t.alone.finish(put) == (denied ? ucxx::errc::invalid_key : ucxx::errc::canceled));

@@ -149,13 +149,22 @@ TEST_CASE("a stale key fails its own access, and neither the accesses behind it 
   t.region.reset();
   const std::array<std::uint64_t, 1> value{3};
   ucxx::request before = valid.put(0, value);
-  ucxx::request stale = t.remote.put(0, value);
+  ucxx::request stale = t.remote.put(0, std::string(1000, 'x'));
   ucxx::request after = valid.add(8, std::uint64_t{1});
   CHECK(t.finish(stale) == ucxx::errc::invalid_key);
   t.succeed(before);
   t.succeed(after);
   t.succeed(t.ab.flush());
   CHECK(other == std::array<std::uint64_t, 2>{3, 1});
+
+  // A short put has ended by then. The one behind it is posted again from its own copy.
+  std::array<std::uint64_t, 1> changing{4};
+  CHECK(t.remote.put(0, changing).ended());
+  ucxx::request behind = valid.put(0, changing);
+  t.succeed(behind);
+  changing = {5};
+  CHECK(t.finish(t.ab.flush()) == ucxx::errc::invalid_key);
+  CHECK(other[0] == 4);
   t.transfer(t.ab, t.b, 10);
 }
 

@@ -39,6 +39,9 @@ class offloader {
 
   /// Takes over what is left of an access, if its gate is open.
   virtual bool start(access_operation& op) noexcept = 0;
+  /// Takes a short put without an operation, if it can post that at once. The gate is open.
+  virtual bool put_now(endpoint_state& endpoint, const gate& through, std::uint64_t address,
+                       const_bytes data) noexcept = 0;
   /// Makes the writes that are done or queued visible, and then flags the endpoint. If it is doing so for
   /// earlier ones, it must be called again after that.
   virtual void make_visible(endpoint_state& endpoint) noexcept = 0;

@@ -95,11 +95,27 @@ class operations {
   void bind(operation& op, endpoint_state& endpoint) noexcept {
     op.endpoint = &endpoint;
     if (op.uses_endpoint()) ++endpoint.users;
-    if (op.is_outgoing()) {
-      op.epoch = endpoint.epoch;
-      ++endpoint.unflushed;
-      ++outgoing_;
-    }
+    if (op.is_outgoing()) op.epoch = begin_outgoing(endpoint);
+  }
+
+  /// Counts what a flush must wait for. `end_outgoing` takes the result.
+  std::uint32_t begin_outgoing(endpoint_state& endpoint) noexcept {
+    ++endpoint.unflushed;
+    ++outgoing_;
+    return endpoint.epoch;
+  }
+
+  /// `fault` is for the flush to report. `leave` must follow.
+  void end_outgoing(endpoint_state& endpoint, std::uint32_t epoch, errc fault) noexcept {
+    --outgoing_;
+    --count_for_epoch(endpoint, epoch);
+    if (endpoint.fault == success) endpoint.fault = fault;
+  }
+
+  /// For a user of the endpoint that a flush or a fence may have been waiting for.
+  void leave(endpoint_state& endpoint) noexcept {
+    if (!endpoint.flushes.empty() || !endpoint.fenced.empty()) flag(endpoint);
+    drop_user(endpoint);
   }
 
   extras& extras_of(operation& op) {
@@ -199,13 +215,10 @@ class operations {
   void unbind(operation& op) noexcept {
     endpoint_state& endpoint = *op.endpoint;
     if (op.is_outgoing()) {
-      --outgoing_;
-      --count_for_epoch(endpoint, op.epoch);
+      end_outgoing(endpoint, op.epoch, op.status != success && concerns_flush(op) ? op.status : success);
       if (op.emulated) --endpoint.emulating;
-      if (op.status != success && endpoint.fault == success && concerns_flush(op)) endpoint.fault = op.status;
     }
-    if (!endpoint.flushes.empty() || !endpoint.fenced.empty()) flag(endpoint);
-    drop_user(endpoint);
+    leave(endpoint);
   }
 
   /// A flush reports the loss of its peer if that cost data, and any failure that nobody else would hear of.

@@ -20,10 +20,7 @@ class offloaded_accesses {
       access_queue& queue = queues_.of_channel(*op.endpoint, through);
       if (queue.barred) return false;
       queue.push(next_job(op));
-      if (op.kind == op_kind::put && op.has_data_left()) {
-        op.endpoint->written_through = through;
-        if (!queue.needs_no_confirm()) op.endpoint->has_fresh_write = true;
-      }
+      if (op.kind == op_kind::put && op.has_data_left()) note_write(*op.endpoint, through, queue);
     } catch (const std::exception& error) {
       memory_.note_failure(error);
       return false;
@@ -31,6 +28,21 @@ class offloaded_accesses {
     op.unlink();
     op.endpoint->remote.waiting.push_back(op);
     return true;
+  }
+
+  bool put_now(endpoint_state& endpoint, const gate& through, std::uint64_t address,
+               const_bytes data) noexcept {
+    if (data.size() > std::min(short_put::max_size, adapter_.max_staged)) return false;
+    try {
+      access_queue& queue = queues_.of_channel(endpoint, through);
+      // What has completed is freed only by a poll.
+      if (!engine_.out.allows(data.size()) || !queue.put_now(endpoint, {address, through.key}, data))
+        return false;
+      note_write(endpoint, through, queue);
+      return true;
+    } catch (const std::bad_alloc&) {
+      return false;
+    }
   }
 
   void make_visible(endpoint_state& endpoint) noexcept {
@@ -54,6 +66,11 @@ class offloaded_accesses {
 
  private:
   using kind = remote_access::kind;
+
+  static void note_write(endpoint_state& endpoint, const gate& through, const access_queue& queue) noexcept {
+    endpoint.written_through = through;
+    if (!queue.needs_no_confirm()) endpoint.has_fresh_write = true;
+  }
 
   static step on_visible(engine& worker, operation& op) noexcept {
     endpoint_state& endpoint = *op.endpoint;

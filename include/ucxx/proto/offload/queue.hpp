@@ -3,26 +3,10 @@
 
 #include <algorithm>
 
-#include <ucxx/proto/core/engine.hpp>
 #include <ucxx/proto/offload/adapter.hpp>
+#include <ucxx/proto/offload/job.hpp>
 
 namespace ucxx::impl {
-
-/// One access of any length. Its operation must not end before it, unless the peer is buried.
-struct job : list_node {
-  enum class outcome : std::uint8_t {
-    done,
-    denied,    ///< Its key or its range is wrong.
-    returned,  ///< Not performed, as the connection is no more.
-  };
-
-  operation* op = nullptr;
-  remote_access access;
-  void (*on_end)(engine&, const job&, outcome) noexcept = nullptr;
-  std::size_t posted = 0;         ///< Bytes.
-  std::size_t pending = 0;        ///< Pieces in flight.
-  bool needs_no_confirm = false;  ///< Of the connection that it was posted on.
-};
 
 class access_queue final : public link_user {
  public:
@@ -37,11 +21,25 @@ class access_queue final : public link_user {
     pump();
   }
 
+  /// Posts a short_put, unless it would have to wait. Throws std::bad_alloc.
+  bool put_now(endpoint_state& through, keyed_address to, const_bytes data) {
+    if (over == nullptr || !waiting_.empty() || data.size() > adapter_.max_access(*over->connection))
+      return false;
+    short_put& put = short_put::make(engine_.memory, to, data);
+    if (!post(put, put.access)) {
+      put.free(engine_.memory);
+      return false;
+    }
+    flying_.push_back(put);
+    put.begin(engine_.ops, through);
+    return true;
+  }
+
   /// Posts what there is room for, and returns how much that was.
   unsigned pump() noexcept {
     unsigned count = 0;
     for (; !waiting_.empty(); ++count) {
-      if (over == nullptr || !post(waiting_.front())) {
+      if (over == nullptr || !post_piece(waiting_.front())) {
         // A completion is sure to come if anything is in flight.
         if (!is_busy()) engine_.ops.ask_for_tending();
         break;
@@ -67,9 +65,8 @@ class access_queue final : public link_user {
   unsigned drop_needless_read() noexcept {
     if (is_busy() || waiting_.empty()) return 0;
     job& next = waiting_.front();
-    const endpoint_state* endpoint = next.op->endpoint;
-    if (next.op->kind != op_kind::internal || next.access.what != remote_access::kind::confirm ||
-        endpoint->writes_visible != endpoint->writes_done)
+    if (next.access.what != remote_access::kind::confirm || next.op->kind != op_kind::internal ||
+        next.op->endpoint->writes_visible != next.op->endpoint->writes_done)
       return 0;
     end(next, job::outcome::returned);
     return 1;
@@ -82,9 +79,10 @@ class access_queue final : public link_user {
     }
   }
 
+  /// For a peer that is being buried, which ends the operations.
   void forget_all() noexcept {
     for (list<job>* jobs : {&flying_, &waiting_}) {
-      while (!jobs->empty()) free(jobs->front());
+      for (job& each : *jobs) each.op != nullptr ? free(each) : end(each, job::outcome::returned);
     }
   }
 
@@ -94,20 +92,24 @@ class access_queue final : public link_user {
   }
   [[nodiscard]] job& oldest() const noexcept { return flying_.empty() ? waiting_.front() : flying_.front(); }
 
-  /// Posts the next piece.
-  bool post(job& next) noexcept {
+  bool post(job& next, const remote_access& piece) noexcept {
+    if (over->remote->failure != success || adapter_.post(*over->connection, piece) != send_result::posted)
+      return false;
+    engine_.ops.bell.stir();
+    next.posted += piece.local.size();
+    ++next.pending;
+    next.needs_no_confirm = needs_no_confirm();
+    return true;
+  }
+
+  bool post_piece(job& next) noexcept {
     remote_access piece = next.access;
     const std::size_t left = piece.local.size() - next.posted;
     piece.local = piece.local.subspan(next.posted, std::min(left, adapter_.max_access(*over->connection)));
     piece.remote.address += next.posted;
     if (piece.registered) piece.registered->address += next.posted;
-    if (over->remote->failure != success || adapter_.post(*over->connection, piece) != send_result::posted)
-      return false;
-    engine_.ops.bell.stir();
-    if (next.op->phase == phase::unstarted) next.op->phase = phase::moving;
-    next.posted += piece.local.size();
-    ++next.pending;
-    next.needs_no_confirm = needs_no_confirm();
+    if (!post(next, piece)) return false;
+    if (next.op != nullptr && next.op->phase == phase::unstarted) next.op->phase = phase::moving;
     if (piece.local.size() == left) {
       next.unlink();
       flying_.push_back(next);
@@ -120,7 +122,7 @@ class access_queue final : public link_user {
       job& first = oldest();
       if (--first.pending == 0 && !flying_.empty()) end(first, job::outcome::done);
     }
-    pump();
+    if (has_waiting()) pump();
   }
 
   /// Only a denial tells what has become of the jobs in flight: none has been performed.
@@ -141,6 +143,7 @@ class access_queue final : public link_user {
   }
 
   void end(job& ended, job::outcome result) noexcept {
+    if (ended.op == nullptr) return static_cast<short_put&>(ended).end(engine_, result);
     const job copy = ended;
     free(ended);
     copy.on_end(engine_, copy, result);

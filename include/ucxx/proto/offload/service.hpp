@@ -125,6 +125,10 @@ class offload_service final : public service, offloader {
   }
 
   bool start(access_operation& op) noexcept override { return accesses_.start(op); }
+  [[gnu::flatten]] bool put_now(endpoint_state& endpoint, const gate& through, std::uint64_t address,
+                                const_bytes data) noexcept override {
+    return accesses_.put_now(endpoint, through, address, data);
+  }
   void make_visible(endpoint_state& endpoint) noexcept override { accesses_.make_visible(endpoint); }
 
   bool relay_atomic(peer& from, const wire::atomic_header& header, const atomic_request& request,

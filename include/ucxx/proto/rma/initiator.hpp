@@ -70,9 +70,10 @@ class rma_initiator final : public service {
 
   [[gnu::noinline, gnu::flatten]] static bool put_now(engine& worker, const remote_memory& region,
                                                       std::uint64_t offset, const_bytes data) noexcept {
-    if (data.empty() || !region.takes_short_store(data.size()) ||
-        region.check(offset, data.size()) != success)
-      return false;
+    if (data.empty() || region.check(offset, data.size()) != success) return false;
+    if (region.gates.data.open && region.can_store_now())
+      return worker.offload->put_now(*region.endpoint, region.gates.data, region.base + offset, data);
+    if (!region.takes_short_store(data.size())) return false;
     const wire::put_header header{region.base + offset, region.endpoint->remote_id, 0};
     return store_now(worker, *region.endpoint, {wire::put, wire::bytes_of(header), data, {}, true});
   }

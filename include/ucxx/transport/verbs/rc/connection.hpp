@@ -64,8 +64,9 @@ class connection : public connection_base, public list_node {
       return send_result::failed;
     }
     // A read makes the peer's adapter finish its writes to memory. One of no bytes need not.
-    const remote_access flush{.what = remote_access::kind::read, .local = scratch_, .remote = anchor_};
-    if (!out_.post(access.what == remote_access::kind::confirm ? flush : access)) return refusal();
+    if (access.what == remote_access::kind::confirm)
+      return post({.what = remote_access::kind::read, .local = scratch_, .remote = anchor_});
+    if (!out_.post(access)) return refusal();
     return after_posting(send_result::posted);
   }
 
