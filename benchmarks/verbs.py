@@ -16,8 +16,8 @@ from collections import defaultdict
 
 from compare import BUILD, MIB, ROOT, Contender, build, conda_package
 
-WORKLOADS = ["tag_lat 8", "tag_bw 8", "tag_lat 4096", "tag_bw 65536", f"tag_bw {MIB}", "put_lat 8", f"put_bw {MIB}",
-             f"put_bw {MIB} allocated", "get_lat 8", "atomic_fetch_lat 8"]
+WORKLOADS = ["tag_lat 8", "tag_bw 8", "tag_lat 4096", "tag_bw 65536", f"tag_bw {MIB}", "put_lat 8", "put_bw 8",
+             f"put_bw {MIB}", f"put_bw {MIB} allocated", "get_lat 8", "atomic_fetch_lat 8"]
 COUNTS = ["post_send", "requests", "inline", "signalled", "post_recv", "receives", "poll_cq", "reg_mr"]
 PORT = "rxe0:1"
 

@@ -35,7 +35,7 @@ struct counter_increment {
 ///
 /// A put or a posted atomic ends when its buffer is free; `flush` on the endpoint makes it visible, and
 /// `fence` orders it. Unless the region is mapped or an adapter reaches it, its owner must make progress. A
-/// store to a region that has been released fails either its own request or the next flush.
+/// store to a region that has been released fails either its own request or the next flush to end.
 class remote_region {
  public:
   /// Throws errc::invalid_key.

@@ -113,7 +113,7 @@ struct rings {
     shm::consumer reader(*shared, annex);
     if (annex != nullptr) out.use(*annex);
     for (int moves = 0; moves < 256 && !in.empty(); ++moves) {
-      shm::slot& next = shared->slots[reader.frames_popped() % shm::slot_count];
+      shm::slot& next = shared->slots[reader.slots_popped() % shm::slot_count];
       switch (static_cast<move>(in.number() % static_cast<unsigned>(move::count))) {
         case move::push: {
           const auto frame = std::span(payload).first(in.number<std::uint16_t>() % (shm::max_frame + 1));

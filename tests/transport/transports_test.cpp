@@ -145,7 +145,7 @@ struct modelled_ring {
 TEST_CASE("a ring keeps frames of every size whole and in order as it wraps around") {
   modelled_ring tested(GENERATE(processor::other, processor::zen3, processor::zen4));
   tested.churn();
-  CHECK(tested.in.frames_popped() > 10 * slot_count);
+  CHECK(tested.in.slots_popped() > 10 * slot_count);
 }
 
 TEST_CASE("a busy ring takes up its annex with frames in flight, and then uses every area") {
@@ -202,7 +202,7 @@ TEST_CASE("a frame runs on over up to four slots, unless its consumer is an olde
   REQUIRE(tested.in.pop(got) == consumer::state::ready);
   CHECK(got.width == (is_older && width > 1 ? 0 : width));
   tested.in.unpop(got);
-  CHECK(tested.in.frames_popped() == 0);
+  CHECK(tested.in.slots_popped() == 0);
   tested.pop();
   CHECK_FALSE(tested.in.has_frame());
 }
@@ -268,14 +268,14 @@ TEST_CASE("a ring goes on when its 32-bit counters overflow") {
   if (GENERATE(false, true)) tested.out.use(*tested.more);
   fast_forward(tested.out, tested.in, start);
   tested.churn();
-  CHECK(tested.in.frames_popped() < start);
+  CHECK(tested.in.slots_popped() < start);
 }
 
 TEST_CASE("a run holds only like frames that have been pushed, also where the turn starts again") {
   modelled_ring tested;
   fast_forward(tested.out, tested.in, 0U - 2 * slot_count);
   std::uint32_t in_runs = 0;
-  while (tested.in.frames_popped() + 2 * slot_count < 4 * slot_count) {
+  while (tested.in.slots_popped() + 2 * slot_count < 4 * slot_count) {
     for (std::size_t group = 0; group < 3; ++group) {
       const auto id = static_cast<std::uint8_t>(tested.random() % 2);
       const std::size_t size = tested.random() % 5 * slot::capacity;

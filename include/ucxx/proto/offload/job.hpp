@@ -1,7 +1,7 @@
 // What an access queue holds: the accesses of operations, and short puts that have none.
 #pragma once
 
-#include <ucxx/proto/core/engine.hpp>
+#include <ucxx/proto/rma/initiator.hpp>
 #include <ucxx/transport/offload.hpp>
 
 namespace ucxx::impl {
@@ -26,7 +26,7 @@ struct job : list_node {
 /// Its bytes follow it in memory, as it is posted again if the adapter refuses an access ahead of it.
 class short_put : public job {
  public:
-  /// Beyond this, an adapter does not take the bytes with the request, and the second copy shows.
+  /// About what an adapter takes with the request. Longer ones would be copied twice.
   static constexpr std::size_t max_size = 256;
 
   /// Throws std::bad_alloc.
@@ -48,30 +48,48 @@ class short_put : public job {
     ++through.emulating;
   }
 
-  /// Frees it too. One that is returned goes in a frame.
+  /// Frees it too. One that is returned goes on in frames.
   void end(engine& worker, outcome result) noexcept {
-    endpoint_state& through = *endpoint_;
-    errc fault = success;
     if (result == outcome::done) [[likely]] {
-      through.writes_done += needs_no_confirm ? 0 : 1;
+      endpoint_->writes_done += needs_no_confirm ? 0 : 1;
+      settle(worker.ops, success);
+    } else if (result == outcome::denied) {
+      settle(worker.ops, errc::invalid_key);
     } else {
-      fault = result == outcome::denied ? errc::invalid_key : send_in_frame(worker);
+      pass_to_operation(worker);
     }
-    --through.emulating;
-    worker.ops.end_outgoing(through, epoch_, fault);
-    worker.ops.leave(through);
     unlink();
     free(worker.memory);
   }
 
  private:
-  [[gnu::noinline]] errc send_in_frame(engine& worker) const noexcept {
-    peer& to = endpoint_->remote;
-    if (to.failure != success) return to.failure;
-    const wire::put_header header{access.remote.address, endpoint_->remote_id, 0};
-    ++endpoint_->stores_sent;
-    worker.out.notify(to, wire::put, wire::bytes_of(header), access.local);
-    return success;
+  void settle(operations& ops, errc fault) const noexcept {
+    --endpoint_->emulating;
+    ops.end_outgoing(*endpoint_, epoch_, fault);
+    ops.leave(*endpoint_);
+  }
+
+  /// The operation takes over what `begin` has counted.
+  [[gnu::noinline]] void pass_to_operation(engine& worker) const noexcept {
+    if (endpoint_->remote.failure != success) return settle(worker.ops, endpoint_->remote.failure);
+    access_operation* op = nullptr;
+    try {
+      op = &worker.ops.create<access_operation>(op_kind::put);
+      op->let_go();
+      op->endpoint = endpoint_;
+      op->epoch = epoch_;
+      op->emulated = true;
+      op->word = access.remote.address;
+      op->size = access.local.size();
+      extras& extra = worker.ops.extras_of(*op);
+      op->data = static_cast<std::byte*>(worker.memory.allocate(op->size));
+      extra.staging = {op->data, op->size};
+    } catch (const std::bad_alloc&) {
+      return op != nullptr ? worker.ops.end(*op, errc::out_of_resources)
+                           : settle(worker.ops, errc::out_of_resources);
+    }
+    copy_bytes(op->data, access.local.data(), op->size);
+    rma_initiator::emulate(worker, *op);
   }
 
   std::uint32_t epoch_ = 0;

@@ -82,7 +82,13 @@ class access_queue final : public link_user {
   /// For a peer that is being buried, which ends the operations.
   void forget_all() noexcept {
     for (list<job>* jobs : {&flying_, &waiting_}) {
-      for (job& each : *jobs) each.op != nullptr ? free(each) : end(each, job::outcome::returned);
+      for (job& each : *jobs) {
+        if (each.op != nullptr) {
+          free(each);
+        } else {
+          end(each, job::outcome::returned);
+        }
+      }
     }
   }
 

@@ -94,6 +94,14 @@ class rma_initiator final : public service {
                       true});
   }
 
+  /// Carries out in frames what is left of an access.
+  static void emulate(engine& worker, access_operation& op) noexcept {
+    op.advance = op.kind == op_kind::put ? send_put : send_atomic;
+    if (op.kind == op_kind::get) op.advance = send_get;
+    if (op.is_on_device() && worker.devices->access_directly(op)) return;
+    worker.out.submit(op);
+  }
+
   /// Later accesses through the endpoint take effect after the earlier ones.
   static void fence(engine& worker, endpoint_state& endpoint) noexcept {
     // Orders the plain stores and loads of accesses made in place.
@@ -161,13 +169,6 @@ class rma_initiator final : public service {
     ++op.endpoint->emulating;
     op.emulate = emulate;
     if (engine_.offload == nullptr || !engine_.offload->start(op)) emulate(engine_, op);
-  }
-
-  static void emulate(engine& worker, access_operation& op) noexcept {
-    op.advance = op.kind == op_kind::put ? send_put : send_atomic;
-    if (op.kind == op_kind::get) op.advance = send_get;
-    if (op.is_on_device() && worker.devices->access_directly(op)) return;
-    worker.out.submit(op);
   }
 
   static step send_put(engine& worker, operation& op) {

@@ -149,7 +149,7 @@ class connection : public connection_base, public list_node {
     return now >= reliable_from_;
   }
 
-  [[nodiscard]] bool waits_for_memory() const noexcept { return refused_turn_ == in_.frames_popped(); }
+  [[nodiscard]] bool waits_for_memory() const noexcept { return refused_turn_ == in_.slots_popped(); }
 
   [[nodiscard]] bool has_work() noexcept {
     const bool unblocked = blocked_ && out_.has_news();
@@ -164,7 +164,7 @@ class connection : public connection_base, public list_node {
 
   /// Whether no frame has come since the previous call.
   [[nodiscard]] bool stayed_idle() noexcept {
-    return impl::replace(frames_at_review_, in_.frames_popped()) == in_.frames_popped();
+    return impl::replace(frames_at_review_, in_.slots_popped()) == in_.slots_popped();
   }
 
   void report_distance() noexcept { shares_cache = out_.distance().near(); }
@@ -232,7 +232,7 @@ class connection : public connection_base, public list_node {
   [[gnu::noinline]] unsigned hold_back(const consumer::item last, unsigned offered) noexcept {
     refused = false;
     in_.unpop(last);
-    refused_turn_ = in_.frames_popped();
+    refused_turn_ = in_.slots_popped();
     return offered - 1;
   }
 

@@ -87,7 +87,7 @@ class consumer {
     ring_->consumer_parked.store(0, std::memory_order_relaxed);
   }
 
-  [[nodiscard]] UCXX_TRIVIAL std::uint32_t frames_popped() const noexcept { return slots_; }
+  [[nodiscard]] UCXX_TRIVIAL std::uint32_t slots_popped() const noexcept { return slots_; }
   [[nodiscard]] UCXX_TRIVIAL ring& shared() const noexcept { return *ring_; }
 
  private:

@@ -112,7 +112,8 @@ class connection : public connection_base, public list_node {
       return true;
     }
     const bool go_on = in_.take({buffer, static_cast<std::uint16_t>(done.byte_len), mark.id}, events);
-    if (in_.owed() >= window / 2 || in_.is_holding()) enlist();
+    expects_reply_ = !go_on;
+    if (owes_credits() || in_.is_holding()) enlist();
     return go_on;
   }
 
@@ -262,14 +263,18 @@ class connection : public connection_base, public list_node {
     const bool frames_wait = frames_to_confirm_ > frames_safe() && out_.has_silent_frame();
     return (frames_wait || out_.has_silent_access()) && !out_.awaits_completion();
   }
+  /// They wait a little longer for a frame to carry them if the application has all that it was waiting for.
+  [[nodiscard]] bool owes_credits() const noexcept {
+    return in_.owed() >= (expects_reply_ ? window / 4 * 3 : window / 2);
+  }
   [[nodiscard]] bool owes_upkeep() const noexcept {
-    return state_ == state::open && (in_.owed() >= window / 2 || needs_probe());
+    return state_ == state::open && (owes_credits() || needs_probe());
   }
 
   /// Credits that no frame has carried back go alone. They need none, so two full windows cannot deadlock.
   void keep_up() noexcept {
     if (state_ != state::open) return;
-    if (in_.owed() >= window / 2 && out_.has_slot()) {
+    if (owes_credits() && out_.has_slot()) {
       out_.send_label({.credits = in_.owed()});
       in_.note_credited();
     }
@@ -280,6 +285,7 @@ class connection : public connection_base, public list_node {
   rail& rail_;
   state state_;
   bool broke_protocol_ = false;
+  bool expects_reply_ = false;
   unsigned credits_ = window;
   std::uint64_t frames_sent_ = 0;
   std::uint64_t frames_awaited_ = 0;     ///< Up to the last one that was awaited.
