@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 RESULTS = Path(__file__).resolve().parent / "results"
-MACHINE = "Two virtual cores of an AMD EPYC (Zen 3) that share a cache. Single figures move by up to 30% between runs."
+MACHINE = "Two virtual cores of an AMD EPYC (Zen 4) that share a cache. Single figures move by up to 30% between runs."
 
 # For each transport, its heading and the labels of the workloads that are drawn.
 SECTIONS = {
