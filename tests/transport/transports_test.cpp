@@ -178,7 +178,7 @@ TEST_CASE("idle time between frames harms none that is in flight, and leaves roo
 
 TEST_CASE("slots that are taken early by stores hold no frame, however full the ring is") {
   modelled_ring tested(processor::zen4);
-  const std::size_t longest = GENERATE(slot::capacity, slot::max_wide, 1500U);
+  const std::size_t longest = GENERATE(as<std::size_t>{}, slot::capacity, slot::max_wide, 1500U);
   std::size_t refusals = 0;
   for (int round = 0; round < 1000; ++round) {
     if (tested.random() % 2 == 0) tested.out.expect_push(8);
