@@ -2,21 +2,16 @@
 """Times ucxx beside UCX 1.22, UCX 1.13 and Open MPI 5, default and tuned, over shared memory or TCP on loopback.
 
 Needs g++, Debian's libucx-dev, and micromamba for the other two. A workload is a set's name, or
-'KIND BYTES [touch] [allocated]'. Prints microseconds per operation and the speed-up over the fastest peer.
+'KIND BYTES [touch] [allocated] [both]'. Prints microseconds per operation and the speed-up over the fastest peer.
 """
 
 import argparse
-import math
-import os
-import statistics
 import subprocess
 import sys
-import tempfile
-from collections import defaultdict
-from contextlib import ExitStack
-from dataclasses import dataclass, field
-from itertools import pairwise
 from pathlib import Path
+
+import turns
+from turns import Contender, Placement
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build-compare"
@@ -41,44 +36,6 @@ PEER_SETTINGS = {
     "tcp": ("UCX_TLS=tcp", "tcp,self", "UCX_TLS=tcp UCX_TCP_TX_SEG_SIZE=256k UCX_TCP_RX_SEG_SIZE=256k",
             "--mca btl_tcp_eager_limit 131072"),
 }
-
-ENVIRONMENT = {**os.environ, "UCX_NET_DEVICES": "lo", "UCXX_NET_DEVICES": "lo", "UCX_WARN_UNUSED_ENV_VARS": "n",
-               "OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
-
-
-@dataclass
-class Contender:
-    name: str
-    command: list[str]
-    copies: int = 2
-    # For each workload, the (core distance, time) of each batch.
-    samples: dict[str, list[tuple[float, float]]] = field(default_factory=lambda: defaultdict(list))
-    # For each workload, the counts per operation of each process that kept any.
-    counts: dict[str, list[list[float]]] = field(default_factory=lambda: defaultdict(list))
-
-    def run(self, workloads: list[str]) -> None:
-        with tempfile.NamedTemporaryFile() as meeting, ExitStack() as files:
-            command = [*self.command, meeting.name, *workloads]
-            outputs = [files.enter_context(tempfile.TemporaryFile("w+")) for _ in range(self.copies)]
-            processes = [subprocess.Popen(command, env=ENVIRONMENT, stdout=output) for output in outputs]
-            if any([process.wait() for process in processes]):
-                sys.exit(f"{self.name} failed")
-            for output in outputs:
-                output.seek(0)
-                for line in output:
-                    self.note(line, workloads)
-
-    def note(self, line: str, workloads: list[str]) -> None:
-        if line[0].isdigit():
-            index, distance, time = line.split()
-            self.samples[workloads[int(index)]].append((float(distance), float(time)))
-        elif line.startswith("counts "):
-            _, index, *counts = line.split()
-            self.counts[workloads[int(index)]].append([float(count) for count in counts])
-
-    def median(self, workload: str, nearest: float, farthest: float) -> float:
-        times = [time for distance, time in self.samples[workload] if nearest <= distance < farthest]
-        return statistics.median(times) if len(times) >= 3 else math.nan
 
 
 def conda_package(spec: str) -> Path:
@@ -118,28 +75,14 @@ def contenders(transport: str) -> list[Contender]:
     ]
 
 
-def placements(everyone: list[Contender]) -> list[tuple[float, float]]:
-    """Ranges of core distance within which times compare: the two may share a core, a cache, or neither."""
-    distances = [distance for each in everyone for batches in each.samples.values() for distance, _ in batches]
-    steps = statistics.quantiles(distances, n=25)
-    edges = [0, *(math.sqrt(low * high) for low, high in pairwise(steps) if high > 1.6 * low), math.inf]
-    return list(pairwise(edges))
-
-
-def typical_distance(everyone: list[Contender], nearest: float, farthest: float) -> float:
-    return statistics.median(distance for each in everyone for batches in each.samples.values()
-                             for distance, _ in batches if nearest <= distance < farthest)
-
-
-def print_table(everyone: list[Contender], workloads: list[str], nearest: float, farthest: float) -> None:
-    print(f"\nCores {typical_distance(everyone, nearest, farthest) * 1e9:.0f} ns apart:\n")
+def print_table(everyone: list[Contender], workloads: list[str], placement: Placement) -> None:
+    ours, *rivals = everyone
+    print(f"\nCores {turns.describe(everyone, placement)}:\n")
     print(f"| {'Workload':32}|" + "".join(f"{each.name:>11} |" for each in everyone) + " Speed-up |")
     print(f"|{'-' * 33}|" + f"{'-' * 11}:|" * len(everyone) + "---------:|")
     for workload in workloads:
-        times = [each.median(workload, nearest, farthest) * 1e6 for each in everyone]
-        rivals = [time for each, time in zip(everyone[1:], times[1:]) if each.samples[workload]]
-        # A rival that was never timed at this distance might have been the fastest.
-        speedup = math.nan if any(map(math.isnan, rivals)) else min(rivals, default=math.nan) / times[0]
+        times = [each.time(workload, placement) * 1e6 for each in everyone]
+        speedup, _ = ours.least_speedup(rivals, workload, placement)
         cells = "".join(f"{time:11.{1 if time >= 100 else 3}f} |" for time in times)
         print(f"| {workload:32}|{cells}{speedup:9.2f} |".replace("nan", "  -"))
 
@@ -148,17 +91,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog=f"The sets are {', '.join(SETS)}.")
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD")
     parser.add_argument("-t", choices=PEER_SETTINGS, default="shm", dest="transport", help="the transport (shm)")
-    parser.add_argument("-n", type=int, default=5, metavar="RUNS", help="runs of each library, interleaved (5)")
+    parser.add_argument("-n", type=int, default=5, metavar="RUNS", help="runs of each library (5)")
     arguments = parser.parse_args()
     usual = TCP_WORKLOADS if arguments.transport == "tcp" else list(SETS)
     workloads = [workload for wanted in arguments.workloads or usual for workload in SETS.get(wanted, [wanted])]
     everyone = contenders(arguments.transport)
     for run in range(arguments.n):
         print(f"run {run + 1} of {arguments.n}", file=sys.stderr)
-        for each in everyone:
-            each.run(workloads)
-    for nearest, farthest in placements(everyone):
-        print_table(everyone, workloads, nearest, farthest)
+        turns.run(everyone, workloads)
+    for placement in turns.placements(everyone):
+        print_table(everyone, workloads, placement)
 
 
 if __name__ == "__main__":

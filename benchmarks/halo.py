@@ -11,7 +11,8 @@ import subprocess
 from collections import defaultdict
 from pathlib import Path
 
-from compare import BUILD, ENVIRONMENT, PEER_SETTINGS, ROOT, conda_package
+from compare import BUILD, PEER_SETTINGS, ROOT, conda_package
+from turns import ENVIRONMENT
 
 COLUMNS = ["ucxx", "datatype", "packed", "datatype tuned", "packed tuned"]
 

@@ -9,7 +9,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from compare import ENVIRONMENT, Contender, contenders
+from compare import contenders
+from turns import ENVIRONMENT, Contender
 
 MESSAGES = 16_000  # As in workloads.hpp.
 
@@ -17,11 +18,10 @@ MESSAGES = 16_000  # As in workloads.hpp.
 def count(library: Contender) -> dict[str, float]:
     *settings, program = library.command
     with tempfile.TemporaryDirectory() as folder:
-        meeting = Path(folder, "meeting")
-        meeting.touch()
+        Path(folder, "meeting").touch()
         callgrind = ["valgrind", "--quiet", "--tool=callgrind", "--collect-atstart=no",
                      "--toggle-collect=*bench::counted_part*", f"--callgrind-out-file={folder}/%p"]
-        command = [*settings, *callgrind, program, str(meeting), "counted"]
+        command = [*settings, *callgrind, program, folder, "counted"]
         processes = [subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.PIPE, text=True) for _ in range(2)]
         ends = dict(process.communicate()[0].split()[-2:] for process in processes)
         profiles = {end: Path(folder, pid).read_text("utf-8") for end, pid in ends.items()}

@@ -10,7 +10,9 @@
 #include <atomic>
 #include <concepts>
 #include <cstdint>
+#include <cstdio>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "common.hpp"
@@ -21,8 +23,10 @@ namespace bench {
 class meeting {
  public:
   /// Pins each process to a core of its own.
-  explicit meeting(const char* path) {
-    const int file = ::open(path, O_RDWR | O_CLOEXEC);
+  explicit meeting(const std::string& folder)
+      : orders_(::open((folder + "/orders").c_str(), O_RDONLY | O_CLOEXEC)) {
+    ::alarm(patience);
+    const int file = ::open((folder + "/meeting").c_str(), O_RDWR | O_CLOEXEC);
     require(file >= 0 && ::ftruncate(file, sizeof(shared)) == 0, "cannot open the meeting file");
     shared_ =
         static_cast<shared*>(::mmap(nullptr, sizeof(shared), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0));
@@ -34,6 +38,21 @@ class meeting {
   }
 
   [[nodiscard]] bool first() const { return rank_ == 0; }
+
+  /// Sleeps until there is one for both.
+  char next_order() {
+    char order = 0;
+    require(::read(orders_, &order, 1) == 1, "the orders have ended early");
+    ::alarm(patience);
+    barrier([] {});
+    return order;
+  }
+
+  /// A pipe takes all that was printed for the order in one piece.
+  static void answer() {
+    std::puts("done");
+    std::fflush(stdout);
+  }
 
   template <std::invocable Progress>
   void barrier(Progress progress) {
@@ -78,6 +97,9 @@ class meeting {
   }
 
  private:
+  /// Seconds from one order to the next. If the other process dies, this one spins.
+  static constexpr unsigned patience = 120;
+
   struct alignas(128) side {
     std::atomic<std::uint64_t> round;
     std::size_t size;
@@ -93,6 +115,7 @@ class meeting {
   [[nodiscard]] side& mine() const { return shared_->sides.at(rank_); }
   [[nodiscard]] side& theirs() const { return shared_->sides.at(1 - rank_); }
 
+  int orders_;
   shared* shared_;
   std::size_t rank_;
 };

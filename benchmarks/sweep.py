@@ -8,7 +8,9 @@ import argparse
 import math
 import sys
 
-from compare import PEER_SETTINGS, Contender, build, contenders, placements, typical_distance
+import turns
+from compare import PEER_SETTINGS, build, contenders
+from turns import Contender, Placement
 
 PATTERNS = ["tag_lat {}", "tag_lat {} touch", "tag_bw {}", "tag_bw {} touch", "tag_lat {} both touch", "tag_bw {} both"]
 FULL_STACK = ["-DTRANSPORT=ucxx::self,ucxx::shm,ucxx::tcp,ucxx::rc,ucxx::ud", "-DWITH_TCP", "-DWITH_VERBS",
@@ -36,26 +38,20 @@ def field(transport: str, against: str) -> tuple[list[Contender], list[Contender
     return [ours, Contender("the full stack", ["env", chosen, build("ucxx-full", "ucxx", FULL_STACK)])], peers
 
 
-def report(own: Contender, rivals: list[Contender], chosen: list[int], tolerance: float,
-           apart: tuple[float, float]) -> None:
-    """Leaves out the workloads for which a contender had too few batches with its cores that far apart."""
-    distance = typical_distance([own, *rivals], *apart)
-    print(f"\nSpeed-up of {own.name} over the fastest rival, with cores {distance * 1e9:.0f} ns apart:\n")
+def report(own: Contender, rivals: list[Contender], chosen: list[int], tolerance: float, placement: Placement) -> None:
+    """Leaves out the workloads for which a contender had too few batches in that placement."""
+    print(f"\nSpeed-up of {own.name} over the fastest rival, with cores {turns.describe([own, *rivals], placement)}:\n")
     print("| Bytes | " + " | ".join(pattern.replace(" {}", "") for pattern in PATTERNS) + " |")
     print("|--:" * (len(PATTERNS) + 1) + "|")
     short, compared = [], 0
     for size in chosen:
         cells = []
         for workload in (pattern.format(size) for pattern in PATTERNS):
-            ours, *times = (each.median(workload, *apart) for each in (own, *rivals))
-            if any(map(math.isnan, [ours, *times])):
-                cells.append("-")
-                continue
-            theirs, best = min(zip(times, (rival.name for rival in rivals)))
-            cells.append(f"{theirs / ours:.2f}")
-            compared += 1
-            if ours > theirs * (1 + tolerance):
-                short.append(f"- {workload}: {ours * 1e6:.3f} us, {best} {theirs * 1e6:.3f} us")
+            speedup, best = own.least_speedup(rivals, workload, placement)
+            cells.append(f"{speedup:.2f}".replace("nan", "-"))
+            compared += not math.isnan(speedup)
+            if speedup < 1 / (1 + tolerance):
+                short.append(f"- {workload}: {own.time(workload, placement) * 1e6:.3f} us, {speedup:.2f} of {best}")
         print(f"| {size} | " + " | ".join(cells) + " |")
     print(f"\n{len(short)} of {compared} are more than {tolerance:.0%} slower.", *short, sep="\n")
 
@@ -64,7 +60,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sizes", nargs="*", type=int, metavar="BYTES", help="only these sizes")
     parser.add_argument("-t", choices=PEER_SETTINGS, default="shm", dest="transport", help="the transport (shm)")
-    parser.add_argument("-n", type=int, default=3, metavar="RUNS", help="runs of each library, interleaved (3)")
+    parser.add_argument("-n", type=int, default=3, metavar="RUNS", help="runs of each library (3)")
     parser.add_argument("--against", choices=["peers", "forced"], default="peers", help="the rivals (peers)")
     parser.add_argument("--step", type=int, default=1, help="take every STEP-th size; an odd STEP keeps both kinds (1)")
     arguments = parser.parse_args()
@@ -73,11 +69,10 @@ def main() -> None:
     for run in range(arguments.n):
         for size in chosen:
             print(f"run {run + 1} of {arguments.n}: {size} bytes", file=sys.stderr)
-            for each in ours + rivals:
-                each.run([pattern.format(size) for pattern in PATTERNS])
-    for apart in placements(ours + rivals):
+            turns.run(ours + rivals, [pattern.format(size) for pattern in PATTERNS])
+    for placement in turns.placements(ours + rivals):
         for own in ours:
-            report(own, rivals, chosen, 0.05 if arguments.against == "peers" else 0.1, apart)
+            report(own, rivals, chosen, 0.05 if arguments.against == "peers" else 0.1, placement)
 
 
 if __name__ == "__main__":

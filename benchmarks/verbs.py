@@ -14,7 +14,9 @@ import sys
 import time
 from collections import defaultdict
 
-from compare import BUILD, MIB, ROOT, Contender, build, conda_package
+import turns
+from compare import BUILD, MIB, ROOT, build, conda_package
+from turns import Contender, Placement
 
 WORKLOADS = ["tag_lat 8", "tag_bw 8", "tag_lat 4096", "tag_bw 65536", f"tag_bw {MIB}", "put_lat 8", "put_bw 8",
              f"put_bw {MIB}", f"put_bw {MIB} allocated", "get_lat 8", "atomic_fetch_lat 8"]
@@ -59,13 +61,11 @@ def measure(workloads: list[str], runs: int, seconds: int) -> None:
     ours = ["env", f"UCXX_NET_DEVICES={PORT}"]
     # Loading its other modules would take the emulator seconds.
     theirs = ["env", f"UCX_NET_DEVICES={PORT}", "UCX_MODULES=ib"]
-    everyone = [
-        Contender("ucxx rc", [*ours, "UCXX_TLS=rc", str(BUILD / "ucxx-verbs")]),
-        # UCX connects its RC queue pairs through UD.
-        Contender("UCX rc", [*theirs, "UCX_TLS=rc_verbs,ud_verbs", str(BUILD / "ucx-new")]),
-        Contender("ucxx ud", [*ours, "UCXX_TLS=ud", str(BUILD / "ucxx-verbs")]),
-        Contender("UCX ud", [*theirs, "UCX_TLS=ud_verbs", str(BUILD / "ucx-new")]),
-    ]
+    rc = [Contender("ucxx rc", [*ours, "UCXX_TLS=rc", str(BUILD / "ucxx-verbs")]),
+          # UCX connects its RC queue pairs through UD.
+          Contender("UCX rc", [*theirs, "UCX_TLS=rc_verbs,ud_verbs", str(BUILD / "ucx-new")])]
+    ud = [Contender("ucxx ud", [*ours, "UCXX_TLS=ud", str(BUILD / "ucxx-verbs")]),
+          Contender("UCX ud", [*theirs, "UCX_TLS=ud_verbs", str(BUILD / "ucx-new")])]
     bare: dict[str, list[float]] = defaultdict(list)
     start = time.monotonic()
     for run in range(runs):
@@ -73,22 +73,24 @@ def measure(workloads: list[str], runs: int, seconds: int) -> None:
             print(f"Only {run} of the {runs} runs fit into {seconds} seconds.")
             runs = run
             break
-        for each in everyone:
-            print(f"{time.monotonic() - start:4.0f} s: run {run + 1} of {runs}, {each.name}", file=sys.stderr)
-            each.run(workloads)
+        print(f"{time.monotonic() - start:4.0f} s: run {run + 1} of {runs}", file=sys.stderr)
+        turns.run(rc, workloads)
+        turns.run(ud, workloads)
         for workload in PERFTEST.keys() & workloads:
-            print(f"{time.monotonic() - start:4.0f} s: run {run + 1} of {runs}, perftest {workload}", file=sys.stderr)
             bare[workload].append(perftest(workload))
 
+    def beside(own: Contender, rival: Contender, workload: str) -> list[float]:
+        times = [each.time(workload, Placement()) * 1e6 for each in (own, rival)]
+        return [*times, own.speedup(rival, workload, Placement())]
+
     def row(workload: str) -> list[float]:
-        rc, their_rc, ud, their_ud = (each.median(workload, 0, math.inf) * 1e6 for each in everyone)
         floor = statistics.median(bare[workload] or [math.nan]) * 1e6
-        return [rc, their_rc, their_rc / rc, ud, their_ud, their_ud / ud, floor]
+        return [*beside(rc[0], rc[1], workload), *beside(ud[0], ud[1], workload), floor]
 
     print("\nMicroseconds per operation:")
     print_table(["ucxx rc", "UCX rc", "Speed-up", "ucxx ud", "UCX ud", "Speed-up", "perftest"],
                 {workload: row(workload) for workload in workloads})
-    for each in everyone:
+    for each in rc + ud:
         if each.counts:
             print(f"\n{each.name}, per operation at both ends together (only polls that found something):")
             print_table(COUNTS, {workload: [sum(column) / runs for column in zip(*counts)]
@@ -98,7 +100,7 @@ def measure(workloads: list[str], runs: int, seconds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", default=WORKLOADS, help="as for compare.py")
-    parser.add_argument("-n", type=int, default=3, metavar="RUNS", help="runs of each library, interleaved (3)")
+    parser.add_argument("-n", type=int, default=3, metavar="RUNS", help="runs of each library (3)")
     parser.add_argument("--seconds", type=int, default=210, help="start no further run that would end later (210)")
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()

@@ -1,9 +1,10 @@
 // The two-process workloads, written once over a thin wrapper of each library.
 //
-// usage, twice at once: PROGRAM MEETING_FILE 'KIND BYTES [touch] [allocated]'...
-// The first process prints a line for each batch: the workload's index, the core distance and the time per
-// operation, both in seconds. If the library counts its calls, each process also prints "counts", the index
-// and its counts per operation.
+// usage, twice at once: PROGRAM FOLDER 'KIND BYTES [touch] [allocated] [both]'...
+// turns.py makes the folder, with an empty file `meeting` and a FIFO `orders`. For each workload, it orders
+// each process to set it up (s), to time a batch (t) several times, and to end it (e). They answer "done".
+// Before that the first prints "batch", the core distance and the time per operation, both in seconds. If the
+// library counts its calls, each process ends a workload with "counts" and its counts per operation.
 #pragma once
 
 #include <algorithm>
@@ -81,53 +82,64 @@ class trial {
         window_(wanted.streams() ? std::clamp<std::size_t>((std::size_t{16} << 20) / wanted.size, 2, 64) : 1),
         stride_((wanted.size + 63) / 64 * 64),
         out_(buffers(own_out_)),
-        in_(buffers(own_in_)) {}
+        in_(buffers(own_in_)),
+        round_(make_round()) {
+    if (!round_) return;
+    // The wire-up, page faults and registrations are not timed or counted.
+    run_batch();
+    for (const double start = now(); peers_.agree(now() - start < warm_up) != 0;) run_batch();
+    counts_before_ = counts();
+    rounds_done_ = 0;
+  }
 
-  void run(int index) {
-    const std::function<void()> round = make_round();
-    if (!round) return;
-    const bool two_way = !wanted_.both && (wanted_.kind == "tag_lat" || wanted_.kind == "am_lat");
-    const double operations = static_cast<double>(window_) * (two_way ? 2 : 1);
-    const double start = now();
-    std::vector<std::uint64_t> before;
-    double all_operations = 0;
-    for (std::uint64_t rounds = 1, samples = 0; rounds != 0; rounds = peers_.agree(rounds)) {
-      if (samples == 0) {  // The warm-up, and with it the wire-up, is not counted.
-        before = counts();
-        all_operations = 0;
-      }
-      const double distance = peers_.core_distance();
-      const double begin = now();
-      for (std::uint64_t i = 0; i < rounds; ++i) round();
-      const double took = now() - begin;
-      peers_.barrier([&] { side_.progress(); });
-      if (begin - start > warm_up && ++samples > 0 && peers_.first()) {
-        std::printf("%d %g %g\n", index, distance, took / static_cast<double>(rounds) / operations);
-      }
-      all_operations += static_cast<double>(rounds) * operations;
-      if (took < batch_time / 2) rounds *= 2;
-      if (now() - start > warm_up + measuring_time && samples >= 3) rounds = 0;
-    }
-    if constexpr (counting_side<Side>) print_counts(index, before, all_operations);
-    const bool received = two_way || peers_.first() == wanted_.kind.starts_with("get");
+  void take_turn() {
+    if (!round_) return;
+    run_batch();  // Another library has had the caches.
+    const double distance = peers_.core_distance();
+    const double time = run_batch() / static_cast<double>(operations_per_round());
+    if (peers_.first()) std::printf("batch %g %g\n", distance, time);
+  }
+
+  void end() const {
+    if (!round_) return;
+    if constexpr (counting_side<Side>) print_counts();
+    const bool received = ping_pongs() || wanted_.both || peers_.first() == wanted_.kind.starts_with("get");
     if (received && !wanted_.kind.starts_with("atomic")) check(slot(in_, window_ - 1));
   }
 
  private:
-  static constexpr double warm_up = 0.04;
-  static constexpr double measuring_time = 0.1;
-  static constexpr double batch_time = 0.004;
+  static constexpr double warm_up = 0.02;
+  static constexpr double batch_time = 0.003;
   static constexpr std::size_t page = 4096;
+
+  [[nodiscard]] bool ping_pongs() const {
+    return !wanted_.both && (wanted_.kind == "tag_lat" || wanted_.kind == "am_lat");
+  }
+  [[nodiscard]] std::uint64_t operations_per_round() const { return window_ * (ping_pongs() ? 2 : 1); }
+
+  /// Returns the seconds per round.
+  double run_batch() {
+    const std::uint64_t rounds = rounds_;
+    const double begin = now();
+    for (std::uint64_t i = 0; i < rounds; ++i) round_();
+    const double took = now() - begin;
+    peers_.barrier([&] { side_.progress(); });
+    rounds_done_ += rounds;
+    const double fitting = batch_time / took * static_cast<double>(rounds);
+    rounds_ = peers_.agree(std::clamp(static_cast<std::uint64_t>(fitting), (rounds + 1) / 2, 4 * rounds));
+    return took / static_cast<double>(rounds);
+  }
 
   static std::vector<std::uint64_t> counts() {
     if constexpr (counting_side<Side>) return Side::counts();
     return {};
   }
 
-  static void print_counts(int index, const std::vector<std::uint64_t>& before, double operations) {
-    std::printf("counts %d", index);
+  void print_counts() const {
+    const auto operations = static_cast<double>(rounds_done_ * operations_per_round());
+    std::printf("counts");
     for (std::size_t at = 0; const std::uint64_t total : counts())
-      std::printf(" %g", static_cast<double>(total - before[at++]) / operations);
+      std::printf(" %g", static_cast<double>(total - counts_before_[at++]) / operations);
     std::printf("\n");
   }
 
@@ -217,7 +229,21 @@ class trial {
   bytes in_;
   std::uint8_t stamp_ = 1;
   std::uint64_t word_ = 0;
+  std::function<void()> round_;
+  std::uint64_t rounds_ = 1;  ///< In the next batch.
+  std::uint64_t rounds_done_ = 0;
+  std::vector<std::uint64_t> counts_before_;
 };
+
+template <tagged_side Side>
+void follow_orders(Side& side, meeting& peers, const workload& wanted) {
+  require(peers.next_order() == 's', "a workload must be set up first");
+  trial<Side> current(side, peers, wanted);
+  for (meeting::answer(); peers.next_order() == 't'; meeting::answer()) current.take_turn();
+  current.end();
+  side.release();
+  meeting::answer();
+}
 
 /// instructions.py has callgrind count what runs inside this.
 template <std::invocable Part>
@@ -250,21 +276,15 @@ void count_instructions(Side& side, meeting& peers) {
 
 template <tagged_side Side>
 int run_all(std::span<char*> arguments) try {
-  require(arguments.size() >= 3,
-          "usage, twice at once: PROGRAM MEETING_FILE 'KIND BYTES [touch] [allocated]'...");
-  ::alarm(static_cast<unsigned>(10 * arguments.size()));  // If the other process dies, this one spins.
+  require(arguments.size() >= 3, "usage, twice at once: PROGRAM FOLDER WORKLOAD...");
   meeting peers(arguments[1]);
   Side side(peers);
-  for (std::size_t index = 2; index < arguments.size(); ++index) {
-    if (arguments[index] == std::string("counted")) {
-      ::alarm(300);
+  for (const char* words : arguments.subspan(2)) {
+    if (words == std::string("counted")) {
       count_instructions(side, peers);
-      continue;
+    } else {
+      follow_orders(side, peers, workload(words));
     }
-    const workload wanted(arguments[index]);
-    trial<Side> current(side, peers, wanted);
-    current.run(static_cast<int>(index - 2));
-    side.release();
   }
   return EXIT_SUCCESS;
 } catch (const std::exception& error) {
