@@ -8,6 +8,7 @@ from pathlib import Path
 
 RESULTS = Path(__file__).resolve().parent / "results"
 MACHINE = "Two virtual cores of an AMD EPYC (Zen 4) that share a cache. Single figures move by up to 30% between runs."
+SIBLING_THREADS = 45  # Two threads of one core are no more nanoseconds apart.
 
 # For each transport, its heading and the labels of the workloads that are drawn.
 SECTIONS = {
@@ -50,8 +51,9 @@ Times = dict[str, float]
 
 
 def read_results(transport: str) -> dict[str, Times]:
-    """By workload. If the run saw two placements of the cores, these are from the nearer."""
-    table = re.split(r"Cores \d+ ns apart:", (RESULTS / f"{transport}.txt").read_text("utf-8"))[1]
+    """By workload. These are from the nearest placement of the two on cores of their own."""
+    tables = re.findall(r"Cores (\d+) ns apart:\s+((?:\|.*\n)+)", (RESULTS / f"{transport}.txt").read_text("utf-8"))
+    table = next(rows for distance, rows in tables if int(distance) > SIBLING_THREADS)
     head, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.strip().splitlines())
     return {workload: {name: float(cell) for name, cell in zip(head[1:], cells) if cell != "-"}
             for workload, *cells in rows}

@@ -151,7 +151,7 @@ struct rings {
              frame.body.data() + frame.body.size() <= area.data() + area.size();
     };
     const auto slots_left = static_cast<std::size_t>(reader.shared().slots.end() - &next);
-    require(lies_in(std::as_bytes(std::span(&next, std::min<std::size_t>(slots_left, 4)))) ||
+    require(lies_in(std::as_bytes(std::span(&next, std::min<std::size_t>(slots_left, frame.width)))) ||
                 lies_in(reader.shared().bulk) ||
                 (more != nullptr && std::any_of(more->areas.begin(), more->areas.end(), lies_in)),
             "a frame lies outside its slots and the bulk areas");

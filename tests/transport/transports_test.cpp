@@ -274,7 +274,7 @@ TEST_CASE("a ring goes on when its 32-bit counters overflow") {
 TEST_CASE("a run holds only like frames that have been pushed, also where the turn starts again") {
   modelled_ring tested;
   fast_forward(tested.out, tested.in, 0U - 2 * slot_count);
-  std::uint32_t in_runs = 0;
+  std::uint32_t slots_in_runs = 0;
   while (tested.in.slots_popped() + 2 * slot_count < 4 * slot_count) {
     for (std::size_t group = 0; group < 3; ++group) {
       const auto id = static_cast<std::uint8_t>(tested.random() % 2);
@@ -294,12 +294,12 @@ TEST_CASE("a run holds only like frames that have been pushed, also where the tu
         REQUIRE((run.id == tested.model.front().id && std::ranges::equal(body, tested.model.front().body)));
       }
       tested.in.skip(last, run.count);
-      in_runs += run.count;
+      slots_in_runs += run.count * last.width;
     }
     REQUIRE(tested.model.empty());
     static_cast<void>(tested.in.release());
   }
-  CHECK(in_runs > slot_count);
+  CHECK(slots_in_runs > 2 * slot_count);
 }
 
 TEST_CASE("a full ring refuses a frame, and wakes its producer once when there is room") {

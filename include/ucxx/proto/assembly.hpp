@@ -6,12 +6,14 @@
 
 namespace ucxx::impl::assembly {
 
-/// Takes the next fragment of a message, and ends the operation with the last.
-inline void append(engine& worker, operation& op, const_bytes bytes) {
+/// Takes the next fragment of a message, and ends the operation with the last. Returns whether it did.
+inline bool append(engine& worker, operation& op, const_bytes bytes) {
   wire::require(bytes.size() <= op.size - op.offset, "a fragment runs past the end of its message");
   op.store_fragment(op.offset, bytes);
   op.offset += bytes.size();
-  if (op.offset == op.size) worker.ops.end(op);
+  if (op.offset != op.size) return false;
+  worker.ops.end(op);
+  return true;
 }
 
 /// `op.size` is that of the whole message.
@@ -46,9 +48,9 @@ inline operation& find(peer& from, std::uint64_t message) {
   wire::reject("a fragment belongs to no message");
 }
 
-inline void append_at(engine& worker, operation& op, std::uint64_t offset, const_bytes bytes) {
+inline bool append_at(engine& worker, operation& op, std::uint64_t offset, const_bytes bytes) {
   wire::require(offset == op.offset, "a fragment is out of order");
-  append(worker, op, bytes);
+  return append(worker, op, bytes);
 }
 
 /// The sender's packer failed part of the way through.

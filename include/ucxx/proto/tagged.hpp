@@ -266,11 +266,10 @@ class tag_service final : public service, offer_listener {
   void on_eager_middle(peer& from, wire::reader body) {
     const auto header = body.take<wire::fragment_header>();
     operation& filling = assembly::find(from, header.owner);
-    if (filling.kind != op_kind::receive) ++engine_.counters.unexpected_fragments;
-    const bool ends_receive =
-        filling.kind == op_kind::receive && body.rest().size() == filling.size - filling.offset;
-    assembly::append_at(engine_, filling, header.offset, body.rest());
-    engine_.in.sated = ends_receive && posted_.empty();
+    const bool expected = filling.kind == op_kind::receive;
+    if (!expected) ++engine_.counters.unexpected_fragments;
+    const bool ended = assembly::append_at(engine_, filling, header.offset, body.rest());
+    engine_.in.sated = ended && expected && posted_.empty();
   }
 
   void on_sync_ack(peer& from, wire::reader body) {

@@ -94,28 +94,27 @@ class operations {
 
   void bind(operation& op, endpoint_state& endpoint) noexcept {
     op.endpoint = &endpoint;
-    if (op.uses_endpoint()) ++endpoint.users;
-    if (op.is_outgoing()) op.epoch = begin_outgoing(endpoint);
+    if (op.is_outgoing()) {
+      op.epoch = begin_outgoing(endpoint);
+    } else if (op.uses_endpoint()) {
+      ++endpoint.users;
+    }
   }
 
-  /// Counts what a flush must wait for. `end_outgoing` takes the result.
+  /// Counts a user of the endpoint that a flush must wait for. `end_outgoing` takes the result.
   std::uint32_t begin_outgoing(endpoint_state& endpoint) noexcept {
+    ++endpoint.users;
     ++endpoint.unflushed;
     ++outgoing_;
     return endpoint.epoch;
   }
 
-  /// `fault` is for the flush to report. `leave` must follow.
+  /// `fault` is for the flush to report.
   void end_outgoing(endpoint_state& endpoint, std::uint32_t epoch, errc fault) noexcept {
     --outgoing_;
     --count_for_epoch(endpoint, epoch);
     if (endpoint.fault == success) endpoint.fault = fault;
-  }
-
-  /// For a user of the endpoint that a flush or a fence may have been waiting for.
-  void leave(endpoint_state& endpoint) noexcept {
-    if (!endpoint.flushes.empty() || !endpoint.fenced.empty()) flag(endpoint);
-    drop_user(endpoint);
+    leave(endpoint);
   }
 
   extras& extras_of(operation& op) {
@@ -125,6 +124,13 @@ class operations {
       op.spoil();
     }
     return *op.extra;
+  }
+
+  /// Points `op.data` to `op.size` bytes that last until the operation ends.
+  void allocate_data(operation& op) {
+    extras& extra = extras_of(op);
+    op.data = static_cast<std::byte*>(memory.allocate(op.size));
+    extra.staging = {op.data, op.size};
   }
 
   std::uint64_t id_of(operation& op) {
@@ -214,11 +220,15 @@ class operations {
 
   void unbind(operation& op) noexcept {
     endpoint_state& endpoint = *op.endpoint;
-    if (op.is_outgoing()) {
-      end_outgoing(endpoint, op.epoch, op.status != success && concerns_flush(op) ? op.status : success);
-      if (op.emulated) --endpoint.emulating;
-    }
-    leave(endpoint);
+    if (!op.is_outgoing()) return leave(endpoint);
+    if (op.emulated) --endpoint.emulating;
+    end_outgoing(endpoint, op.epoch, op.status != success && concerns_flush(op) ? op.status : success);
+  }
+
+  /// For a user of the endpoint that a flush or a fence may have been waiting for.
+  void leave(endpoint_state& endpoint) noexcept {
+    if (!endpoint.flushes.empty() || !endpoint.fenced.empty()) flag(endpoint);
+    drop_user(endpoint);
   }
 
   /// A flush reports the loss of its peer if that cost data, and any failure that nobody else would hear of.

@@ -184,11 +184,7 @@ class outbox {
       op.data = op.body.data();
       op.size = out.size();
       op.word = out.id;
-      if (op.size > op.body.size()) {
-        extras& extra = ops_.extras_of(op);
-        op.data = static_cast<std::byte*>(ops_.memory.allocate(op.size));
-        extra.staging = {op.data, op.size};
-      }
+      if (op.size > op.body.size()) ops_.allocate_data(op);
       out.copy_to(op.data);
       enlist(to);
     } catch (const std::exception&) {

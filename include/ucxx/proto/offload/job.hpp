@@ -44,7 +44,6 @@ class short_put : public job {
   void begin(operations& ops, endpoint_state& through) noexcept {
     endpoint_ = &through;
     epoch_ = ops.begin_outgoing(through);
-    ++through.users;
     ++through.emulating;
   }
 
@@ -66,7 +65,6 @@ class short_put : public job {
   void settle(operations& ops, errc fault) const noexcept {
     --endpoint_->emulating;
     ops.end_outgoing(*endpoint_, epoch_, fault);
-    ops.leave(*endpoint_);
   }
 
   /// The operation takes over what `begin` has counted.
@@ -81,9 +79,7 @@ class short_put : public job {
       op->emulated = true;
       op->word = access.remote.address;
       op->size = access.local.size();
-      extras& extra = worker.ops.extras_of(*op);
-      op->data = static_cast<std::byte*>(worker.memory.allocate(op->size));
-      extra.staging = {op->data, op->size};
+      worker.ops.allocate_data(*op);
     } catch (const std::bad_alloc&) {
       return op != nullptr ? worker.ops.end(*op, errc::out_of_resources)
                            : settle(worker.ops, errc::out_of_resources);

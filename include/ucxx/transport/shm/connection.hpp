@@ -164,7 +164,7 @@ class connection : public connection_base, public list_node {
 
   /// Whether no frame has come since the previous call.
   [[nodiscard]] bool stayed_idle() noexcept {
-    return impl::replace(frames_at_review_, in_.slots_popped()) == in_.slots_popped();
+    return impl::replace(slots_at_review_, in_.slots_popped()) == in_.slots_popped();
   }
 
   void report_distance() noexcept { shares_cache = out_.distance().near(); }
@@ -256,7 +256,7 @@ class connection : public connection_base, public list_node {
 
   connection* replies_ = this;
   worker_id remote_;
-  std::uint32_t frames_at_review_ = 0;
+  std::uint32_t slots_at_review_ = 0;
   std::uint64_t refused_turn_ = UINT64_MAX;
   time_point reliable_from_;
   list<connection>& polled_;

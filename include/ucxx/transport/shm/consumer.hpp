@@ -42,7 +42,7 @@ class consumer {
       const std::uint32_t size = size_and_area & 0xFFFF;
       const std::uint32_t area = size_and_area >> 16;
       out.width = area == slot::wide ? slot::width_for(size) : 0;
-      out.body = area == slot::wide ? widen(size) : locate(source, size, area);
+      out.body = area == slot::wide ? widen(size, out.width) : locate(source, size, area);
       if (out.body.empty()) return state::corrupt;
     }
     ++slots_;
@@ -103,9 +103,8 @@ class consumer {
   }
 
   /// Takes the slots after the first. Empty if the frame cannot lie in them.
-  [[gnu::noinline]] const_bytes widen(std::uint32_t size) noexcept {
+  [[gnu::noinline]] const_bytes widen(std::uint32_t size, std::uint32_t width) noexcept {
     slot& source = next_slot();
-    const std::uint32_t width = slot::width_for(size);
     if (size <= slot::capacity || size > slot::max_wide || slots_ % slot_count + width > slot_count)
       return {};
     for (std::uint32_t at = 1; at < width; ++at) __builtin_prefetch(&source + at);

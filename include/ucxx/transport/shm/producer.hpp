@@ -16,7 +16,7 @@ namespace ucxx::impl::shm {
 class producer {
  public:
   explicit producer(ring& shared, processor kind = this_processor()) noexcept
-      : slots_(shared, kind), on_amd_(kind != processor::other), prepares_annex_(kind == processor::zen4) {}
+      : slots_(shared, kind), on_amd_(kind != processor::other) {}
 
   /// While it is closed there is no room.
   void set_open(bool open) noexcept { slots_.set_open(open); }
@@ -90,8 +90,7 @@ class producer {
   [[gnu::noinline, gnu::flatten]] bool push_in_general(const frame out) noexcept {
     if (out.size() > max_small_frame) return push_long(out);
     if (out.size() > slot::capacity) return slots_.push_wide(out) || push_small(out);
-    slots_.refresh();
-    if (!slots_.has_room()) return false;
+    if (!slots_.find_room(1)) return false;
     slots_.push_short(out);
     return true;
   }
@@ -128,7 +127,7 @@ class producer {
 
     const std::uint32_t position = start + padding;
     const bool prepared = start + length / 2 - prepared_from_ < prepared_length_;
-    const std::uint32_t area = prepared && !prepares_annex_ ? 0 : area_for(start, length);
+    const std::uint32_t area = prepared ? prepared_area_for(start, length) : area_for(start, length);
     std::byte* const target = bulk_area(shared(), annex_, area) + position % bulk_size;
     const bool uncached = !prepared && out.payload.size() >= least_uncached && distance_.far();
     const bool medium = !prepared && !uncached && length < least_unclaimed();
@@ -162,9 +161,8 @@ class producer {
     prepared_from_ = bytes_ = start;
     prepared_length_ = length;
     const std::uint32_t to_wrap = std::min(length, bulk_size - start % bulk_size);
-    const std::uint32_t like = prepares_annex_ ? length : 0;
-    touch(area_for(start, like), start, to_wrap);
-    touch(area_for(start + to_wrap, like), start + to_wrap, length - to_wrap);
+    touch(prepared_area_for(start, length), start, to_wrap);
+    touch(prepared_area_for(start + to_wrap, length), start + to_wrap, length - to_wrap);
   }
 
   void touch(std::uint32_t area, std::uint32_t start, std::uint32_t length) const noexcept {
@@ -179,6 +177,11 @@ class producer {
 
   [[nodiscard]] std::uint32_t area_for(std::uint32_t start, std::uint32_t length) const noexcept {
     return annex_ != nullptr && length >= least_annexed ? start / bulk_size % area_count : 0;
+  }
+
+  /// Before Zen 4, a prepared frame is faster in the ring's own area.
+  [[nodiscard]] std::uint32_t prepared_area_for(std::uint32_t start, std::uint32_t length) const noexcept {
+    return slots_.claims_by_stores() ? area_for(start, length) : 0;
   }
 
   void prefetch_bulk(std::uint32_t start, std::uint32_t length) const noexcept {
@@ -210,7 +213,6 @@ class producer {
   slot_writer slots_;
   std::uint32_t bytes_ = 0;
   bool on_amd_;
-  bool prepares_annex_;              ///< Otherwise a prepared frame stays in the ring's own area.
   std::uint32_t bulk_frames_ = 0;    ///< Since the last idle poll. Only AMD processors count them.
   std::uint32_t prepared_from_ = 0;  ///< `bytes_` as that poll left it.
   std::uint32_t prepared_length_ = 0;

@@ -40,6 +40,11 @@ class slot_writer {
     end_ = turn_ + (slot_count - std::min(in_use, slot_count));
   }
 
+  bool find_room(std::uint32_t count) noexcept {
+    if (end_ - turn_ < count) refresh();
+    return end_ - turn_ >= count;
+  }
+
   /// There must be room.
   UCXX_FAST_PATH void push_short(const frame& out) noexcept {
     // Copies, since the stores below could alias the members as far as the compiler knows.
@@ -126,11 +131,6 @@ class slot_writer {
   UCXX_FAST_PATH static void publish(slot& target, std::uint64_t word) noexcept {
     // Release: the consumer that sees this turn sees the frame's bytes.
     target.word.store(word, std::memory_order_release);
-  }
-
-  bool find_room(std::uint32_t count) noexcept {
-    if (end_ - turn_ < count) refresh();
-    return end_ - turn_ >= count;
   }
 
   [[nodiscard]] bool goes_wide(std::size_t size) const noexcept {
