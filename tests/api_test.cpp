@@ -191,14 +191,14 @@ struct bare_tcp final : ucxx::transport_events, ucxx::frame_sink {
 
   std::optional<ucxx::frame_cursor> begin(ucxx::connection_base& link, std::uint8_t id,
                                           ucxx::const_bytes start, std::size_t size) noexcept override {
-    const ucxx::frame_cursor at{.id = id, .owner = size};
+    ucxx::frame_cursor at{.id = id, .owner = size};
     append(link, at, start);
     return at;
   }
   ucxx::mutable_bytes room(ucxx::connection_base& /*link*/, ucxx::frame_cursor /*at*/) noexcept override {
     return std::as_writable_bytes(std::span(body)).subspan(filled);
   }
-  void append(ucxx::connection_base& /*link*/, ucxx::frame_cursor at,
+  void append(ucxx::connection_base& /*link*/, ucxx::frame_cursor& at,
               ucxx::const_bytes bytes) noexcept override {
     misled = misled || at.id != 200 || at.owner != body.size() || bytes.size() > body.size() - filled;
     if (misled) return;

@@ -166,11 +166,14 @@ TEST_CASE("the table of thresholds drives each send") {
 
 TEST_CASE("a receiver amid streams both ways fetches a long message itself, and otherwise takes frames") {
   const bool both_ways = GENERATE(false, true);
+  const bool favours_frames = GENERATE(false, true);
   ucxx::config chosen = patient();
   chosen.uncached_bandwidth = 200e9;
   linked t(setups[1], chosen);
   t.transfer(t.ab, t.b, 1);
   t.transfer(t.ba, t.a, 1);
+  ucxx::impl::engine& receiver = ucxx::impl::request_access::engine_of(t.ba.flush());
+  receiver.peers.find(t.a.id())->lane.connection->favours_frames = favours_frames;
   const std::string data = pattern((std::size_t{8} << 20) + 77);
   std::string at_a = blank(data.size());
   std::string at_b = blank(data.size());
@@ -179,10 +182,77 @@ TEST_CASE("a receiver amid streams both ways fetches a long message itself, and 
   if (both_ways) all.push_back(t.ba.send(tag{2}, data));
   all.push_back(t.ab.send(tag{1}, data));
   t.succeed(t.b.recv(tag{1}, at_b));
-  CHECK(t.b.counters().rendezvous_get == (both_ways ? 1U : 0U));
+  CHECK(t.b.counters().rendezvous_get == (both_ways && !favours_frames ? 1U : 0U));
   if (both_ways) all.push_back(t.a.recv(tag{2}, at_a));
   t.succeed(all);
   CHECK(same(at_b, data));
+}
+
+TEST_CASE("a long message comes from the front in frames, and from the back once its sender has left off") {
+  ucxx::config chosen = patient();
+  chosen.uncached_bandwidth = 200e9;
+  linked t(setups[1], chosen);
+  t.transfer(t.ab, t.b, 1);
+  const std::string data = pattern((std::size_t{4} << 20) + 77);
+  std::string got = blank(data.size());
+  request receive = t.b.recv(tag{1}, got);
+  request send = t.ab.send(tag{1}, data);
+  ucxx::impl::engine& receiver = ucxx::impl::request_access::engine_of(receive);
+  // One poll each, as the receiver's second might already find its patience at an end.
+  receiver.poll();
+  t.a.progress();
+  receiver.poll();
+  CHECK(same(got.substr(0, 32768), data.substr(0, 32768)));
+  CHECK(same(got.substr(data.size() - 77), blank(77)));
+  REQUIRE(receive.wait_for(patience));
+  CHECK(same(got, data));
+  t.succeed(send);
+}
+
+TEST_CASE("a burst that overflows the cache arrives whole, at any alignment") {
+  linked t(setups[1], patient());
+  constexpr std::size_t count = 40;
+  constexpr std::size_t size = (256 << 10) + 77;
+  const std::string data = pattern(count * size);
+  std::string got = blank(data.size());
+  std::vector<request> all;
+  for (std::size_t at = 0; at < data.size(); at += size) {
+    all.push_back(t.b.recv(tag{1}, std::span(got).subspan(at, size)));
+    all.push_back(t.ab.send(tag{1}, std::span(data).subspan(at, size)));
+  }
+  t.succeed(all);
+  CHECK(same(got, data));
+}
+
+TEST_CASE("over shm, a lone message goes in short fragments, and one that follows it at once in long ones") {
+  linked t(setups[1], patient(always_eager()));
+  t.transfer(t.ab, t.b, 1);
+  const std::string data = pattern(40000);
+  t.a.progress();
+  const request lone = t.ab.send(tag{1}, data);
+  const request next = t.ab.send(tag{1}, data);
+  t.until([&] { return t.b.counters().unexpected_eager == 2; });
+  t.spin();
+  CHECK(t.b.counters().unexpected_fragments == 4 + 1);
+  for (int count = 0; count < 2; ++count) {
+    std::string got = blank(data.size());
+    t.succeed(t.b.recv(tag{1}, got));
+    CHECK(same(got, data));
+  }
+}
+
+TEST_CASE("a poll returns with the last fragment of the last receive, and leaves the next message expected") {
+  linked t(setups[1], patient(always_eager()));
+  t.transfer(t.ab, t.b, 1);
+  const std::string data = pattern(20000);
+  std::string got = blank(data.size());
+  request receive = t.b.recv(tag{1}, got);
+  const request first = t.ab.send(tag{1}, data);
+  const request second = t.ab.send(tag{1}, data);
+  const std::uint64_t unexpected = t.b.counters().unexpected_eager;
+  receive.wait();
+  t.b.recv(tag{1}, got).wait();
+  CHECK(t.b.counters().unexpected_eager == unexpected);
 }
 
 TEST_CASE("a worker writes to the annexes of only a few rings, and passes one on when its peer has gone") {

@@ -2,6 +2,7 @@
  *
  * Checked: each piece of each copy is moved exactly once, however late a side is, and although a sender gives
  * pieces back. One side of each copy may walk away while it holds no piece, and the other then finishes alone.
+ * The sender is shown at the back. The word is symmetric, so the same holds when the two swap ends.
  * All accesses are to one word, so they have a single order even though they are relaxed.
  * ASSUMED: the generation does not come round again, after 2^24 copies, while a sender is late.
  */

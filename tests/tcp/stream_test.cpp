@@ -45,6 +45,34 @@ TEST_CASE("frames survive being cut at random places, whether expected, unexpect
   }
 }
 
+TEST_CASE("a long put lands as it comes, and is refused if its region is released before the end") {
+  namespace frames = ucxx::impl::wire;
+  const bool released = GENERATE(false, true);
+  workers t(plain_tcp);
+  const std::string data = pattern(50000);
+  std::string memory = blank(data.size() + 2);
+  ucxx::region region = t.b.expose(memory);
+  const frames::put_header header{ucxx::impl::region_key::unpack(region.key()).base + 1,
+                                  ucxx::impl::endpoint_id::implicit, 0};
+  const std::string bytes = greeting_for(t.b) + framed(frames::put, text_of(frames::bytes_of(header)) + data);
+  const std::size_t late = 20000;
+  const std::string early = blank(1) + data.substr(0, data.size() - late) + blank(late + 1);
+
+  const raw_socket caller(port_of(t.b));
+  caller.write(bytes.substr(0, bytes.size() - late));
+  t.until([&] { return memory == early; });
+  if (released) region = {};
+  caller.write(bytes.substr(bytes.size() - late));
+
+  const std::uint64_t endpoint = ucxx::impl::endpoint_id::implicit;
+  const std::string answer =
+      released ? framed(frames::rma_fault, text_of(frames::bytes_of(frames::fault_header{endpoint, 0})))
+               : framed(frames::completed, text_of(frames::bytes_of(endpoint)));
+  std::string heard;
+  t.until([&] { return (heard += caller.read()).find(answer) != std::string::npos; });
+  CHECK(same(memory, released ? early : blank(1) + data + blank(1)));
+}
+
 TEST_CASE("a lone send leaves at once, and a send that is held for a burst stays pending until it has left") {
   linked t(plain_tcp);
   t.transfer(t.ab, t.b, 8);

@@ -66,6 +66,14 @@ class raw_socket {
             static_cast<ssize_t>(bytes.size()));
   }
 
+  /// Some of what has arrived.
+  [[nodiscard]] std::string read() const {
+    std::string bytes(4096, '\0');
+    bytes.resize(static_cast<std::size_t>(
+        std::max<ssize_t>(::recv(fd_.get(), bytes.data(), bytes.size(), MSG_DONTWAIT), 0)));
+    return bytes;
+  }
+
   void discard() const { ::recv(fd_.get(), nullptr, INT_MAX, MSG_TRUNC | MSG_DONTWAIT); }
 
   [[nodiscard]] bool was_dropped() const {

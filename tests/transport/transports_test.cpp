@@ -401,24 +401,26 @@ TEST_CASE("a copy in vectors moves exactly its bytes, to any alignment") {
 TEST_CASE("the distance gauge follows most of its readings, not the last") {
   ucxx::impl::distance_gauge gauge;
   gauge.record(std::chrono::milliseconds(1));
-  CHECK_FALSE((gauge.far() || gauge.near()));
+  CHECK_FALSE(gauge.far());
   for (int count = 0; count < 100; ++count) gauge.record(std::chrono::nanoseconds(150));
   gauge.record(std::chrono::nanoseconds(20));
-  CHECK((gauge.far() && !gauge.near()));
+  CHECK(gauge.far());
   for (int count = 0; count < 4; ++count) gauge.record(std::chrono::nanoseconds(20));
-  CHECK((gauge.near() && !gauge.far()));
+  CHECK_FALSE(gauge.far());
 }
 
 TEST_CASE("a piece that is given back can be taken by either side, but not from a later copy") {
   std::atomic<std::uint64_t> word{};
+  const claim::side sender = GENERATE(claim::side::front, claim::side::back);
+  const claim::side receiver = sender == claim::side::front ? claim::side::back : claim::side::front;
   const claim first = claim::open(word, 1);
-  CHECK(first.take(claim::side::back) == 0);
-  CHECK(first.give_back());
-  CHECK(first.take(claim::side::front) == 0);
+  CHECK(first.take(sender) == 0);
+  CHECK(first.give_back(sender));
+  CHECK(first.take(receiver) == 0);
   const claim second = claim::open(word, 1);
-  CHECK(second.take(claim::side::back) == 0);
-  CHECK_FALSE(first.give_back());
-  CHECK(second.take(claim::side::front) == claim::none);
+  CHECK(second.take(sender) == 0);
+  CHECK_FALSE(first.give_back(sender));
+  CHECK(second.take(receiver) == claim::none);
 }
 
 TEST_CASE("either side of a copy takes several pieces as one stretch, as far as the other has left them") {
@@ -430,14 +432,15 @@ TEST_CASE("either side of a copy takes several pieces as one stretch, as far as 
   receiver.piece_size = sender.piece_size = 100;
   receiver.pieces_per_step = 2;
   sender.pieces_per_step = 4;
-  const auto take = [](ucxx::impl::copy_task& copy, claim::side from) {
-    const auto [offset, size] = copy.next_stretch(from);
+  sender.end = claim::side::back;
+  const auto take = [](ucxx::impl::copy_task& copy) {
+    const auto [offset, size] = copy.next_stretch();
     return std::vector<std::uint64_t>{offset, size};
   };
-  CHECK(take(sender, claim::side::back) == std::vector<std::uint64_t>{400, 350});
-  CHECK(take(receiver, claim::side::front) == std::vector<std::uint64_t>{0, 200});
-  CHECK(take(sender, claim::side::back) == std::vector<std::uint64_t>{200, 200});
-  CHECK(take(receiver, claim::side::front)[1] == 0);
+  CHECK(take(sender) == std::vector<std::uint64_t>{400, 350});
+  CHECK(take(receiver) == std::vector<std::uint64_t>{0, 200});
+  CHECK(take(sender) == std::vector<std::uint64_t>{200, 200});
+  CHECK(take(receiver)[1] == 0);
 }
 
 TEST_CASE("a slot that points outside the ring is corrupt, and one out of turn is not read") {

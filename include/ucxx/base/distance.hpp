@@ -27,31 +27,29 @@ timed_word timed_load(const std::atomic<std::uint64_t>& word, const std::atomic<
   static_cast<void>(neighbour.load(std::memory_order_relaxed));
   const time_point first = clock::now();
   const time_point before = clock::now();
-  const std::uint64_t value = word.load(std::memory_order_relaxed);
+  // Always 0, but the processor cannot know that, and so cannot start the load before it has read the clock.
+  const std::uint64_t zero = static_cast<std::uint64_t>(before.time_since_epoch().count()) >> 63;
+  const std::uint64_t value = (&word)[zero].load(std::memory_order_relaxed);
   return {value, (clock::now() - before) - (before - first)};
 }
 
 class distance_gauge {
  public:
   [[nodiscard]] UCXX_TRIVIAL bool far() const noexcept { return votes_ > max_votes / 2; }
-  /// Until there have been enough readings, neither holds.
-  [[nodiscard]] bool near() const noexcept { return readings_ == max_votes && !far(); }
 
   /// Takes how long it took to read a line that the other end had just written.
   void record(duration miss) noexcept {
-    if (readings_ < max_votes) ++readings_;
     if (miss > threshold && votes_ < max_votes) ++votes_;
     if (miss <= threshold && votes_ > 0) --votes_;
   }
 
  private:
-  /// Within a chiplet it takes about 20 ns. Between two it takes 130, but part of that is often hidden.
-  static constexpr duration threshold = std::chrono::nanoseconds(40);
+  /// Within a chiplet it takes about 25 ns, and between two 130.
+  static constexpr duration threshold = std::chrono::nanoseconds(50);
   /// So that one interrupted reading changes nothing.
   static constexpr std::uint8_t max_votes = 7;
 
   std::uint8_t votes_ = 0;
-  std::uint8_t readings_ = 0;
 };
 
 }  // namespace ucxx::impl

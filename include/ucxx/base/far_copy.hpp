@@ -60,10 +60,10 @@ inline void copy_far(std::byte* to, const std::byte* from, std::size_t size) noe
   copy_bytes(to + done, from + done, size - done);
 }
 
-/// Whether a message's two buffers would take so much of a chiplet's cache that its start will have left
-/// before its end has come. Writing around the cache then saves reading the destination.
-inline bool overflows_cache(std::uint64_t size) noexcept {
-  return size >= std::uint64_t{8} << 20 && is_amd();
-}
+inline constexpr std::uint64_t least_overflowing = std::uint64_t{8} << 20;
+
+/// Whether the two buffers of so many bytes would take so much of a chiplet's cache that the first byte will
+/// have left before the last has come. Writing around the cache then saves reading the destination.
+inline bool overflows_cache(std::uint64_t size) noexcept { return size >= least_overflowing && is_amd(); }
 
 }  // namespace ucxx::impl

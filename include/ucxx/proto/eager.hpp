@@ -98,7 +98,8 @@ inline step advance_single(engine& worker, operation& op, bool staged) {
 
 inline step advance_multi(engine& worker, operation& op, bool staged) {
   const peer& to = op.endpoint->remote;
-  const std::size_t direct = op.kind == op_kind::am_send ? to.segment_size(op) : to.direct_segment_size(op);
+  const std::size_t direct =
+      op.kind == op_kind::am_send ? fragment_size(worker, op) : direct_fragment_size(worker, op);
   const std::size_t segment = staged ? to.segment_size() : direct;
   if (op.phase == phase::unstarted) {
     const std::size_t room = to.path->link.max_frame - max_protocol_header / 2 - op.user_header().size();

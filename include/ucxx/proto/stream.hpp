@@ -161,7 +161,7 @@ class stream_service final : public service {
     if (stream.unwritable) op.status = errc::closed;
     // If staging ran out of memory, the stream could not go on past the gap, so that must fail the peer.
     if (op.packed && !op.is_on_device() && stream.credit != 0) op.phase = phase::moving;
-    const piece_limits limit{.each = endpoint.remote.segment_size(op), .in_all = stream.credit};
+    const piece_limits limit{.each = fragment_size(worker, op), .in_all = stream.credit};
     const step outcome = send_pieces(worker, op, limit, [&](const_bytes data) {
       if (!worker.out.send(op, {wire::stream, wire::bytes_of(endpoint.remote_id), data})) return false;
       stream.credit -= data.size();

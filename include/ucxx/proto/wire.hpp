@@ -156,6 +156,9 @@ struct stripe_header {
 };
 
 struct split_header {
+  /// In `generation`: the sender takes its pieces from the front. One that does not know this takes none.
+  static constexpr std::uint32_t from_front = 1U << 31;
+
   std::uint64_t sender_request;
   std::uint64_t receiver_request;
   std::uint64_t address;  ///< 0: send the pieces in DATA frames.

@@ -236,7 +236,6 @@ class shm {
     unsigned idle = 0;
     unsigned work = 0;
     for (connection& link : polled_) {
-      link.report_distance();
       if (!link.stayed_idle() || ++idle <= always_polled) continue;
       const bool reliable = link.request_wake();
       if (link.has_work()) {

@@ -60,8 +60,8 @@ struct connection_base {
   bool refused = false;
   bool stock = false;    ///< Set by a transport: the far end is stock UCX.
   bool starved = false;  ///< Set by a transport: it is lost because this process ran out of memory.
-  /// Set by a transport that has found the peer's core to share a cache with ours.
-  bool shares_cache = false;
+  /// Set by a transport whose frames stay ahead of its direct copies even when both sides stream at once.
+  bool favours_frames = false;
 
   // Set by a transport with several rails, before `connect` returns or `accepted` is called.
   bool auxiliary = false;           ///< As its dialer asked, at both ends.
@@ -72,10 +72,12 @@ struct connection_base {
   bool needs_no_confirm = false;
 };
 
-/// Which operation the rest of a frame belongs to. It means something only to the worker.
+/// Where the rest of a frame belongs. It means something only to the worker.
 struct frame_cursor {
   std::uint8_t id = 0;
   std::uint64_t owner = 0;
+  std::uint64_t address = 0;
+  std::uint64_t left = 0;
 };
 
 /// Takes a long frame piece by piece, from a transport that reads a stream of bytes.
@@ -87,7 +89,7 @@ class frame_sink {
   /// Where the next bytes are to end up, if they can be read straight there. Good until the next event.
   virtual mutable_bytes room(connection_base& connection, frame_cursor at) noexcept = 0;
   /// The next bytes, which may lie in the room already.
-  virtual void append(connection_base& connection, frame_cursor at, const_bytes bytes) noexcept = 0;
+  virtual void append(connection_base& connection, frame_cursor& at, const_bytes bytes) noexcept = 0;
   /// While std::bad_alloc is being handled, which the transport has met over a frame. It may set `refused`.
   virtual void refuse(connection_base& connection) noexcept = 0;
   /// False while the worker has no room for a peer that cannot be told so.

@@ -83,6 +83,11 @@ class engine final {
   }
 
   template <extends<service> Service>
+  [[nodiscard]] UCXX_TRIVIAL bool has() const noexcept {
+    return services_[static_cast<std::size_t>(Service::slot)] != nullptr;
+  }
+
+  template <extends<service> Service>
   [[nodiscard]] UCXX_TRIVIAL Service& use() const noexcept {
     return static_cast<Service&>(*services_[static_cast<std::size_t>(Service::slot)]);
   }

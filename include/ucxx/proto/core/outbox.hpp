@@ -40,6 +40,9 @@ class outbox {
 
   [[nodiscard]] UCXX_TRIVIAL bool must_poll() const noexcept { return overdue_ >= 0; }
   void note_poll() noexcept { overdue_ = -poll_interval; }
+  [[nodiscard]] UCXX_TRIVIAL std::size_t sent_since_poll() const noexcept {
+    return static_cast<std::size_t>(overdue_ + poll_interval);
+  }
   void demand_poll() noexcept { overdue_ = 0; }
   /// Counts a frame that is about to be sent. False if a poll must come first.
   UCXX_FAST_PATH bool allows(std::size_t size) noexcept {

@@ -172,7 +172,8 @@ struct peer : list_node {
   bool has_rails = false;
   bool in_run = false;  ///< The last fragment to it went as a stripe.
   bool has_spent_links = false;
-  link_set holding = 0;  ///< Those that have answered `posted` since they last reported `flushed`.
+  bool overflows_cache = false;  ///< The transfers in `waiting` did, when the last long one joined them.
+  link_set holding = 0;          ///< Those that have answered `posted` since they last reported `flushed`.
   mutable link_set unconfirmed = 0;  ///< Those that said no to the last `confirm`.
   bool lane_buffers = false;         ///< What the lane has taken is not safe until it has confirmed that.
   bool lost_data = false;            ///< It failed before the lane had done so.
@@ -204,28 +205,6 @@ struct peer : list_node {
 
   [[nodiscard]] UCXX_TRIVIAL bool connected() const noexcept { return path != nullptr; }
   [[nodiscard]] std::size_t segment_size() const noexcept { return path->link.frames.segment_size; }
-
-  /// For a transfer of `total` bytes. Short fragments let the two sides' copies overlap, and a few do that.
-  [[nodiscard]] std::size_t segment_size(std::uint64_t total) const noexcept {
-    std::size_t size = segment_size();
-    // An adapter would need one more packet for the header.
-    if (path->link.can_offload && total > size && size >= 16 * header_room) return size - header_room;
-    if (!path->link.growing_frames) return size;
-    while (2 * size <= total / 4 && 2 * size <= path->link.max_frame - max_protocol_header) size *= 2;
-    return size;
-  }
-
-  /// A packer's bytes pass through a staging buffer, which short fragments keep in cache.
-  [[nodiscard]] std::size_t segment_size(const operation& op) const noexcept {
-    return op.packed ? segment_size() : segment_size(op.size);
-  }
-
-  /// For tagged data that needs no staging. Where that is also read in place, short fragments gain nothing,
-  /// unless there are rails to share them.
-  [[nodiscard]] std::size_t direct_segment_size(const operation& op) const noexcept {
-    const bool is_long = path->link.long_frames && !has_rails && !op.packed;
-    return is_long ? path->link.max_frame - max_protocol_header : segment_size(op);
-  }
 
   endpoint_state& need_implicit() {
     if (implicit == nullptr) {

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include <ucxx/base/concepts.hpp>
-#include <ucxx/proto/core/engine.hpp>
+#include <ucxx/proto/core/fragments.hpp>
 
 namespace ucxx::impl {
 

@@ -8,9 +8,9 @@
 
 namespace ucxx::impl {
 
-/// The receiver takes pieces from the front and the sender from the back, until they meet. A side that is
-/// busy elsewhere just takes none. Every access is relaxed: the word only decides who copies a piece, and the
-/// frames that follow (ATP, ATS) publish the bytes.
+/// The two sides take pieces from opposite ends, until they meet. A side that is busy elsewhere just takes
+/// none. Every access is relaxed: the word only decides who copies a piece, and the frames that follow (ATP,
+/// ATS) publish the bytes.
 class claim {
  public:
   enum class side : std::uint8_t { front, back };
@@ -48,13 +48,13 @@ class claim {
     }
   }
 
-  /// Returns the piece last taken from the back. False if the word has moved on to another copy meanwhile.
-  [[nodiscard]] bool give_back() const noexcept {
+  /// Returns the piece last taken from that end. False if the word has moved on to another copy meanwhile.
+  [[nodiscard]] bool give_back(side to) const noexcept {
     std::uint64_t seen = word_->load(std::memory_order_relaxed);
     for (;;) {
       state next = unpack(seen);
       if (next.generation != generation_) return false;
-      ++next.back;
+      to == side::front ? --next.front : ++next.back;
       if (word_->compare_exchange_weak(seen, pack(next), std::memory_order_relaxed)) return true;
     }
   }
@@ -69,7 +69,7 @@ class claim {
   static constexpr std::uint32_t generation_mask = (1U << 24) - 1;
 
   static constexpr std::uint64_t pack(state now) noexcept {
-    return now.front | now.back << 20 | std::uint64_t{now.generation} << 40;
+    return (now.front & max_pieces) | (now.back & max_pieces) << 20 | std::uint64_t{now.generation} << 40;
   }
   static constexpr state unpack(std::uint64_t word) noexcept {
     return {word & max_pieces, word >> 20 & max_pieces, static_cast<std::uint32_t>(word >> 40)};

@@ -21,7 +21,8 @@ struct copy_task : operation {
   remote_buffer far_end;
   std::uint64_t piece_size = max_piece;
   std::uint64_t pieces_per_step = 1;
-  claim shared;  ///< Empty if this side copies it all.
+  claim shared;                          ///< Empty if this side copies it all.
+  claim::side end = claim::side::front;  ///< Where it takes shared pieces.
 
   struct piece {
     std::uint64_t offset = 0;
@@ -32,10 +33,10 @@ struct copy_task : operation {
   std::uint32_t arrived = 0;  ///< At its receiver, the peer's `pieces_received` when it last looked.
   time_point heard;           ///< When it first found that unchanged, or zero.
 
-  piece next_piece(claim::side from) {
+  piece next_piece() {
     std::uint64_t start = offset;
     if (shared) {
-      const std::uint64_t index = shared.take(from);
+      const std::uint64_t index = shared.take(end);
       if (index == claim::none) return {};
       wire::require(index <= (size - 1) / piece_size, "a claim word names a piece outside its message");
       start = index * piece_size;
@@ -46,12 +47,12 @@ struct copy_task : operation {
   }
 
   /// What is left of `pieces_per_step` pieces, as one.
-  piece next_stretch(claim::side from) {
-    piece all = next_piece(from);
+  piece next_stretch() {
+    piece all = next_piece();
     for (std::uint64_t count = 1; count < pieces_per_step && all.size != 0; ++count) {
-      const piece next = next_piece(from);
+      const piece next = next_piece();
       if (next.size == 0) break;
-      const bool in_front = from == claim::side::front;
+      const bool in_front = end == claim::side::front;
       wire::require(in_front ? next.offset == all.offset + all.size : next.offset + next.size == all.offset,
                     "the pieces at one end of a claim word do not lie side by side");
       all = {in_front ? all.offset : next.offset, all.size + next.size};
@@ -118,7 +119,7 @@ inline step pull(engine& worker, operation& task) {
   auto& copy = static_cast<copy_task&>(task);
   auto* op = static_cast<receive_operation*>(worker.ops.find(copy.transfer));
   if (op == nullptr || op->phase != phase::fetching) return step::handled;
-  const copy_task::piece part = copy.next_stretch(claim::side::front);
+  const copy_task::piece part = copy.next_stretch();
   if (part.size == 0) return step::handled;
   account_copied(worker, *op, part.size, !op->copy_failed && read_piece(worker, *op, copy.far_end, part));
   return copy.offset == copy.size ? step::finished : step::blocked;
@@ -151,13 +152,13 @@ inline step push_frames(engine& worker, operation& task) {
   auto& copy = static_cast<copy_task&>(task);
   const operation* op = worker.ops.find(copy.transfer);
   while (op != nullptr) {
-    if (copy.unsent.size == 0) copy.unsent = copy.next_piece(claim::side::back);
+    if (copy.unsent.size == 0) copy.unsent = copy.next_piece();
     if (copy.unsent.size == 0) break;
     const wire::fragment_header header{copy.remote, copy.unsent.offset};
     if (!worker.out.send(
             copy, {wire::data, wire::bytes_of(header), {op->data + header.offset, copy.unsent.size}})) {
       // The application may now leave for a long time, and the receiver must be able to finish without it.
-      if (copy.shared.give_back()) copy.unsent = {};
+      if (copy.shared.give_back(copy.end)) copy.unsent = {};
       return step::blocked;
     }
     copy.unsent = {};
@@ -169,7 +170,7 @@ inline step push_frames(engine& worker, operation& task) {
 inline step push_share(engine& worker, operation& task) {
   auto& copy = static_cast<copy_task&>(task);
   const operation* op = worker.ops.find(copy.transfer);
-  const copy_task::piece part = op != nullptr ? copy.next_stretch(claim::side::back) : copy_task::piece{};
+  const copy_task::piece part = op != nullptr ? copy.next_stretch() : copy_task::piece{};
   if (part.size == 0) return step::handled;
   const bool written = write_piece(worker, *op, copy.far_end, part);
   answer(worker, op->endpoint->remote, wire::atp, copy.remote,
@@ -182,7 +183,7 @@ inline step push_all(engine& worker, operation& task) {
   auto& copy = static_cast<copy_task&>(task);
   operation* op = worker.ops.find(copy.transfer);
   if (op == nullptr) return step::handled;
-  const bool written = write_piece(worker, *op, copy.far_end, copy.next_piece(claim::side::back));
+  const bool written = write_piece(worker, *op, copy.far_end, copy.next_piece());
   if (written && copy.offset < copy.size) return step::blocked;
   resume(worker, *op, written ? send_written : send_data);
   return step::finished;
@@ -204,7 +205,8 @@ inline void on_split(engine& worker, const link& from, wire::reader body) {
   copy_task& copy = start_copy(worker, op, far_end, push_share);
   copy.remote = header.receiver_request;
   copy.piece_size = header.piece_size;
-  copy.shared = claim(words[header.claim], header.generation);
+  copy.shared = claim(words[header.claim], header.generation & ~wire::split_header::from_front);
+  if ((header.generation & wire::split_header::from_front) == 0) copy.end = claim::side::back;
   wire::require(!in_frames || header.piece_size <= receiver.path->link.max_frame - max_protocol_header,
                 "a piece does not fit a frame");
   copy.phase = phase::moving;

@@ -66,7 +66,7 @@ inline step count(engine& worker, const copy_task& copy) noexcept {
   return step::awaiting;
 }
 
-/// Invites the sender to take pieces from the back: to write them to `buffer`, or if that describes nothing,
+/// Invites the sender to take pieces: to write them to `buffer`, or if that describes nothing,
 /// to send them in frames. If the next claim word is still in use, enough is going on for this side to copy
 /// alone.
 inline void share(engine& worker, const operation& op, copy_task& copy, std::uint64_t piece_size,
@@ -80,8 +80,12 @@ inline void share(engine& worker, const operation& op, copy_task& copy, std::uin
   copy.shared = claim::open(words[index], (op.size - 1) / piece_size + 1);
   if (!copy.shared) return;
   copy.piece_size = piece_size;
-  const wire::split_header header{op.remote,  op.id, buffer.address(),
-                                  piece_size, index, copy.shared.generation()};
+  wire::split_header header{op.remote, op.id, buffer.address(), piece_size, index, copy.shared.generation()};
+  // Frames are likely to bring it all, and the processors' prefetchers need them in rising order.
+  if (buffer.address() == 0) {
+    header.generation |= wire::split_header::from_front;
+    copy.end = claim::side::back;
+  }
   worker.out.notify(from, wire::split, wire::bytes_of(header), buffer.bytes());
 }
 
@@ -120,7 +124,7 @@ struct messages_or_get_scheme {
   static step advance(engine& worker, operation& op) {
     ++worker.counters.rendezvous_rtr;
     copy_task& copy = scheme::fetch(worker, op, false);
-    scheme::share(worker, op, copy, op.endpoint->remote.segment_size(op.size), {});
+    scheme::share(worker, op, copy, fragment_size(op.endpoint->remote, op.size), {});
     if (copy.shared) {
       copy.advance = pull_if_stalled;
       // One frame's worth would not repay a system call.

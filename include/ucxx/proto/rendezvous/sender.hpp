@@ -35,7 +35,7 @@ inline step send_written(engine& worker, operation& op) {
 }
 
 inline step send_data(engine& worker, operation& op) {
-  const std::size_t segment = op.endpoint->remote.direct_segment_size(op);
+  const std::size_t segment = direct_fragment_size(worker, op);
   const step outcome = send_pieces(worker, op, {segment}, [&](const_bytes data) {
     return worker.out.send(op,
                            {wire::data, wire::bytes_of(wire::fragment_header{op.remote, op.offset}), data});

@@ -57,6 +57,7 @@ class rendezvous_service final : public service {
     op.phase = phase::moving;
     const bool burst = more_expected || !from.waiting.empty();
     from.waiting.push_back(op);
+    if (op.size >= least_counted) from.overflows_cache = overflows_cache(bytes_waiting(from));
     if (op.status != success || op.size == 0) {
       ++engine_.counters.rendezvous_rtr;
       return release_sender(engine_, op);
@@ -64,9 +65,8 @@ class rendezvous_service final : public service {
     if (op.is_on_device()) return engine_.devices->accept(op, message.buffer.address != 0);
     try {
       // A lone exchange, such as a halo's, is of bytes still in cache, and for those frames stay ahead.
-      // So they do between cores that share a cache.
       const bool both_ways = more_expected && from.path->link.can_claim &&
-                             !from.lane.connection->shares_cache && engine_.ops.any_outgoing();
+                             !from.lane.connection->favours_frames && engine_.ops.any_outgoing();
       const selection_key key{.operation = op::rendezvous_receive,
                               .multi_send = burst || op.multi_send,
                               .local = engine_.kind_of(op),
@@ -84,6 +84,25 @@ class rendezvous_service final : public service {
   }
 
  private:
+  static constexpr unsigned max_counted = 64;
+  /// That many shorter transfers fit the cache together.
+  static constexpr std::uint64_t least_counted = least_overflowing / max_counted;
+
+  /// In the first of the transfers that are under way with a peer.
+  static std::uint64_t bytes_waiting(peer& with) noexcept {
+    std::uint64_t sum = 0;
+    for (unsigned count = 0; const operation& each : with.waiting) {
+      sum += each.size;
+      if (++count == max_counted) break;
+    }
+    return sum;
+  }
+
+  static void store(const peer& from, operation& op, std::uint64_t offset, const_bytes bytes) noexcept {
+    const bool is_crowded_out = from.overflows_cache && op.size >= least_counted;
+    is_crowded_out ? op.store(offset, bytes, copy_around_cache) : op.store_fragment(offset, bytes);
+  }
+
   static buffer_kind kind_of(peer& from, const offer& message) {
     if (message.buffer.is_keyed()) {
       if (!from.path->link.can_offload) return buffer_kind::packed;
@@ -148,13 +167,13 @@ class rendezvous_service final : public service {
       wire::require(header.offset <= shared->size && bytes.size() <= shared->size - header.offset,
                     "data lies outside its message");
       ++from.pieces_received;
-      shared->store_fragment(header.offset, bytes);
+      store(from, *shared, header.offset, bytes);
       return account_copied(engine_, *shared, bytes.size(), true);
     }
     operation& op = engine_.ops.named(header.owner, from, phase::awaiting_data);
     wire::require(header.offset == op.offset && bytes.size() <= op.size - op.offset,
                   "data lies outside its message");
-    op.store_fragment(op.offset, bytes);
+    store(from, op, op.offset, bytes);
     op.offset += bytes.size();
     if (op.offset == op.size) engine_.ops.end(op);
   }

@@ -173,7 +173,7 @@ class rma_initiator final : public service {
 
   static step send_put(engine& worker, operation& op) {
     endpoint_state& endpoint = *op.endpoint;
-    const step outcome = send_pieces(worker, op, {endpoint.remote.segment_size(op)}, [&](const_bytes data) {
+    const step outcome = send_pieces(worker, op, {direct_fragment_size(worker, op)}, [&](const_bytes data) {
       const wire::put_header header{op.word + op.offset, endpoint.remote_id, 0};
       if (!worker.out.send(op, {wire::put, wire::bytes_of(header), data})) return false;
       ++endpoint.stores_sent;

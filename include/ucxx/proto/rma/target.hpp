@@ -5,7 +5,7 @@
 
 #include <ucxx/base/order.hpp>
 #include <ucxx/base/vector.hpp>
-#include <ucxx/proto/core/engine.hpp>
+#include <ucxx/proto/core/fragments.hpp>
 #include <ucxx/proto/rma/atomics.hpp>
 
 namespace ucxx::impl {
@@ -34,6 +34,16 @@ class rma_target final : public service {
 
   void withdraw(std::uint64_t base) noexcept { regions_.erase(first_after(regions_, base) - 1); }
 
+  /// Null unless the whole range lies in one region.
+  [[nodiscard]] std::byte* locate(std::uint64_t address, std::uint64_t size) const noexcept {
+    const std::size_t next = first_after(regions_, address);
+    if (next == 0) return nullptr;
+    const region& found = regions_[next - 1];
+    const std::uint64_t offset = address - found.start;
+    if (offset > found.memory.size() || size > found.memory.size() - offset) return nullptr;
+    return found.memory.data() + offset;
+  }
+
   void refuse(peer& to, std::uint64_t endpoint, std::uint64_t request) noexcept {
     engine_.out.notify(to, wire::rma_fault,
                        wire::bytes_of(wire::fault_header{endpoint_id::counterpart(endpoint), request}));
@@ -59,16 +69,6 @@ class rma_target final : public service {
 
   static constexpr std::uint64_t spacing = 64 << 10;  ///< No page is larger.
   static constexpr std::uint64_t max_base = std::uint64_t{1} << 63;
-
-  /// Null unless the whole range lies in one region.
-  [[nodiscard]] std::byte* locate(std::uint64_t address, std::uint64_t size) const noexcept {
-    const std::size_t next = first_after(regions_, address);
-    if (next == 0) return nullptr;
-    const region& found = regions_[next - 1];
-    const std::uint64_t offset = address - found.start;
-    if (offset > found.memory.size() || size > found.memory.size() - offset) return nullptr;
-    return found.memory.data() + offset;
-  }
 
   void on_put(peer& from, wire::reader body) {
     const auto header = body.take<wire::put_header>();
@@ -99,16 +99,14 @@ class rma_target final : public service {
 
   static step send_reply(engine& worker, operation& op) {
     auto& self = worker.use<rma_target>();
-    peer& to = op.endpoint->remote;
     // Looked up at every step, because the region may be released while the reply waits for room.
     const std::byte* source = self.locate(op.word, op.size);
     if (source == nullptr) {
       const wire::fault_header fault{0, op.remote};
       return worker.out.send(op, {wire::rma_fault, wire::bytes_of(fault)}) ? step::finished : step::blocked;
     }
-    while (op.offset < op.size) {
-      const const_bytes data(source + op.offset,
-                             std::min<std::uint64_t>(to.segment_size(op.size), op.size - op.offset));
+    for (const std::size_t longest = direct_fragment_size(worker, op); op.offset < op.size;) {
+      const const_bytes data(source + op.offset, std::min<std::uint64_t>(longest, op.size - op.offset));
       if (!worker.out.send(
               op, {wire::get_reply, wire::bytes_of(wire::fragment_header{op.remote, op.offset}), data})) {
         return step::blocked;

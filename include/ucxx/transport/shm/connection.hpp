@@ -47,6 +47,7 @@ class connection : public connection_base, public list_node {
         polled_(polled),
         socket_(std::move(socket)) {
     repeats = true;
+    favours_frames = is_amd();
     out_.set_open(false);
   }
 
@@ -166,8 +167,6 @@ class connection : public connection_base, public list_node {
   [[nodiscard]] bool stayed_idle() noexcept {
     return impl::replace(slots_at_review_, in_.slots_popped()) == in_.slots_popped();
   }
-
-  void report_distance() noexcept { shares_cache = out_.distance().near(); }
 
   /// Returns whether it starts to write to its annex now.
   bool open_annex() noexcept {

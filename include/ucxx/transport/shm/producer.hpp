@@ -72,7 +72,7 @@ class producer {
  private:
   /// From this size, a payload for a distant consumer goes around the caches.
   static constexpr std::uint32_t least_uncached = 2048;
-  /// A shorter frame loses more to the annex's TLB misses than it gains.
+  /// Before Zen 4, a shorter frame loses more to the annex's TLB misses than it gains.
   static constexpr std::uint32_t least_annexed = 1024;
   /// The consumer's prefetcher reads this far past even the shortest frame.
   static constexpr std::uint32_t least_gap = 512;
@@ -127,6 +127,7 @@ class producer {
 
     const std::uint32_t position = start + padding;
     const bool prepared = start + length / 2 - prepared_from_ < prepared_length_;
+    if (start % bulk_size < length) area_shift_ = 0;
     const std::uint32_t area = prepared ? prepared_area_for(start, length) : area_for(start, length);
     std::byte* const target = bulk_area(shared(), annex_, area) + position % bulk_size;
     const bool uncached = !prepared && out.payload.size() >= least_uncached && distance_.far();
@@ -136,10 +137,11 @@ class producer {
       copy_around_cache(target + out.header.size(), out.payload.data(), out.payload.size());
       copy_bytes(target + out.size() - out.trailer.size(), out.trailer.data(), out.trailer.size());
     } else {
-      if (medium) prefetch_bulk(start, length);
+      if (medium && !slots_.claims_by_stores()) prefetch_bulk(start, length);
       out.copy_to(target);
     }
     publish_bulk(out, position, area);
+    if (medium && slots_.claims_by_stores()) ++area_shift_;
     medium ? claim_next_frame(length) : claim_next_slot();
     return true;
   }
@@ -176,7 +178,8 @@ class producer {
   }
 
   [[nodiscard]] std::uint32_t area_for(std::uint32_t start, std::uint32_t length) const noexcept {
-    return annex_ != nullptr && length >= least_annexed ? start / bulk_size % area_count : 0;
+    const std::uint32_t least = slots_.claims_by_stores() ? max_small_frame + 1 : least_annexed;
+    return annex_ != nullptr && length >= least ? (start / bulk_size + area_shift_) % area_count : 0;
   }
 
   /// Before Zen 4, a prepared frame is faster in the ring's own area.
@@ -216,6 +219,9 @@ class producer {
   std::uint32_t bulk_frames_ = 0;    ///< Since the last idle poll. Only AMD processors count them.
   std::uint32_t prepared_from_ = 0;  ///< `bytes_` as that poll left it.
   std::uint32_t prepared_length_ = 0;
+  /// Frames whose lines are claimed by stores go to a new area each, out of reach of the consumer's
+  /// prefetcher. It starts again with each lap, so that a line is still used only once in `area_count` laps.
+  std::uint32_t area_shift_ = 0;
   distance_gauge distance_;
   annex* annex_ = nullptr;
 };

@@ -245,7 +245,9 @@ class connection final : public connection_base, public list_node, watcher {
       return std::exchange(link.refused, false);
     }
     [[nodiscard]] mutable_bytes room(frame_cursor at) const noexcept { return events.sink()->room(link, at); }
-    void append(frame_cursor at, const_bytes bytes) const noexcept { events.sink()->append(link, at, bytes); }
+    void append(frame_cursor& at, const_bytes bytes) const noexcept {
+      events.sink()->append(link, at, bytes);
+    }
   };
 
   static constexpr std::size_t event_size = sizeof(prefix) + sizeof(conn_event);
