@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times ucxx's rc and ud beside UCX 1.22's rc_verbs and ud_verbs, and beside perftest, on emulated Soft-RoCE.
+"""Times ucxx's rc or ud beside UCX 1.22's rc_verbs or ud_verbs, and beside perftest, on emulated Soft-RoCE.
 
 Needs g++, perftest, micromamba and what scripts/with-soft-roce does. Prints microseconds per operation, which say
 little of real adapters, and what ucxx asks of libibverbs for each operation.
@@ -22,6 +22,8 @@ WORKLOADS = ["tag_lat 8", "tag_bw 8", "tag_lat 4096", "tag_bw 65536", f"tag_bw {
              f"put_bw {MIB}", f"put_bw {MIB} allocated", "get_lat 8", "atomic_fetch_lat 8"]
 COUNTS = ["post_send", "requests", "inline", "signalled", "post_recv", "receives", "poll_cq", "reg_mr"]
 PORT = "rxe0:1"
+# UCX connects its RC queue pairs through UD.
+UCX_TRANSPORTS = {"rc": "rc_verbs,ud_verbs", "ud": "ud_verbs"}
 
 # The tool that does the same with bare verbs, and how many operations it is to time.
 PERFTEST = {"tag_lat 8": ("ib_send_lat", 1000), "tag_lat 4096": ("ib_send_lat", 500),
@@ -57,15 +59,12 @@ def print_table(heads: list[str], rows: dict[str, list[float]]) -> None:
         print(f"| {name:25}|{cells}".replace("nan", "  -"))
 
 
-def measure(workloads: list[str], runs: int, seconds: int) -> None:
-    ours = ["env", f"UCXX_NET_DEVICES={PORT}"]
+def measure(transport: str, workloads: list[str], runs: int, seconds: int) -> None:
+    ours = Contender(f"ucxx {transport}",
+                     ["env", f"UCXX_NET_DEVICES={PORT}", f"UCXX_TLS={transport}", str(BUILD / "ucxx-verbs")])
     # Loading its other modules would take the emulator seconds.
-    theirs = ["env", f"UCX_NET_DEVICES={PORT}", "UCX_MODULES=ib"]
-    rc = [Contender("ucxx rc", [*ours, "UCXX_TLS=rc", str(BUILD / "ucxx-verbs")]),
-          # UCX connects its RC queue pairs through UD.
-          Contender("UCX rc", [*theirs, "UCX_TLS=rc_verbs,ud_verbs", str(BUILD / "ucx-new")])]
-    ud = [Contender("ucxx ud", [*ours, "UCXX_TLS=ud", str(BUILD / "ucxx-verbs")]),
-          Contender("UCX ud", [*theirs, "UCX_TLS=ud_verbs", str(BUILD / "ucx-new")])]
+    theirs = Contender(f"UCX {transport}", ["env", f"UCX_NET_DEVICES={PORT}", "UCX_MODULES=ib",
+                                            f"UCX_TLS={UCX_TRANSPORTS[transport]}", str(BUILD / "ucx-new")])
     bare: dict[str, list[float]] = defaultdict(list)
     start = time.monotonic()
     for run in range(runs):
@@ -74,38 +73,32 @@ def measure(workloads: list[str], runs: int, seconds: int) -> None:
             runs = run
             break
         print(f"{time.monotonic() - start:4.0f} s: run {run + 1} of {runs}", file=sys.stderr)
-        turns.run(rc, workloads)
-        turns.run(ud, workloads)
-        for workload in PERFTEST.keys() & workloads:
+        turns.run([ours, theirs], workloads)
+        for workload in PERFTEST.keys() & workloads if transport == "rc" else ():
             bare[workload].append(perftest(workload))
 
-    def beside(own: Contender, rival: Contender, workload: str) -> list[float]:
-        times = [each.time(workload, Placement()) * 1e6 for each in (own, rival)]
-        return [*times, own.speedup(rival, workload, Placement())]
-
     def row(workload: str) -> list[float]:
+        times = [each.time(workload, Placement()) * 1e6 for each in (ours, theirs)]
         floor = statistics.median(bare[workload] or [math.nan]) * 1e6
-        return [*beside(rc[0], rc[1], workload), *beside(ud[0], ud[1], workload), floor]
+        return [*times, ours.speedup(theirs, workload, Placement()), floor]
 
     print("\nMicroseconds per operation:")
-    print_table(["ucxx rc", "UCX rc", "Speed-up", "ucxx ud", "UCX ud", "Speed-up", "perftest"],
-                {workload: row(workload) for workload in workloads})
-    for each in rc + ud:
-        if each.counts:
-            print(f"\n{each.name}, per operation at both ends together (only polls that found something):")
-            print_table(COUNTS, {workload: [sum(column) / runs for column in zip(*counts)]
-                                 for workload, counts in each.counts.items()})
+    print_table([ours.name, theirs.name, "Speed-up", "perftest"], {workload: row(workload) for workload in workloads})
+    print(f"\n{ours.name}, per operation at both ends together (only polls that found something):")
+    print_table(COUNTS, {workload: [sum(column) / runs for column in zip(*counts)]
+                         for workload, counts in ours.counts.items()})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", default=WORKLOADS, help="as for compare.py")
+    parser.add_argument("-t", choices=UCX_TRANSPORTS, default="rc", dest="transport", help="the transport (rc)")
     parser.add_argument("-n", type=int, default=3, metavar="RUNS", help="runs of each library (3)")
     parser.add_argument("--seconds", type=int, default=210, help="start no further run that would end later (210)")
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.inside:
-        measure(arguments.workloads, arguments.n, arguments.seconds)
+        measure(arguments.transport, arguments.workloads, arguments.n, arguments.seconds)
         return
     BUILD.mkdir(exist_ok=True)
     build("ucx-new", "ucx", ["-lucp", "-lucs"], conda_package("ucx=1.22.0"))

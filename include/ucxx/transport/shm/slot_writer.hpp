@@ -123,6 +123,8 @@ class slot_writer {
   // before they are used.
   static constexpr std::uint32_t least_batch = 6;
   static constexpr std::uint32_t max_batch = 8;
+  /// The first frame after a receive is often the only one, and in an exchange the next would wait for these.
+  static constexpr std::uint32_t first_batch = 4;
   static constexpr std::uint32_t max_prepared = 48;
 
   static void prefetch(const slot& line) noexcept { prefetch_for_write(line.bytes.data()); }
@@ -162,6 +164,7 @@ class slot_writer {
   /// when they come together.
   [[gnu::noinline]] void claim_batch(std::uint32_t count) noexcept {
     if (!by_stores_) return prefetch_slots(turn_, prefetch_distance);
+    if (claimed_ == 0) count = first_batch;
     ring& shared = *ring_;
     const std::uint32_t first = turn_;
     next_batch_ = first + count - 1;
