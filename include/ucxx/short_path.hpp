@@ -30,7 +30,7 @@ UCXX_FAST_PATH inline short_send send_on_lane(engine& worker, peer& to, const fr
   }
   const send_result result = static_cast<typename First::connection*>(to.lane.connection)->send(out);
   // Frames leave a connection in order, so only a rail could still hold an earlier one.
-  if (result == send_result::done && !multirail_transport<First>) [[likely]]
+  if (result == send_result::done && (!multirail_transport<First> || to.holding == 0)) [[likely]]
     return short_send::gone;
   return worker.out.accepted(to, result) ? state_of_last_frame(to) : short_send::refused;
 }

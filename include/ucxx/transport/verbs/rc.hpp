@@ -174,7 +174,7 @@ class rc {
   }
 
   /// What the worker sends meanwhile is posted together at the end.
-  [[gnu::noinline]] unsigned work(transport_events& events) noexcept {
+  [[gnu::noinline, gnu::flatten]] unsigned work(transport_events& events) noexcept {
     unsigned count = 0;
     agenda_.outgoing.hold();
     for (const std::unique_ptr<rail>& each : rails_) {
@@ -194,12 +194,17 @@ class rc {
     const ibv_wc& done = over.take_arrival();
     if (connection* link = over.find(done.qp_num)) [[likely]]
       return link->receive(done, events);
+    receive_astray(over, done, events);
+    return true;
+  }
+
+  /// A wire-up note, or what was still on its way to a connection that is gone.
+  [[gnu::noinline]] void receive_astray(rail& over, const ibv_wc& done, transport_events& events) noexcept {
     if (done.qp_num != over.mail.number()) {
       over.receives.give_back(static_cast<std::uint32_t>(done.wr_id));
     } else if (const std::optional<note> words = over.mail.receive(done)) {
       hear(over, *words, events);
     }
-    return true;
   }
 
   /// Takes all that had arrived when it was called.
