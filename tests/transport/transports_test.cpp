@@ -398,14 +398,13 @@ TEST_CASE("a copy in vectors moves exactly its bytes, to any alignment") {
 }
 #endif
 
-TEST_CASE("the distance gauge follows most of its readings, not the last") {
+TEST_CASE("the distance gauge follows its readings, though half of the long ones are hidden") {
   ucxx::impl::distance_gauge gauge;
   gauge.record(std::chrono::milliseconds(1));
   CHECK_FALSE(gauge.far());
-  for (int count = 0; count < 100; ++count) gauge.record(std::chrono::nanoseconds(150));
-  gauge.record(std::chrono::nanoseconds(20));
+  for (int count = 0; count < 100; ++count) gauge.record(std::chrono::nanoseconds(count % 2 == 0 ? 150 : 5));
   CHECK(gauge.far());
-  for (int count = 0; count < 4; ++count) gauge.record(std::chrono::nanoseconds(20));
+  for (int count = 0; count < 8; ++count) gauge.record(std::chrono::nanoseconds(20));
   CHECK_FALSE(gauge.far());
 }
 

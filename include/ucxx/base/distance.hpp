@@ -6,6 +6,7 @@
 // it.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstdint>
@@ -23,13 +24,16 @@ struct timed_word {
 /// `neighbour` lies on another line of the same page. Reading it first takes a TLB miss out of the timing.
 template <class T>
 timed_word timed_load(const std::atomic<std::uint64_t>& word, const std::atomic<T>& neighbour) noexcept {
-  // Relaxed: nothing is read on the strength of either value.
+  // Relaxed: its value is not used.
   static_cast<void>(neighbour.load(std::memory_order_relaxed));
+  // It orders nothing that we need. It waits for earlier stores, behind which reading the clock would stall.
+  std::atomic_thread_fence(std::memory_order_seq_cst);
   const time_point first = clock::now();
   const time_point before = clock::now();
   // Always 0, but the processor cannot know that, and so cannot start the load before it has read the clock.
   const std::uint64_t zero = static_cast<std::uint64_t>(before.time_since_epoch().count()) >> 63;
-  const std::uint64_t value = (&word)[zero].load(std::memory_order_relaxed);
+  // Acquire: it stands in for the caller's own load of the word.
+  const std::uint64_t value = (&word)[zero].load(std::memory_order_acquire);
   return {value, (clock::now() - before) - (before - first)};
 }
 
@@ -39,17 +43,19 @@ class distance_gauge {
 
   /// Takes how long it took to read a line that the other end had just written.
   void record(duration miss) noexcept {
-    if (miss > threshold && votes_ < max_votes) ++votes_;
+    if (miss > threshold) votes_ = std::min(votes_ + far_weight, max_votes);
     if (miss <= threshold && votes_ > 0) --votes_;
   }
 
  private:
   /// Within a chiplet it takes about 25 ns, and between two 130.
   static constexpr duration threshold = std::chrono::nanoseconds(50);
+  /// A prefetcher hides up to half of the long misses, while only an interrupt lengthens a short one.
+  static constexpr unsigned far_weight = 3;
   /// So that one interrupted reading changes nothing.
-  static constexpr std::uint8_t max_votes = 7;
+  static constexpr unsigned max_votes = 5 * far_weight;
 
-  std::uint8_t votes_ = 0;
+  unsigned votes_ = 0;
 };
 
 }  // namespace ucxx::impl

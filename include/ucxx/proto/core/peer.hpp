@@ -172,7 +172,7 @@ struct peer : list_node {
   bool has_rails = false;
   bool in_run = false;  ///< The last fragment to it went as a stripe.
   bool has_spent_links = false;
-  bool overflows_cache = false;  ///< The transfers in `waiting` did, when the last long one joined them.
+  bool overflows_cache = false;  ///< The receives in `waiting` did, when the last long one joined them.
   link_set holding = 0;          ///< Those that have answered `posted` since they last reported `flushed`.
   mutable link_set unconfirmed = 0;  ///< Those that said no to the last `confirm`.
   bool lane_buffers = false;         ///< What the lane has taken is not safe until it has confirmed that.

@@ -57,7 +57,7 @@ class rendezvous_service final : public service {
     op.phase = phase::moving;
     const bool burst = more_expected || !from.waiting.empty();
     from.waiting.push_back(op);
-    if (op.size >= least_counted) from.overflows_cache = overflows_cache(bytes_waiting(from));
+    if (op.size >= least_counted) from.overflows_cache = overflows_cache(bytes_coming(from));
     if (op.status != success || op.size == 0) {
       ++engine_.counters.rendezvous_rtr;
       return release_sender(engine_, op);
@@ -88,11 +88,11 @@ class rendezvous_service final : public service {
   /// That many shorter transfers fit the cache together.
   static constexpr std::uint64_t least_counted = least_overflowing / max_counted;
 
-  /// In the first of the transfers that are under way with a peer.
-  static std::uint64_t bytes_waiting(peer& with) noexcept {
+  /// For the receives among the first transfers that are under way with a peer.
+  static std::uint64_t bytes_coming(peer& with) noexcept {
     std::uint64_t sum = 0;
     for (unsigned count = 0; const operation& each : with.waiting) {
-      sum += each.size;
+      sum += each.kind == op_kind::receive ? each.size : 0;
       if (++count == max_counted) break;
     }
     return sum;

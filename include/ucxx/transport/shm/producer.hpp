@@ -208,8 +208,11 @@ class producer {
     if (on_amd_) {
       const timed_word seen = timed_load(shared().released, shared().producer_closed);
       if (seen.value != slots_.released()) distance_.record(seen.took);
+      // The processor could run a second load ahead of the timed one, and so hide the miss.
+      slots_.note_released(seen.value);
+    } else {
+      slots_.refresh();
     }
-    slots_.refresh();
     return has_room(bulk_end);
   }
 

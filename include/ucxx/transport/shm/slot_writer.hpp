@@ -33,9 +33,14 @@ class slot_writer {
   [[nodiscard]] UCXX_TRIVIAL std::uint64_t released() const noexcept { return released_; }
 
   void refresh() noexcept {
-    if (!open_) return;
     // Acquire: the consumer has finished reading the space that we are about to overwrite.
-    released_ = ring_->released.load(std::memory_order_acquire);
+    note_released(ring_->released.load(std::memory_order_acquire));
+  }
+
+  /// For a value of `ring::released` that the caller has acquired.
+  void note_released(std::uint64_t value) noexcept {
+    if (!open_) return;
+    released_ = value;
     const std::uint32_t in_use = turn_ - static_cast<std::uint32_t>(released_);
     end_ = turn_ + (slot_count - std::min(in_use, slot_count));
   }
