@@ -23,9 +23,9 @@ namespace bench {
 class meeting {
  public:
   /// Pins each process to a core of its own.
-  explicit meeting(const std::string& folder)
-      : orders_(::open((folder + "/orders").c_str(), O_RDONLY | O_CLOEXEC)) {
+  explicit meeting(const std::string& folder) {
     ::alarm(patience);
+    orders_ = ::open((folder + "/orders").c_str(), O_RDONLY | O_CLOEXEC);
     const int file = ::open((folder + "/meeting").c_str(), O_RDWR | O_CLOEXEC);
     require(file >= 0 && ::ftruncate(file, sizeof(shared)) == 0, "cannot open the meeting file");
     shared_ =
@@ -115,7 +115,7 @@ class meeting {
   [[nodiscard]] side& mine() const { return shared_->sides.at(rank_); }
   [[nodiscard]] side& theirs() const { return shared_->sides.at(1 - rank_); }
 
-  int orders_;
+  int orders_ = -1;
   shared* shared_;
   std::size_t rank_;
 };

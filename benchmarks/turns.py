@@ -96,14 +96,19 @@ def started(contender: Contender, workloads: list[str]) -> Iterator[Pair]:
     with tempfile.TemporaryDirectory() as folder, ExitStack() as ends:
         Path(folder, "meeting").touch()
         os.mkfifo(Path(folder, "orders"))
+        # Opened for reading too, or this would wait for ever for processes that fail to start.
+        orders = ends.enter_context(open(Path(folder, "orders"), "r+b", buffering=0))
         reading, writing = os.pipe()
         output = ends.enter_context(open(reading, encoding="utf-8"))
+        processes = []
         for _ in range(contender.copies):
-            ends.enter_context(subprocess.Popen([*contender.command, folder, *workloads], env=ENVIRONMENT,
-                                                stdin=subprocess.DEVNULL, stdout=writing))
+            processes.append(ends.enter_context(subprocess.Popen(
+                [*contender.command, folder, *workloads], env=ENVIRONMENT, stdin=subprocess.DEVNULL, stdout=writing)))
+            ends.callback(processes[-1].terminate)
         os.close(writing)
-        # Opened for reading too, or this would wait for ever for processes that fail to start.
-        yield Pair(contender, ends.enter_context(open(Path(folder, "orders"), "r+b", buffering=0)), output)
+        yield Pair(contender, orders, output)
+        if any([process.wait() for process in processes]):
+            sys.exit(f"{contender.name} failed at its end")
 
 
 def run(everyone: list[Contender], workloads: list[str]) -> None:

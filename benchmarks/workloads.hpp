@@ -281,6 +281,7 @@ int run_all(std::span<char*> arguments) try {
   Side side(peers);
   for (const char* words : arguments.subspan(2)) {
     if (words == std::string("counted")) {
+      ::alarm(300);
       count_instructions(side, peers);
     } else {
       follow_orders(side, peers, workload(words));
