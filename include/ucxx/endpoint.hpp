@@ -16,6 +16,7 @@
 #include <ucxx/remote_region.hpp>
 #include <ucxx/request.hpp>
 #include <ucxx/short_path.hpp>
+#include <ucxx/transport/offload.hpp>
 
 namespace ucxx::inline v1 {
 
@@ -129,8 +130,7 @@ class basic_endpoint {
   UCXX_FAST_PATH request flush(const options& chosen = {}) const noexcept {
     // Orders the plain stores of puts into mapped memory before whatever tells the peer of them.
     std::atomic_thread_fence(std::memory_order_release);
-    if (impl::endpoint_service::is_flushed(state()) && !worker().closed)
-      return impl::request_access::done(worker(), 0, 0);
+    if (!worker().closed && is_flushed()) return impl::request_access::done(worker(), 0, 0);
     return track(use<impl::endpoint_service>().flush(state(), chosen));
   }
 
@@ -171,6 +171,13 @@ class basic_endpoint {
   template <receivable Buffer>
   static impl::payload target(Buffer&& buffer) noexcept {
     return impl::to_payload<impl::direction::in>(std::forward<Buffer>(buffer));
+  }
+
+  [[nodiscard]] UCXX_FAST_PATH bool is_flushed() const noexcept {
+    if (impl::endpoint_service::is_flushed(state())) return true;
+    if constexpr ((offloading_transport<Transports> || ...))
+      return use<impl::endpoint_service>().is_flushed_after_poll(state());
+    return false;
   }
 
   UCXX_FAST_PATH request track(impl::operation* op) const noexcept {

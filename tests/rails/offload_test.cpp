@@ -60,6 +60,31 @@ TEST_CASE("a flush shares the round trip of the put before it, and does not vouc
   CHECK(t.memory[1] == 3);
 }
 
+TEST_CASE("a flush ends at once if one poll finishes the accesses before it, and else waits or fails") {
+  one_sided t;
+  std::array<std::uint64_t, 3> got{};
+  const auto get = [&](std::size_t word) { t.remote.get(8 * word, std::span(&got.at(word), 1)).detach(); };
+  std::ranges::fill(t.memory, 7U);
+  t.alone.succeed(t.remote.add(24, std::uint64_t{0}));  // The channel is there.
+
+  get(0);
+  ucxx::request lone = t.ab.flush();
+  CHECK((lone.ended() && got[0] == 7));
+  t.succeed(lone);
+
+  // This adapter finishes one access in a poll.
+  get(1);
+  get(2);
+  ucxx::request later = t.ab.flush();
+  CHECK((!later.ended() && got[2] == 0));
+  t.alone.succeed(later);
+  CHECK(got[2] == 7);
+
+  t.region.reset();
+  get(0);
+  CHECK(t.finish(t.ab.flush()) == ucxx::errc::invalid_key);
+}
+
 TEST_CASE("a worker's flush covers the puts of an endpoint that has been dropped") {
   one_sided t;
   t.succeed(t.a.connect(t.b.address()).attach(t.region->key()).put(0, std::array<std::uint64_t, 1>{7}));

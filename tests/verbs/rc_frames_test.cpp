@@ -78,6 +78,20 @@ TEST_CASE("a small frame is one inline request, most are unsignalled, and it nee
   CHECK(reaches({&t.a}, [&] { return send(t.out, window, 8) == result::done; }));
 }
 
+TEST_CASE("credits wait longer for a reply to carry them if the last frame ended a wait") {
+  const std::size_t frames = GENERATE(31U, 32U, 47U, 48U);
+  const bool all_end_waits = GENERATE(false, true);
+  CAPTURE(frames, all_end_waits);
+  couple t;
+  t.b.frames_per_wait = all_end_waits ? 1 : 1000;
+  stream flood{t.out, frames};
+  REQUIRE(flood.pump());
+  REQUIRE(reaches({&t.b}, [&] { return flood.is_in(t.b[t.in]); }));
+  flood.count = window + 1;
+  const bool are_due = frames >= (all_end_waits ? 48U : 32U);
+  CHECK(reaches({&t.a}, [&] { return flood.pump(); }, are_due ? 30s : 100ms) == are_due);
+}
+
 TEST_CASE("fragments share calls while the adapter is busy, and none is left behind") {
   const bool is_cut_short = GENERATE(false, true);
   CAPTURE(is_cut_short);

@@ -74,6 +74,7 @@ class party final : public ucxx::transport_events {
   std::vector<ucxx::worker_id> caller_ids;
   std::map<const ucxx::connection_base*, record> log;
   bool has_memory = true;
+  std::size_t frames_per_wait = 5;  ///< After so many, it asks the transport to return.
   std::function<void(connection&)> on_frame;
 
   [[nodiscard]] card introduce(std::size_t index = 0) const {
@@ -104,7 +105,7 @@ class party final : public ucxx::transport_events {
     frames.push_back(in_turn ? std::string(reinterpret_cast<const char*>(body.data()), body.size())
                              : "out of turn");
     if (on_frame) on_frame(static_cast<connection&>(link));
-    return frames.size() % 5 != 0;
+    return frames.size() % frames_per_wait != 0;
   }
 
   void flushed(ucxx::connection_base& link) noexcept override {

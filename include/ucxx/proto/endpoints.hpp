@@ -50,9 +50,15 @@ class endpoint_service final : public service {
   }
 
   [[nodiscard]] static bool is_flushed(const endpoint_state& endpoint) noexcept {
-    return endpoint.unflushed == 0 && endpoint.flushes.empty() &&
-           endpoint.stores_confirmed == endpoint.stores_sent && endpoint.fault == success &&
-           endpoint.writes_visible == endpoint.writes_done && !endpoint.remote.lane_buffers;
+    return is_settled(endpoint) && !endpoint.remote.lane_buffers;
+  }
+
+  /// An adapter may have finished the accesses long ago. One poll tells, and costs less than an operation.
+  [[gnu::noinline]] bool is_flushed_after_poll(const endpoint_state& endpoint) const noexcept {
+    if (endpoint.emulating == 0 || endpoint.has_fresh_write) return false;
+    engine_.poll();
+    engine_.ops.bell.stir();  // It may have ended what another thread sleeps for.
+    return is_settled(endpoint) && endpoint.remote.confirm();
   }
 
   [[gnu::noinline]] operation* flush(endpoint_state& endpoint, const options& chosen) noexcept {
@@ -119,6 +125,12 @@ class endpoint_service final : public service {
     bool has_asked = false;           ///< The lane, to confirm.
     std::uint32_t confirmations = 0;  ///< The peer's count, when it did.
   };
+
+  static bool is_settled(const endpoint_state& endpoint) noexcept {
+    return endpoint.unflushed == 0 && endpoint.flushes.empty() &&
+           endpoint.stores_confirmed == endpoint.stores_sent && endpoint.fault == success &&
+           endpoint.writes_visible == endpoint.writes_done;
+  }
 
   static endpoint_state& find_or_add(peer& with, std::uint64_t id) {
     if (endpoint_state* found = with.endpoints.find(id)) return *found;

@@ -239,14 +239,15 @@ class engine final {
   }
 
   [[gnu::noinline]] unsigned do_chores() noexcept {
-    unsigned count = out.drain() + advance_copy();
+    unsigned count = out.has_backlog() ? out.drain() : 0;
+    if (!copies.empty()) count += advance_copy();
     if (ops.tending_wanted) count += tend_services();
     if (!ops.deadlines.empty()) count += expire_deadlines();
     if (!peers.failing.empty()) count += fail_doomed();
     return count + review_endpoints();
   }
 
-  unsigned tend_services() noexcept {
+  [[gnu::noinline]] unsigned tend_services() noexcept {
     ops.tending_wanted = false;
     unsigned count = 0;
     for (service* each : services_) {
@@ -255,8 +256,7 @@ class engine final {
     return count;
   }
 
-  unsigned advance_copy() noexcept {
-    if (copies.empty()) return 0;
+  [[gnu::noinline]] unsigned advance_copy() noexcept {
     for (step outcome = step::handled; outcome == step::handled && !copies.empty();) {
       // To the back of the line, so that a huge transfer does not hold up a small one.
       operation& copy = copies.pop_front();
@@ -272,7 +272,7 @@ class engine final {
     return 1;
   }
 
-  unsigned expire_deadlines() noexcept {
+  [[gnu::noinline]] unsigned expire_deadlines() noexcept {
     unsigned count = 0;
     for (const time_point now = clock::now(); ops.deadlines.next_expiry() <= now; ++count) {
       auto& extra = static_cast<extras&>(ops.deadlines.earliest());

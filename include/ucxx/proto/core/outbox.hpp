@@ -128,7 +128,7 @@ class outbox {
   }
 
   /// Gives each peer with a backlog its turn. Returns how much moved.
-  unsigned drain() noexcept {
+  [[gnu::noinline]] unsigned drain() noexcept {
     unsigned moved = 0;
     for (peer& to : backlog_) {
       // Each has a burst of its own, so that none can starve the others.

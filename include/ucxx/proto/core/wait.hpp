@@ -18,6 +18,11 @@ inline void sleep_on(pollfd* descriptors, nfds_t count, duration longest) noexce
   ::ppoll(descriptors, count, &timeout, nullptr);
 }
 
+/// A poll of an adapter calls its driver and takes a lock there, which is pause enough.
+inline void pause_between_polls(const engine& waiting) noexcept {
+  if (waiting.offload == nullptr) relax();
+}
+
 /// Decides what to do each time a poll finds nothing.
 class idler {
  public:
@@ -35,7 +40,7 @@ class idler {
 
   void idle(time_point limit) noexcept {
     if (++idle_polls_ <= spin_limit(engine_)) [[likely]]
-      return relax();
+      return pause_between_polls(engine_);
     give_way(limit);
   }
 
@@ -110,7 +115,7 @@ template <condition Done>
   for (unsigned idle = std::min(idler::spin_limit(worker), 256U); idle != 0;) {
     in_vain = worker.poll_and_call(in_vain) == 0;
     if (in_vain) {
-      relax();
+      pause_between_polls(worker);
       --idle;
       continue;
     }

@@ -46,7 +46,8 @@ class adapter_of final : public adapter {
     T& typed = static_cast<port_of<T>&>(transport).typed();
     return new held_pin(typed.register_memory(interface, memory, rights, address));
   }
-  send_result post(connection_base& connection, const remote_access& access) noexcept override {
+  [[gnu::flatten]] send_result post(connection_base& connection,
+                                    const remote_access& access) noexcept override {
     return static_cast<typename T::connection&>(connection).post(access);
   }
   std::size_t max_access(connection_base& connection) noexcept override {

@@ -31,11 +31,12 @@ class short_put : public job {
 
   /// Throws std::bad_alloc.
   static short_put& make(pool& memory, keyed_address to, const_bytes data) {
-    short_put& made = *new (memory.allocate(sizeof(short_put) + data.size())) short_put;
+    auto* place = static_cast<std::byte*>(memory.allocate(sizeof(short_put) + data.size()));
+    copy_bytes(place + sizeof(short_put), data.data(), data.size());
+    short_put& made = *new (place) short_put;
     made.access.what = remote_access::kind::write;
-    made.access.local = {reinterpret_cast<std::byte*>(&made + 1), data.size()};
+    made.access.local = {place + sizeof(short_put), data.size()};
     made.access.remote = to;
-    copy_bytes(made.access.local.data(), data.data(), data.size());
     return made;
   }
 

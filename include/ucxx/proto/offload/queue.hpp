@@ -17,14 +17,15 @@ class access_queue final : public link_user {
 
   /// The job may end in any later poll, but not in this call.
   void push(const job& wanted) {
-    waiting_.push_back(engine_.memory.create<job>(wanted));
+    job& next = engine_.memory.create<job>(wanted);
+    if (takes_whole(next.access.local) && post(next, next.access)) return flying_.push_back(next);
+    waiting_.push_back(next);
     pump();
   }
 
   /// Posts a short_put, unless it would have to wait. Throws std::bad_alloc.
   bool put_now(endpoint_state& through, keyed_address to, const_bytes data) {
-    if (over == nullptr || !waiting_.empty() || data.size() > adapter_.max_access(*over->connection))
-      return false;
+    if (!takes_whole(data)) return false;
     short_put& put = short_put::make(engine_.memory, to, data);
     if (!post(put, put.access)) {
       put.free(engine_.memory);
@@ -36,7 +37,7 @@ class access_queue final : public link_user {
   }
 
   /// Posts what there is room for, and returns how much that was.
-  unsigned pump() noexcept {
+  [[gnu::noinline]] unsigned pump() noexcept {
     unsigned count = 0;
     for (; !waiting_.empty(); ++count) {
       if (over == nullptr || !post_piece(waiting_.front())) {
@@ -98,6 +99,10 @@ class access_queue final : public link_user {
   }
   [[nodiscard]] job& oldest() const noexcept { return flying_.empty() ? waiting_.front() : flying_.front(); }
 
+  [[nodiscard]] bool takes_whole(const_bytes local) const noexcept {
+    return over != nullptr && waiting_.empty() && local.size() <= adapter_.max_access(*over->connection);
+  }
+
   bool post(job& next, const remote_access& piece) noexcept {
     if (over->remote->failure != success || adapter_.post(*over->connection, piece) != send_result::posted)
       return false;
@@ -105,6 +110,7 @@ class access_queue final : public link_user {
     next.posted += piece.local.size();
     ++next.pending;
     next.needs_no_confirm = needs_no_confirm();
+    if (next.op != nullptr && next.op->phase == phase::unstarted) next.op->phase = phase::moving;
     return true;
   }
 
@@ -115,7 +121,6 @@ class access_queue final : public link_user {
     piece.remote.address += next.posted;
     if (piece.registered) piece.registered->address += next.posted;
     if (!post(next, piece)) return false;
-    if (next.op != nullptr && next.op->phase == phase::unstarted) next.op->phase = phase::moving;
     if (piece.local.size() == left) {
       next.unlink();
       flying_.push_back(next);
@@ -123,7 +128,7 @@ class access_queue final : public link_user {
     return true;
   }
 
-  void accessed(std::size_t count) noexcept override {
+  [[gnu::flatten]] void accessed(std::size_t count) noexcept override {
     for (; count != 0 && is_busy(); --count) {
       job& first = oldest();
       if (--first.pending == 0 && !flying_.empty()) end(first, job::outcome::done);
@@ -150,9 +155,9 @@ class access_queue final : public link_user {
 
   void end(job& ended, job::outcome result) noexcept {
     if (ended.op == nullptr) return static_cast<short_put&>(ended).end(engine_, result);
-    const job copy = ended;
+    ended.unlink();
+    ended.on_end(engine_, ended, result);
     free(ended);
-    copy.on_end(engine_, copy, result);
   }
 
   void free(job& gone) noexcept {

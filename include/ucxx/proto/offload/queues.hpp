@@ -25,7 +25,10 @@ class access_queues {
     const std::uint64_t key = 1U | unsigned{endpoint.channel} << 8U | unsigned{through.own_interface} << 16U |
                               unsigned{through.peer_interface} << 24U;
     entry& found = find(endpoint.remote, key);
-    if (!impl::replace(found.through, through).open) engine_.ops.ask_for_tending();
+    if (!found.through.open) [[unlikely]] {
+      found.through = through;
+      engine_.ops.ask_for_tending();
+    }
     return found.queue;
   }
 

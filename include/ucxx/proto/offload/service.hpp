@@ -124,7 +124,7 @@ class offload_service final : public service, offloader {
     return best;
   }
 
-  bool start(access_operation& op) noexcept override { return accesses_.start(op); }
+  [[gnu::flatten]] bool start(access_operation& op) noexcept override { return accesses_.start(op); }
   [[gnu::flatten]] bool put_now(endpoint_state& endpoint, const gate& through, std::uint64_t address,
                                 const_bytes data) noexcept override {
     return accesses_.put_now(endpoint, through, address, data);

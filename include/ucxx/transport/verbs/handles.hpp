@@ -73,14 +73,16 @@ inline void check(int result, const char* call) {
 
 /// Posts the chain that starts at `first`. Returns 0 or an errno value.
 [[nodiscard]] inline int post_sends(ibv_qp* pair, ibv_send_wr& first) noexcept {
+  ibv_send_wr* refused = nullptr;
+  const int error = ::ibv_post_send(pair, &first, &refused);
+  // Counted while the requests are on their way.
   ++counts.send_calls;
   for (const ibv_send_wr* each = &first; each != nullptr; each = each->next) {
     ++counts.send_requests;
     counts.inline_requests += (each->send_flags & IBV_SEND_INLINE) != 0 ? 1 : 0;
     counts.signalled_requests += (each->send_flags & IBV_SEND_SIGNALED) != 0 ? 1 : 0;
   }
-  ibv_send_wr* refused = nullptr;
-  return ::ibv_post_send(pair, &first, &refused);
+  return error;
 }
 
 /// Chains the requests, of which there is at least one, and posts them in one call. Returns 0 or an errno

@@ -85,9 +85,16 @@ class rc {
   }
 
   unsigned progress(transport_events& events) noexcept {
-    bool idle = agenda_.tended.empty();
-    for (const std::unique_ptr<rail>& each : rails_) idle = !each->has_arrival() && idle;
-    return idle ? 0 : work(events);
+    unsigned count = 0;
+    // What the worker sends meanwhile is posted together at the end.
+    agenda_.outgoing.hold();
+    for (const std::unique_ptr<rail>& each : rails_) {
+      if (!each->has_arrival()) each->receives.top_up();
+      for (bool go_on = true; go_on && each->has_fetched(); ++count) go_on = receive(*each, events);
+    }
+    if (!agenda_.tended.empty()) count += tend(events);
+    agenda_.outgoing.release();
+    return count;
   }
 
   [[nodiscard]] int descriptor() const noexcept { return ports_.descriptor(); }
@@ -173,20 +180,14 @@ class rc {
     return *part;
   }
 
-  /// What the worker sends meanwhile is posted together at the end.
-  [[gnu::noinline, gnu::flatten]] unsigned work(transport_events& events) noexcept {
+  [[gnu::noinline, gnu::flatten]] unsigned tend(transport_events& events) noexcept {
     unsigned count = 0;
-    agenda_.outgoing.hold();
-    for (const std::unique_ptr<rail>& each : rails_) {
-      for (bool go_on = true; go_on && each->has_fetched(); ++count) go_on = receive(*each, events);
-    }
     // What a connection reports may add others to the list, but never takes one out.
     for (connection& link : agenda_.tended) {
       count += link.tend(events);
       if (link.status() == state::failing) [[unlikely]]
         count += conclude(static_cast<session&>(link), events);
     }
-    agenda_.outgoing.release();
     return count;
   }
 

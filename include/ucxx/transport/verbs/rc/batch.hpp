@@ -1,6 +1,8 @@
 // Work requests on their way to one queue pair, so that the answers to a poll cost one call.
 #pragma once
 
+#include <utility>
+
 #include <ucxx/transport/verbs/handles.hpp>
 
 namespace ucxx::impl::verbs::rc {
@@ -16,17 +18,27 @@ class batch {
     std::array<std::byte, max_inline> bytes;
   };
 
-  /// The next request for `pair`. If posting it fails, `error` gets the errno value.
-  entry& add(ibv_qp* pair, int& error) noexcept {
-    if (pair != pair_ || count_ == entries_.size()) post();
-    pair_ = pair;
-    error_ = &error;
-    entry& added = entries_[count_];
-    if (count_ != 0) entries_[count_ - 1].request.next = &added.request;
-    ++count_;
-    added.request.next = nullptr;
-    added.request.sg_list = &added.piece;
-    return added;
+  struct target {
+    ibv_qp* pair;
+    int error = 0;  ///< The errno value, once a post has failed.
+  };
+
+  /// The requests are chained once, and `post` only cuts the chain.
+  batch() noexcept {
+    for (entry& each : entries_) {
+      each.request.sg_list = &each.piece;
+      if (&each != &entries_.back()) each.request.next = &(&each + 1)->request;
+    }
+  }
+  batch(const batch&) = delete;
+  batch& operator=(const batch&) = delete;
+  ~batch() = default;
+
+  entry& add(target& to) noexcept {
+    if (last_ != nullptr && (&to != target_ || last_ == &entries_.back())) [[unlikely]]
+      post_apart();
+    target_ = &to;
+    return *(last_ = last_ == nullptr ? entries_.data() : last_ + 1);
   }
 
   /// To follow each `add`, once the request is filled in.
@@ -38,19 +50,23 @@ class batch {
 
   void release() noexcept {
     holding_ = false;
-    post();
+    if (last_ != nullptr) post_apart();
   }
 
   void post() noexcept {
-    if (count_ == 0) return;
-    count_ = 0;
-    if (const int error = post_sends(pair_, entries_[0].request); error != 0) *error_ = error;
+    if (last_ == nullptr) return;
+    ibv_send_wr*& cut = std::exchange(last_, nullptr)->request.next;
+    ibv_send_wr* rest = std::exchange(cut, nullptr);
+    if (const int error = post_sends(target_->pair, entries_[0].request); error != 0) target_->error = error;
+    cut = rest;
   }
 
  private:
-  ibv_qp* pair_ = nullptr;
-  int* error_ = nullptr;
-  std::size_t count_ = 0;
+  /// Keeps the path of a lone request short.
+  [[gnu::noinline]] void post_apart() noexcept { post(); }
+
+  target* target_ = nullptr;
+  entry* last_ = nullptr;  ///< Null while there is nothing to post.
   bool holding_ = false;
   std::array<entry, 16> entries_{};
 };

@@ -15,15 +15,11 @@ class buffer_pool {
   buffer_pool(ibv_pd* domain, index step) : domain_(domain), step_(step) { grow(); }
 
   [[nodiscard]] std::size_t size() const noexcept { return buffers_.size(); }
-  [[nodiscard]] std::size_t available() const noexcept { return free_.size(); }
+  [[nodiscard]] std::size_t available() const noexcept { return available_; }
 
   /// The one that was given back last, and so is likeliest to be in the cache.
-  [[nodiscard]] index take() noexcept {
-    const index taken = free_.back();
-    free_.pop_back();
-    return taken;
-  }
-  void give_back(index buffer) noexcept { free_.push_back(buffer); }
+  [[nodiscard]] index take() noexcept { return free_[--available_]; }
+  void give_back(index buffer) noexcept { free_[available_++] = buffer; }
 
   [[nodiscard]] std::byte* data(index buffer) const noexcept { return buffers_[buffer].data; }
 
@@ -52,10 +48,10 @@ class buffer_pool {
 
   void grow() {
     buffers_.reserve(size() + step_);
-    free_.reserve(size() + step_);
+    free_.resize(size() + step_);
     const pinned_buffer& chunk = chunks_.emplace_back(domain_, step_ * max_frame);
     for (index at = 0; at < step_; ++at) {
-      free_.push_back(static_cast<index>(size()));
+      give_back(static_cast<index>(size()));
       buffers_.push_back({chunk.data() + at * max_frame, chunk.keys().local_key()});
     }
   }
@@ -65,7 +61,8 @@ class buffer_pool {
   time_point next_attempt_;
   std::vector<pinned_buffer> chunks_;
   std::vector<entry> buffers_;
-  std::vector<index> free_;  ///< It has room for them all.
+  std::vector<index> free_;  ///< A stack with room for them all.
+  std::size_t available_ = 0;
 };
 
 }  // namespace ucxx::impl::verbs::rc

@@ -76,7 +76,7 @@ class connection : public connection_base, public list_node {
     if (state_ > state::open) return frames_safe() >= frames_awaited_;
     if (frames_safe() == frames_sent_) return true;
     frames_to_confirm_ = frames_sent_;
-    keep_up();
+    if (owes_upkeep()) keep_up();
     enlist();
     return false;
   }
@@ -123,8 +123,9 @@ class connection : public connection_base, public list_node {
     if (out_.awaits_completion()) out_.reap();
     notice_failure();
     // A keep-alive's completion is no news.
-    unsigned count = in_.offer_again(events) + (out_.frames_acknowledged() != acknowledged ? 1 : 0);
-    keep_up();
+    unsigned count = out_.frames_acknowledged() != acknowledged ? 1 : 0;
+    if (in_.is_holding()) count += in_.offer_again(events);
+    if (owes_upkeep()) keep_up();
     if (const std::size_t finished = out_.take_accessed(); finished != 0) {
       events.accessed(*this, finished);
       ++count;
@@ -134,8 +135,7 @@ class connection : public connection_base, public list_node {
       events.confirmed(*this);
       ++count;
     }
-    const bool busy = state_ == state::open && (out_.awaits_completion() || owes_upkeep());
-    if (!busy && !has_news() && !in_.is_holding()) unlink();
+    if (!needs_tending()) unlink();
     return count;
   }
 
@@ -213,8 +213,11 @@ class connection : public connection_base, public list_node {
   }
 
   void notice_failure() noexcept {
-    if (!out_.has_failed()) [[likely]]
-      return;
+    if (out_.has_failed()) [[unlikely]]
+      explain_failure();
+  }
+
+  [[gnu::cold, gnu::noinline]] void explain_failure() noexcept {
     if (out_.status() == IBV_WC_SUCCESS) return fail("the adapter refused a work request");
     if (out_.status() == IBV_WC_RETRY_EXC_ERR)
       return fail("its adapter does not answer: the process has ended, or its host or a link is down");
@@ -259,6 +262,11 @@ class connection : public connection_base, public list_node {
            (state_ == state::open && out_.has_failed());
   }
 
+  [[nodiscard]] bool needs_tending() const noexcept {
+    return (state_ == state::open && out_.awaits_completion()) || owes_upkeep() || has_news() ||
+           in_.is_holding();
+  }
+
   [[nodiscard]] bool needs_probe() const noexcept {
     const bool frames_wait = frames_to_confirm_ > frames_safe() && out_.has_silent_frame();
     return (frames_wait || out_.has_silent_access()) && !out_.awaits_completion();
@@ -272,8 +280,7 @@ class connection : public connection_base, public list_node {
   }
 
   /// Credits that no frame has carried back go alone. They need none, so two full windows cannot deadlock.
-  void keep_up() noexcept {
-    if (state_ != state::open) return;
+  [[gnu::noinline]] void keep_up() noexcept {
     if (owes_credits() && out_.has_slot()) {
       out_.send_label({.credits = in_.owed()});
       in_.note_credited();

@@ -40,20 +40,19 @@ class intake {
       buffers_.add_sender();
     const bool first = !is_holding();
     held_[arrived_++ % window] = next;
-    return !first || offer(events);
+    return !first || offer(next, events);
   }
 
   /// Returns how many of the held frames the worker took.
-  unsigned offer_again(transport_events& events) noexcept {
+  [[gnu::cold, gnu::noinline]] unsigned offer_again(transport_events& events) noexcept {
     const std::uint64_t before = delivered_;
-    while (is_holding() && offer(events)) {
+    while (is_holding() && offer(held_[delivered_ % window], events)) {
     }
     return static_cast<unsigned>(delivered_ - before);
   }
 
  private:
-  bool offer(transport_events& events) noexcept {
-    const arrival next = held_[delivered_ % window];
+  bool offer(arrival next, transport_events& events) noexcept {
     const bool go_on = events.received(owner_, next.id, {buffers_.data(next.buffer), next.size});
     if (std::exchange(owner_.refused, false)) [[unlikely]]
       return false;

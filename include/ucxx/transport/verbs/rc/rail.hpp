@@ -70,13 +70,15 @@ class rail {
   }
 
   [[nodiscard]] connection* find(std::uint32_t queue_pair) noexcept {
-    if (latest_.first == queue_pair) [[likely]]
-      return latest_.second;
+    return latest_.first == queue_pair ? latest_.second : look_up(queue_pair);
+  }
+
+ private:
+  [[gnu::noinline]] connection* look_up(std::uint32_t queue_pair) noexcept {
     const auto found = connections_.find(queue_pair);
     return found == connections_.end() ? nullptr : (latest_ = *found).second;
   }
 
- private:
   cm::beacon beacon_;
   doorway door_;
   std::array<ibv_wc, 16> space_{};

@@ -23,11 +23,18 @@ class receive_queue {
 
   void give_back(buffer_pool::index buffer) noexcept {
     buffers_.give_back(buffer);
-    if (buffers_.available() >= batch) keep_stocked();
+    if (buffers_.available() >= 2 * batch) [[unlikely]]
+      keep_stocked();
+  }
+
+  /// For a poll that has found nothing, where posting delays no message.
+  void top_up() noexcept {
+    if (buffers_.available() >= batch) [[unlikely]]
+      keep_stocked();
   }
 
   /// The one window more covers the sends that carry only credits, and the buffers that wait for a batch.
-  void add_sender() noexcept {
+  [[gnu::cold, gnu::noinline]] void add_sender() noexcept {
     ++senders_;
     if (buffers_.size() < (senders_ + 1) * window && buffers_.size() + step <= limit_ &&
         buffers_.try_to_grow())

@@ -13,7 +13,7 @@ namespace ucxx::impl::verbs::rc {
 class send_queue {
  public:
   send_queue(queue_pair& pair, buffer_pool& staging, batch& outgoing) noexcept
-      : pair_(pair), staging_(staging), batch_(outgoing) {}
+      : pair_(pair), staging_(staging), batch_(outgoing), target_{pair.get()} {}
   send_queue(const send_queue&) = delete;
   send_queue& operator=(const send_queue&) = delete;
   ~send_queue() {
@@ -29,7 +29,7 @@ class send_queue {
   [[nodiscard]] bool has_accessed() const noexcept { return accessed_ != 0; }
   [[nodiscard]] std::size_t take_accessed() noexcept { return std::exchange(accessed_, 0); }
 
-  [[nodiscard]] bool has_failed() const noexcept { return status_ != IBV_WC_SUCCESS || post_error_ != 0; }
+  [[nodiscard]] bool has_failed() const noexcept { return status_ != IBV_WC_SUCCESS || target_.error != 0; }
   [[nodiscard]] ibv_wc_status status() const noexcept { return status_; }
   /// The peer's adapter has refused an access for its key or its range.
   [[nodiscard]] bool is_denied() const noexcept {
@@ -39,17 +39,12 @@ class send_queue {
   /// False if there is no room.
   [[nodiscard]] bool send(const frame& out, label mark) noexcept {
     const std::size_t size = out.size();
-    const bool staged = size > pair_.max_inline();
-    if (!make_room(staged)) [[unlikely]]
+    if (size > pair_.max_inline()) return send_staged(out, mark);
+    if (!make_room(false)) [[unlikely]]
       return false;
-    batch::entry& next = begin(IBV_WR_SEND_WITH_IMM, job::frame);
-    next.request.imm_data = std::bit_cast<__be32>(mark);
-    out.copy_to(staged ? stage(next, size) : embed(next, size));
-    last_frame_ = posted_ + 1;
-    // While the adapter is busy, the fragments of a message share one call. A poll posts any that are left.
-    const bool may_wait = out.continued && awaits_completion();
-    count(next, false);
-    if (!may_wait) batch_.commit();
+    batch::entry& next = begin_frame(mark);
+    out.copy_to(embed(next, size));
+    finish(next, false);
     return true;
   }
 
@@ -102,7 +97,7 @@ class send_queue {
       // Requests complete in order, so even a failure says that all before it have succeeded.
       status_ = done.status;
       const std::uint64_t end = std::min(done.wr_id + (status_ == IBV_WC_SUCCESS ? 1 : 0), posted_);
-      for (; retired_ < end; ++retired_) retire(slot_of(retired_));
+      retire_until(end);
       if (status_ != IBV_WC_SUCCESS) break;
     }
     return !found.empty();
@@ -140,11 +135,29 @@ class send_queue {
     return has_room(staged);
   }
 
+  [[gnu::noinline, gnu::flatten]] bool send_staged(const frame& out, label mark) noexcept {
+    if (!make_room(true)) return false;
+    batch::entry& next = begin_frame(mark);
+    out.copy_to(stage(next, out.size()));
+    // While the adapter is busy, the fragments of a message share one call. A poll posts any that are left.
+    const bool may_wait = out.continued && awaits_completion();
+    count(next, wants_buffers_back());
+    if (!may_wait) batch_.commit();
+    return true;
+  }
+
+  batch::entry& begin_frame(label mark) noexcept {
+    batch::entry& next = begin(IBV_WR_SEND_WITH_IMM, job::frame);
+    next.request.imm_data = std::bit_cast<__be32>(mark);
+    last_frame_ = posted_ + 1;
+    return next;
+  }
+
   batch::entry& begin(ibv_wr_opcode opcode, job purpose) noexcept {
     // Soft-RoCE would take the request anyway, and hide what overflows the queue of an adapter.
     assert(has_slot());
     slot_of(posted_) = {purpose, no_buffer, {}};
-    batch::entry& next = batch_.add(pair_.get(), post_error_);
+    batch::entry& next = batch_.add(target_);
     next.request.wr_id = posted_;
     next.request.opcode = opcode;
     next.request.num_sge = 0;
@@ -178,10 +191,13 @@ class send_queue {
     ++buffers_;
     next.piece = staging_.piece(buffer, size);
     next.request.num_sge = size != 0 ? 1 : 0;
-    // Idle connections keep what they have not signalled, so that must never be the pool's last.
-    if (++silent_buffers_ == staged_signal_period || staging_.available() < rail::staging_step / 2)
-      next.request.send_flags = IBV_SEND_SIGNALED;
+    ++silent_buffers_;
     return staging_.data(buffer);
+  }
+
+  /// Idle connections keep what they have not signalled, so that must never be the pool's last.
+  [[nodiscard]] bool wants_buffers_back() const noexcept {
+    return silent_buffers_ == staged_signal_period || staging_.available() < rail::staging_step / 2;
   }
 
   void finish(batch::entry& next, bool signal) noexcept {
@@ -191,20 +207,26 @@ class send_queue {
 
   void count(batch::entry& next, bool signal) noexcept {
     ++posted_;
-    if (signal || posted_ - signalled_ == signal_period ||
-        (next.request.send_flags & IBV_SEND_SIGNALED) != 0) {
+    if (signal || posted_ - signalled_ == signal_period) {
       next.request.send_flags |= IBV_SEND_SIGNALED;
       signalled_ = posted_;
       silent_buffers_ = 0;
     }
   }
 
-  void retire(const slot& done) noexcept {
-    if (!done.landing.empty())
+  void retire_until(std::uint64_t end) noexcept {
+    unsigned frames = 0;
+    unsigned accesses = 0;
+    for (std::uint64_t request = std::exchange(retired_, std::max(retired_, end)); request < end; ++request) {
+      const slot& done = slot_of(request);
+      frames += done.job == job::frame ? 1 : 0;
+      accesses += done.job == job::access ? 1 : 0;
+      if (done.buffer == no_buffer) continue;
       copy_bytes(done.landing.data(), staging_.data(done.buffer), done.landing.size());
-    frames_acknowledged_ += done.job == job::frame ? 1 : 0;
-    accessed_ += done.job == job::access ? 1 : 0;
-    release(done);
+      release(done);
+    }
+    frames_acknowledged_ += frames;
+    accessed_ += accesses;
   }
 
   void release(const slot& done) noexcept {
@@ -216,6 +238,7 @@ class send_queue {
   queue_pair& pair_;
   buffer_pool& staging_;
   batch& batch_;
+  batch::target target_;
   // Counts of requests: all, and up to the last one that was retired, signalled, a frame and an access.
   std::uint64_t posted_ = 0;
   std::uint64_t retired_ = 0;
@@ -226,7 +249,6 @@ class send_queue {
   std::size_t accessed_ = 0;
   unsigned buffers_ = 0;
   unsigned silent_buffers_ = 0;
-  int post_error_ = 0;
   ibv_wc_status status_ = IBV_WC_SUCCESS;
   std::array<slot, queue_pair::depth> slots_{};
 };
