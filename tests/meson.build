@@ -18,6 +18,7 @@ unit_tests = [
   'proto/match',
   'proto/select',
   'proto/wire',
+  'rails/bounce',
   'rails/lanes',
   'rails/offload',
   'tools/figures',

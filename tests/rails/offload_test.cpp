@@ -3,6 +3,7 @@
 
 using namespace support;
 using namespace rail_tests;
+using ucxx::impl::bounce_area;
 
 namespace {
 
@@ -32,7 +33,7 @@ constexpr std::array<std::byte, ucxx::impl::short_put::max_size + 1> too_long_to
 
 TEST_CASE("puts and gets of any length need nothing of the owner, and a flush makes a put visible") {
   one_sided t;
-  for (const std::size_t size : {1U, 1024U, 1025U, 100000U, 300001U}) {
+  for (const std::size_t size : {1U, 1024U, 1025U, 15000U, 100000U, 300001U}) {
     const std::string data = pattern(size, size);
     t.alone.succeed(t.remote.put(3, data));
     t.alone.succeed(t.ab.flush());
@@ -41,7 +42,7 @@ TEST_CASE("puts and gets of any length need nothing of the owner, and a flush ma
     t.alone.succeed(t.remote.get(3, got));
     CHECK(same(got, data));
   }
-  CHECK(two::adapter(t.a).locked() == 0);
+  CHECK(two::adapter(t.a).locked() == bounce_area::size);
 }
 
 TEST_CASE("a flush shares the round trip of the put before it, and does not vouch for a later one") {

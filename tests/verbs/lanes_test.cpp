@@ -141,6 +141,23 @@ TEST_CASE("puts, gets and 64-bit atomics need nothing of the owner") {
   CHECK(t.memory[0] == 9);
 }
 
+TEST_CASE("a put or a get that is quicker to copy than to register is one request, and registers nothing") {
+  one_sided t;
+  t.alone.succeed(t.remote.put(0, pattern(20000)));
+  const ucxx::verbs_counters before = ucxx::verbs_counts();
+  constexpr std::size_t rounds = 10;
+  for (std::size_t round = 0; round < rounds; ++round) {
+    const std::string data = pattern(30001, round);
+    std::string got = blank(data.size());
+    t.alone.succeed(t.remote.put(5, data));
+    t.alone.succeed(t.remote.get(5, got));
+    CHECK(same(got, data));
+  }
+  CHECK(ucxx::verbs_counts().registrations == before.registrations);
+  // Keep-alives may add a few.
+  CHECK((ucxx::verbs_counts().send_requests - before.send_requests) / (2 * rounds) == 1);
+}
+
 TEST_CASE("a stale key fails its own access, and neither the accesses behind it nor the endpoint") {
   one_sided t;
   std::array<std::uint64_t, 2> other{};

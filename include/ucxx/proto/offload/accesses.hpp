@@ -67,6 +67,9 @@ class offloaded_accesses {
  private:
   using kind = remote_access::kind;
 
+  /// Copying this much costs no more than looking for a region.
+  static constexpr std::size_t always_copied = 1024;
+
   static void note_write(endpoint_state& endpoint, const gate& through, const access_queue& queue) noexcept {
     endpoint.written_through = through;
     if (!queue.needs_no_confirm()) endpoint.has_fresh_write = true;
@@ -92,12 +95,24 @@ class offloaded_accesses {
     const bool reads = op.kind == op_kind::get;
     remote_access access{
         reads ? kind::read : kind::write, {op.data, op.size}, {}, {op.word, op.gates.data.key}};
-    if (op.size > adapter_.max_staged) {
-      pinned_memory& pinned =
-          memory_.for_buffer(op, reads ? memory_rights::destination : memory_rights::source);
-      access.registered = {pinned.address_of(op.data), pinned.at(op.gates.data.own_interface).local_key};
-    }
+    if (op.size > always_copied) access.registered = find_registered(op);
     return access;
+  }
+
+  /// Without one, the bytes are copied.
+  [[gnu::noinline]] std::optional<keyed_address> find_registered(access_operation& op) {
+    if (memory_.region_around(op) == nullptr && is_better_copied(op)) return std::nullopt;
+    pinned_memory& pinned =
+        memory_.for_buffer(op, op.kind == op_kind::get ? memory_rights::destination : memory_rights::source);
+    return keyed_address{pinned.address_of(op.data), pinned.at(op.gates.data.own_interface).local_key};
+  }
+
+  [[nodiscard]] bool is_better_copied(const operation& op) const noexcept {
+    const registration_cost& registering = op.endpoint->remote.path->link.registering;
+    const auto bytes = static_cast<double>(op.size);
+    const double copying = bytes / engine_.protocols.settings().copy_bandwidth;
+    return op.size <= adapter_.max_staged || (op.size <= bounce_area::max_loan &&
+                                              copying < registering.overhead + bytes * registering.per_byte);
   }
 
   /// An adapter can only add, and compare and swap. The rest swap in what they make of the last value seen.

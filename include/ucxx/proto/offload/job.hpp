@@ -1,6 +1,7 @@
 // What an access queue holds: the accesses of operations, and short puts that have none.
 #pragma once
 
+#include <ucxx/proto/offload/bounce.hpp>
 #include <ucxx/proto/rma/initiator.hpp>
 #include <ucxx/transport/offload.hpp>
 
@@ -20,6 +21,7 @@ struct job : list_node {
   std::size_t posted = 0;         ///< Bytes.
   std::size_t pending = 0;        ///< Pieces in flight.
   bool needs_no_confirm = false;  ///< Of the connection that it was posted on.
+  bounce_area::loan loan = bounce_area::loan::none;
 };
 
 /// A put whose request has ended when it was posted. A flush or a fence waits for it as for an operation.

@@ -10,7 +10,8 @@ namespace ucxx::impl {
 
 class access_queue final : public link_user {
  public:
-  access_queue(engine& owner, adapter& through) noexcept : engine_(owner), adapter_(through) {}
+  access_queue(engine& owner, adapter& through, bounce_area& bounce) noexcept
+      : engine_(owner), adapter_(through), bounce_(bounce) {}
 
   link* over = nullptr;  ///< Null for a channel that has yet to be dialed, or to be dialed again.
   bool barred = false;   ///< It is a channel that cannot be had.
@@ -18,16 +19,16 @@ class access_queue final : public link_user {
   /// The job may end in any later poll, but not in this call.
   void push(const job& wanted) {
     job& next = engine_.memory.create<job>(wanted);
-    if (takes_whole(next.access.local) && post(next, next.access)) return flying_.push_back(next);
+    if (takes_whole(next.access) && post(next, next.access)) return flying_.push_back(next);
     waiting_.push_back(next);
     pump();
   }
 
   /// Posts a short_put, unless it would have to wait. Throws std::bad_alloc.
   bool put_now(endpoint_state& through, keyed_address to, const_bytes data) {
-    if (!takes_whole(data)) return false;
+    if (!is_clear()) return false;
     short_put& put = short_put::make(engine_.memory, to, data);
-    if (!post(put, put.access)) {
+    if (!takes_whole(put.access) || !post(put, put.access)) {
       put.free(engine_.memory);
       return false;
     }
@@ -94,13 +95,21 @@ class access_queue final : public link_user {
   }
 
  private:
+  static constexpr bounce_area::loan no_loan = bounce_area::loan::none;
+
   [[nodiscard]] bool is_busy() const noexcept {
     return !flying_.empty() || (!waiting_.empty() && waiting_.front().pending != 0);
   }
   [[nodiscard]] job& oldest() const noexcept { return flying_.empty() ? waiting_.front() : flying_.front(); }
 
-  [[nodiscard]] bool takes_whole(const_bytes local) const noexcept {
-    return over != nullptr && waiting_.empty() && local.size() <= adapter_.max_access(*over->connection);
+  [[nodiscard]] bool is_clear() const noexcept { return over != nullptr && waiting_.empty(); }
+  [[nodiscard]] bool takes_whole(const remote_access& access) const noexcept {
+    return is_clear() && access.local.size() <= max_piece(access);
+  }
+
+  [[nodiscard]] std::size_t max_piece(const remote_access& of) const noexcept {
+    const std::size_t longest = adapter_.max_access(*over->connection);
+    return of.registered ? longest : std::min(longest, adapter_.max_staged);
   }
 
   bool post(job& next, const remote_access& piece) noexcept {
@@ -116,8 +125,9 @@ class access_queue final : public link_user {
 
   bool post_piece(job& next) noexcept {
     remote_access piece = next.access;
+    if (!piece.registered && piece.local.size() > adapter_.max_staged && !bounce(next, piece)) return false;
     const std::size_t left = piece.local.size() - next.posted;
-    piece.local = piece.local.subspan(next.posted, std::min(left, adapter_.max_access(*over->connection)));
+    piece.local = piece.local.subspan(next.posted, std::min(left, max_piece(piece)));
     piece.remote.address += next.posted;
     if (piece.registered) piece.registered->address += next.posted;
     if (!post(next, piece)) return false;
@@ -125,6 +135,15 @@ class access_queue final : public link_user {
       next.unlink();
       flying_.push_back(next);
     }
+    return true;
+  }
+
+  /// False if it had better wait for room. If none is sure to come, the transport stages it piece by piece.
+  bool bounce(job& next, remote_access& access) noexcept {
+    const std::size_t interface = over->connection->own_interface;
+    if (next.loan == no_loan && next.posted == 0) next.loan = bounce_.lend(access, interface);
+    if (next.loan == no_loan) return next.posted != 0 || flying_.empty() || !bounce_.has_loans();
+    bounce_.redirect(access, next.loan, interface);
     return true;
   }
 
@@ -156,17 +175,20 @@ class access_queue final : public link_user {
   void end(job& ended, job::outcome result) noexcept {
     if (ended.op == nullptr) return static_cast<short_put&>(ended).end(engine_, result);
     ended.unlink();
+    if (ended.loan != no_loan && result == job::outcome::done) bounce_.deliver(ended.access, ended.loan);
     ended.on_end(engine_, ended, result);
     free(ended);
   }
 
   void free(job& gone) noexcept {
     gone.unlink();
+    bounce_.take_back(gone.loan);
     engine_.memory.destroy(gone);
   }
 
   engine& engine_;
   adapter& adapter_;
+  bounce_area& bounce_;
   list<job> flying_;   ///< Posted whole.
   list<job> waiting_;  ///< The first may be posted in part.
 };

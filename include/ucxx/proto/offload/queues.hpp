@@ -59,6 +59,8 @@ class access_queues {
     peers_.erase(key_of(lost));
   }
 
+  void shut_down() noexcept { bounce_.close(); }
+
   [[nodiscard]] unsigned channels_to(const peer& with) const noexcept {
     unsigned count = 0;
     if (const of_peer* found = peers_.find(key_of(with))) {
@@ -70,7 +72,7 @@ class access_queues {
 
  private:
   struct entry {
-    entry(engine& owner, adapter& through) noexcept : queue(owner, through) {}
+    entry(engine& owner, adapter& through, bounce_area& bounce) noexcept : queue(owner, through, bounce) {}
 
     access_queue queue;
     gate through;  ///< Open for a channel.
@@ -89,7 +91,7 @@ class access_queues {
     of_peer* known = peers_.find(key_of(with));
     if (known == nullptr) known = &peers_.emplace(key_of(with), with);
     entry* found = known->queues.find(key);
-    return found != nullptr ? *found : known->queues.emplace(key, engine_, adapter_);
+    return found != nullptr ? *found : known->queues.emplace(key, engine_, adapter_, bounce_);
   }
 
   void dial(peer& to, entry& channel) noexcept {
@@ -110,6 +112,7 @@ class access_queues {
 
   engine& engine_;
   adapter& adapter_;
+  bounce_area bounce_{adapter_};
   pointer_map<of_peer> peers_;
 };
 

@@ -42,6 +42,7 @@ class offload_service final : public service, offloader {
   unsigned tend() noexcept override { return queues_.tend(); }
   void bury(peer& lost) noexcept override { queues_.bury(lost); }
   void shut_down() noexcept override {
+    queues_.shut_down();
     memory_.remove_all();
     engine_.offload = nullptr;
   }
