@@ -63,6 +63,14 @@ class Contender:
         return median([theirs.time / ours.time for ours, theirs in pairs
                        if placement.holds(ours) and placement.holds(theirs)])
 
+    def mean_speedup(self, rival: "Contender", workload: str) -> tuple[float, float]:
+        """With its standard error. The turns of a run share their processes' luck, so each run counts once."""
+        turns = [math.log(theirs.time / ours.time)
+                 for ours, theirs in zip(self.batches[workload], rival.batches[workload])]
+        runs = [statistics.median(turns[at:at + TURNS]) for at in range(0, len(turns), TURNS)]
+        mean = math.exp(statistics.fmean(runs))
+        return mean, mean * statistics.stdev(runs) / math.sqrt(len(runs)) if len(runs) > 1 else math.nan
+
     def least_speedup(self, rivals: list["Contender"], workload: str, placement: Placement) -> tuple[float, str]:
         """With that rival's name. NaN if one was seldom timed in this placement, as it might have been the fastest."""
         each = [(self.speedup(rival, workload, placement), rival.name) for rival in rivals if rival.batches[workload]]

@@ -18,8 +18,9 @@ import turns
 from compare import BUILD, MIB, ROOT, build, conda_package
 from turns import Contender, Placement
 
-WORKLOADS = ["tag_lat 8", "tag_bw 8", "tag_lat 4096", "tag_bw 65536", f"tag_bw {MIB}", "put_lat 8", "put_bw 8",
-             f"put_bw {MIB}", f"put_bw {MIB} allocated", "get_lat 8", "atomic_fetch_lat 8"]
+WORKLOADS = ["tag_lat 8", "tag_bw 8", "tag_lat 1000", "tag_lat 4096", "tag_lat 65536", "tag_bw 65536", f"tag_bw {MIB}",
+             "put_lat 8", "put_bw 8", "put_lat 23000", "put_lat 23000 allocated", f"put_bw {MIB}",
+             f"put_bw {MIB} allocated", "get_lat 8", "get_bw 23000", "atomic_fetch_lat 8"]
 COUNTS = ["post_send", "requests", "inline", "signalled", "post_recv", "receives", "poll_cq", "reg_mr"]
 PORT = "rxe0:1"
 # UCX connects its RC queue pairs through UD.
@@ -51,20 +52,27 @@ def perftest(workload: str) -> float:
     return float(rows[0][4]) * 1e-6 if tool.endswith("_lat") else size / (float(rows[0][3]) * MIB)
 
 
-def print_table(heads: list[str], rows: dict[str, list[float]]) -> None:
+def print_table(heads: list[str], rows: dict[str, list[float]], digits: int = 2) -> None:
     print(f"\n| {'Workload':25}|" + "".join(f"{head:>10} |" for head in heads))
     print(f"|{'-' * 26}|" + f"{'-' * 10}:|" * len(heads))
     for name, values in rows.items():
-        cells = "".join(f"{value:10.{0 if value >= 100 else 2}f} |" for value in values)
+        cells = "".join(f"{value:10.{0 if value >= 100 else digits}f} |" for value in values)
         print(f"| {name:25}|{cells}".replace("nan", "  -"))
 
 
-def measure(transport: str, workloads: list[str], runs: int, seconds: int) -> None:
-    ours = Contender(f"ucxx {transport}",
-                     ["env", f"UCXX_NET_DEVICES={PORT}", f"UCXX_TLS={transport}", str(BUILD / "ucxx-verbs")])
+def contenders(transport: str) -> list[Contender]:
     # Loading its other modules would take the emulator seconds.
-    theirs = Contender(f"UCX {transport}", ["env", f"UCX_NET_DEVICES={PORT}", "UCX_MODULES=ib",
-                                            f"UCX_TLS={UCX_TRANSPORTS[transport]}", str(BUILD / "ucx-new")])
+    ucx = ["env", f"UCX_NET_DEVICES={PORT}", "UCX_MODULES=ib", f"UCX_TLS={UCX_TRANSPORTS[transport]}"]
+    return [
+        Contender("ucxx", ["env", f"UCXX_NET_DEVICES={PORT}", f"UCXX_TLS={transport}", str(BUILD / "ucxx-verbs")]),
+        Contender("UCX", [*ucx, str(BUILD / "ucx-new")]),
+        # Like ucxx, this leaves the allocator alone, and so can keep no cache of registrations.
+        Contender("No hooks", [*ucx, "UCX_RCACHE_ENABLE=n", "UCX_MEM_EVENTS=n", str(BUILD / "ucx-new")]),
+    ]
+
+
+def measure(transport: str, workloads: list[str], runs: int, seconds: int) -> None:
+    ours, *rivals = everyone = contenders(transport)
     bare: dict[str, list[float]] = defaultdict(list)
     start = time.monotonic()
     for run in range(runs):
@@ -73,18 +81,21 @@ def measure(transport: str, workloads: list[str], runs: int, seconds: int) -> No
             runs = run
             break
         print(f"{time.monotonic() - start:4.0f} s: run {run + 1} of {runs}", file=sys.stderr)
-        turns.run([ours, theirs], workloads)
+        turns.run(everyone, workloads)
         for workload in PERFTEST.keys() & workloads if transport == "rc" else ():
             bare[workload].append(perftest(workload))
 
-    def row(workload: str) -> list[float]:
-        times = [each.time(workload, Placement()) * 1e6 for each in (ours, theirs)]
-        floor = statistics.median(bare[workload] or [math.nan]) * 1e6
-        return [*times, ours.speedup(theirs, workload, Placement()), floor]
+    def times(workload: str) -> list[float]:
+        floor = statistics.median(bare[workload] or [math.nan])
+        return [time * 1e6 for time in (*(each.time(workload, Placement()) for each in everyone), floor)]
 
-    print("\nMicroseconds per operation:")
-    print_table([ours.name, theirs.name, "Speed-up", "perftest"], {workload: row(workload) for workload in workloads})
-    print(f"\n{ours.name}, per operation at both ends together (only polls that found something):")
+    print(f"\nMicroseconds per operation on {transport}:")
+    print_table([*(each.name for each in everyone), "perftest"], {workload: times(workload) for workload in workloads})
+    print("\nSpeed-up over each rival, and its standard error:")
+    print_table([head for rival in rivals for head in (rival.name, "Error")],
+                {workload: [value for rival in rivals for value in ours.mean_speedup(rival, workload)]
+                 for workload in workloads}, digits=3)
+    print("\nucxx, per operation at both ends together (only polls that found something):")
     print_table(COUNTS, {workload: [sum(column) / runs for column in zip(*counts)]
                          for workload, counts in ours.counts.items()})
 
