@@ -164,13 +164,14 @@ TEST_CASE("a busy ring takes up its annex with frames in flight, and then uses e
   CHECK(std::all_of(tested.more->areas.begin(), tested.more->areas.end(), is_used));
 }
 
-TEST_CASE("idle time between frames harms none that is in flight, and leaves room for any frame") {
+TEST_CASE("the gaps and claims between frames harm none that is in flight, and leave room for any frame") {
   modelled_ring tested(GENERATE(processor::zen3, processor::zen4));
   if (GENERATE(false, true)) tested.out.use(*tested.more);
   for (int round = 0; round < 3000; ++round) {
     const std::size_t longest = tested.random() % 2 == 0 ? 5000 : max_frame;
     for (std::size_t count = tested.random() % 4; count > 0; --count) tested.push(tested.random() % longest);
-    tested.out.use_idle_time();
+    if (tested.random() % 2 == 0) tested.out.expect_long_push(max_frame);
+    if (tested.random() % 4 != 0) tested.out.use_idle_time();
     for (std::size_t count = tested.random() % 4; count > 0 && !tested.model.empty(); --count) tested.pop();
     if (tested.model.empty()) REQUIRE(tested.push(max_frame));
   }
@@ -216,7 +217,11 @@ TEST_CASE("a payload that spells the turns of the slots under it never passes fo
     std::memcpy(&tested.noise[at * sizeof(slot) - sizeof word], &word, sizeof word);
   }
   tested.model.push_back({1, std::span(tested.noise).first(slot::max_wide)});
-  REQUIRE(tested.out.push({1, {}, tested.model.back().body}));
+  // They lie in its payload, behind a tag or not, or one in each of its parts.
+  const auto [head, tail] =
+      GENERATE(table<std::size_t, std::size_t>({{0, 0}, {8, 0}, {58, 100}, {100, 126}}));
+  const ucxx::const_bytes all = tested.model.back().body;
+  REQUIRE(tested.out.push({1, all.first(head), all.subspan(head, all.size() - head - tail), all.last(tail)}));
   for (std::uint32_t count = 0; count < 2 * slot_count; ++count) {
     tested.pop();
     REQUIRE_FALSE(tested.in.has_frame());
@@ -224,10 +229,12 @@ TEST_CASE("a payload that spells the turns of the slots under it never passes fo
   }
 }
 
-TEST_CASE("on AMD, idle time moves the next frame away from a lone one, but not from a stream") {
+TEST_CASE(
+    "on AMD, idle time or a long receive moves the next frame away from a lone one, but not from a stream") {
   const bool on_amd = GENERATE(false, true);
   const int frames = GENERATE(1, 20);
-  CAPTURE(on_amd, frames);
+  const bool is_idle = GENERATE(false, true);
+  CAPTURE(on_amd, frames, is_idle);
   modelled_ring tested(on_amd ? processor::zen3 : processor::other);
   const auto pass_frame = [&] {
     REQUIRE(tested.out.push({1, {}, std::span(tested.noise).first(1024)}));
@@ -237,8 +244,8 @@ TEST_CASE("on AMD, idle time moves the next frame away from a lone one, but not 
   };
   ucxx::const_bytes last;
   for (int count = 0; count < frames; ++count) last = pass_frame();
-  tested.out.use_idle_time();
-  tested.out.use_idle_time();
+  for (int count = 0; count < 2; ++count)
+    is_idle ? tested.out.use_idle_time() : tested.out.expect_long_push(max_frame);
   CHECK(pass_frame().data() - (last.data() + last.size()) == (on_amd && frames == 1 ? 1024 : 0));
 }
 

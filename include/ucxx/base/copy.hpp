@@ -48,7 +48,7 @@ inline constexpr std::size_t max_vector_copy = std::size_t{1} << 20;
 }
 
 template <std::size_t Width>
-UCXX_FAST_PATH inline void copy_ends(std::byte* to, const std::byte* from, std::size_t size) noexcept {
+UCXX_TRIVIAL inline void copy_ends(std::byte* to, const std::byte* from, std::size_t size) noexcept {
   std::memcpy(to, from, Width);
   std::memcpy(to + size - Width, from + size - Width, Width);
 }
@@ -57,10 +57,15 @@ UCXX_FAST_PATH inline void copy_ends(std::byte* to, const std::byte* from, std::
 UCXX_FAST_PATH inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t size) noexcept {
   if (size >= 8 && size <= 16) [[likely]] {
     copy_ends<8>(to, from, size);
-  } else if (size >= least_long_copy) {
-    copy_long(to, from, size);
+  } else if (size > cache_line) {
+    size >= least_long_copy ? copy_long(to, from, size) : void(std::memcpy(to, from, size));
+  } else if (size > 16) {
+    size > 32 ? copy_ends<32>(to, from, size) : copy_ends<16>(to, from, size);
+  } else if (size >= 4) {
+    copy_ends<4>(to, from, size);
   } else if (size != 0) {
-    std::memcpy(to, from, size);
+    copy_ends<1>(to, from, size);
+    to[size / 2] = from[size / 2];
   }
 }
 

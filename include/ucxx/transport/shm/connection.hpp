@@ -204,7 +204,8 @@ class connection : public connection_base, public list_node {
   /// As late as can be, and not for a long frame: the peer polls the reply's line, and takes it back unless
   /// the reply follows at once.
   UCXX_FAST_PATH void expect_reply(const consumer::item& last) const noexcept {
-    if (last.body.size() <= max_small_frame) replies_->out_.expect_push(last.body.size());
+    const std::size_t size = last.body.size();
+    size <= max_small_frame ? replies_->out_.expect_push(size) : replies_->out_.expect_long_push(size);
   }
 
   struct runs {

@@ -25,7 +25,7 @@ class producer {
   /// False if there is no room. The caller then checks `must_wake`.
   UCXX_FAST_PATH bool push(const frame& out) noexcept {
     if (out.size() > slot::capacity || !slots_.has_room()) [[unlikely]]
-      return push_in_general(out);
+      return push_aside(out);
     slots_.push_short(out);
     return true;
   }
@@ -40,6 +40,11 @@ class producer {
   /// frame is being made.
   void expect_push(std::size_t size) noexcept {
     if (!slots_.expect_push(size)) prefetch_bulk(bytes_, whole_lines(size));
+  }
+
+  /// The same for a longer one. In an exchange no poll is idle, and so none has prepared its place.
+  void expect_long_push(std::size_t size) noexcept {
+    if (bulk_frames_ != 0 && size >= least_unclaimed()) begin_burst();
   }
 
   /// For a poll that has found nothing to do.
@@ -84,6 +89,20 @@ class producer {
 
   [[nodiscard]] bool has_room(std::uint32_t bulk_end) const noexcept {
     return slots_.has_room() && bulk_end - static_cast<std::uint32_t>(slots_.released() >> 32) <= bulk_size;
+  }
+
+  UCXX_FAST_PATH bool push_aside(const frame& out) noexcept {
+    std::uint64_t word = 0;
+    if (out.header.size() != sizeof word || !out.trailer.empty()) return push_in_general(out);
+    std::memcpy(&word, out.header.data(), sizeof word);
+    return push_with_word(out.id, word, out.payload);
+  }
+
+  /// For the commonest shape, a tag and its data. Knowing it shortens the path of a wide frame.
+  [[gnu::noinline, gnu::flatten]] bool push_with_word(std::uint8_t id, std::uint64_t word,
+                                                      const_bytes payload) noexcept {
+    const frame out{id, {reinterpret_cast<const std::byte*>(&word), sizeof word}, payload};
+    return (out.size() > slot::capacity && slots_.push_wide(out)) || push_in_general(out);
   }
 
   /// By value, so that the short path need not lay a frame out in memory for it.
@@ -146,22 +165,27 @@ class producer {
     return true;
   }
 
-  /// What follows a wait is likely to be like what went before it. Writing to its lines now takes them from
-  /// the consumer's cache while nobody waits for that. An AMD processor would drop most of so many
-  /// prefetches.
-  [[gnu::noinline]] void prepare() noexcept {
+  /// The next burst is likely to be like the last. Returns its length, or 0 if it is not worth preparing.
+  [[gnu::noinline]] std::uint32_t begin_burst() noexcept {
     const std::uint32_t length = bytes_ - impl::replace(prepared_from_, bytes_);
     const std::uint32_t frames = impl::replace(bulk_frames_, 0);
     prepared_length_ = 0;
     const std::uint32_t most = distance_.far() ? max_prepared_far : max_prepared_near;
-    if (length > most || frames > max_prepared_frames) return;
-    // Without a gap, the consumer's prefetcher would take the lines back.
+    if (length > most || frames > max_prepared_frames) return 0;
+    // Without a gap, the consumer's prefetcher would take the lines as they are written.
     const std::uint32_t start = bytes_ + std::min(std::max(length, least_gap), max_gap);
     // A consumer that lags needs the room more.
     const std::uint32_t end = start + length + bulk_size / 2;
-    if (!has_room(end) && !refresh_timed(end)) return;
+    if (!has_room(end) && !refresh_timed(end)) return 0;
     prepared_from_ = bytes_ = start;
-    prepared_length_ = length;
+    return length;
+  }
+
+  /// Writing to the next burst's lines now takes them from the consumer's cache while nobody waits for that.
+  /// An AMD processor would drop most of so many prefetches.
+  [[gnu::noinline]] void prepare() noexcept {
+    const std::uint32_t length = prepared_length_ = begin_burst();
+    const std::uint32_t start = bytes_;
     const std::uint32_t to_wrap = std::min(length, bulk_size - start % bulk_size);
     touch(prepared_area_for(start, length), start, to_wrap);
     touch(prepared_area_for(start + to_wrap, length), start + to_wrap, length - to_wrap);
@@ -219,8 +243,8 @@ class producer {
   slot_writer slots_;
   std::uint32_t bytes_ = 0;
   bool on_amd_;
-  std::uint32_t bulk_frames_ = 0;    ///< Since the last idle poll. Only AMD processors count them.
-  std::uint32_t prepared_from_ = 0;  ///< `bytes_` as that poll left it.
+  std::uint32_t bulk_frames_ = 0;    ///< In this burst. Only AMD processors count them.
+  std::uint32_t prepared_from_ = 0;  ///< `bytes_` at its start.
   std::uint32_t prepared_length_ = 0;
   /// Frames whose lines are claimed by stores go to a new area each, out of reach of the consumer's
   /// prefetcher. It starts again with each lap, so that a line is still used only once in `area_count` laps.

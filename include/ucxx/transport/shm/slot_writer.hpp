@@ -74,7 +74,7 @@ class slot_writer {
     if (!goes_wide(out.size()) || turn % slot_count + width > slot_count || !find_room(width)) return false;
     slot& first = ring_->slot_of(turn);
     out.copy_to(first.wide_bytes());
-    if (fakes_a_turn(&first, width)) [[unlikely]] {
+    if (fakes_a_turn(out, &first, width)) [[unlikely]] {
       restore_turns(&first, width);
       return false;
     }
@@ -146,13 +146,23 @@ class slot_writer {
   }
 
   /// The bytes that cover the later slots' words stay there, and the consumer may poll them on its next lap.
-  [[nodiscard]] bool fakes_a_turn(const slot* first, std::uint32_t width) const noexcept {
+  [[nodiscard]] bool fakes_a_turn(const frame& out, const slot* first, std::uint32_t width) const noexcept {
     for (std::uint32_t at = 1; at < width; ++at) {
+      const std::uint32_t fake = turn_ + at + 1 + slot_count;
+      // Reading the ring would wait for its line, and the frame's own lowest byte nearly always settles it.
+      if (byte_of(out, at * sizeof(slot) - sizeof first->word) != static_cast<std::byte>(fake)) [[likely]]
+        continue;
       // Relaxed: only this side writes it.
-      const auto covering = static_cast<std::uint32_t>(first[at].word.load(std::memory_order_relaxed));
-      if (covering == turn_ + at + 1 + slot_count) return true;
+      if (static_cast<std::uint32_t>(first[at].word.load(std::memory_order_relaxed)) == fake) return true;
     }
     return false;
+  }
+
+  static std::byte byte_of(const frame& out, std::size_t at) noexcept {
+    if (at < out.header.size()) return out.header[at];
+    at -= out.header.size();
+    return at < out.payload.size() || out.trailer.empty() ? out.payload[at]
+                                                          : out.trailer[at - out.payload.size()];
   }
 
   void restore_turns(slot* first, std::uint32_t width) const noexcept {
