@@ -2,7 +2,7 @@
  *
  * Checked: each piece of each copy is moved exactly once, however late a side is, and although a sender gives
  * pieces back. One side of each copy may walk away while it holds no piece, and the other then finishes alone.
- * The sender is shown at the back. The word is symmetric, so the same holds when the two swap ends.
+ * For each copy, the sender is at either end.
  * All accesses are to one word, so they have a single order even though they are relaxed.
  * ASSUMED: the generation does not come round again, after 2^24 copies, while a sender is late.
  */
@@ -55,14 +55,14 @@ inline take(at_front) {
   od
 }
 
-inline give_back() {
+inline give_back(at_front) {
   do
   :: load();
      if
 #ifndef BROKEN_GIVE_BACK_IGNORES_GENERATION
      :: seen.generation != ours -> swapped = 0; break
 #endif
-     :: else -> compare_exchange(seen.front, seen.back + 1, seen.generation)
+     :: else -> compare_exchange(seen.front - at_front, seen.back + 1 - at_front, seen.generation)
      fi;
      if
      :: swapped -> break
@@ -80,18 +80,18 @@ inline move() {
 }
 
 /* push_frames, and push_share, which never gives back. */
-proctype sender(byte copy, ours; bit stays) {
+proctype sender(byte copy, ours; bit stays, in_front) {
   state seen;
   byte piece;
   bit swapped;
   do
   :: !stays -> break
-  :: take(0);
+  :: take(in_front);
      if
      :: piece == NONE -> break
      :: piece != NONE -> move()
      :: piece != NONE -> /* There is no room in the ring. */
-        give_back();
+        give_back(in_front);
 #ifndef BROKEN_KEPT_PIECE_FORGOTTEN
         if
         :: !swapped -> move()
@@ -103,7 +103,7 @@ proctype sender(byte copy, ours; bit stays) {
 }
 
 /* pull, and pull_if_stalled, which looks again for a piece that has come back. */
-proctype receiver(byte copy, ours; bit stays) {
+proctype receiver(byte copy, ours; bit stays, in_front) {
   state seen;
   byte piece;
   bit swapped;
@@ -111,7 +111,7 @@ proctype receiver(byte copy, ours; bit stays) {
   :: !stays -> break
   :: COPIED(copy) -> break
   :: CAN_TAKE(word) ->
-     take(1);
+     take(in_front);
      if
      :: piece != NONE -> move()
      :: else
@@ -122,7 +122,7 @@ proctype receiver(byte copy, ours; bit stays) {
 init {
   state seen;
   byte copy;
-  bit swapped, sender_stays;
+  bit swapped, sender_stays, sender_in_front;
   for (copy : 0 .. COPIES - 1) {
     load();
     if
@@ -133,10 +133,11 @@ init {
     fi;
     atomic {
       if :: sender_stays = 0 :: sender_stays = 1 fi;
+      if :: sender_in_front = 0 :: sender_in_front = 1 fi;
       if
       :: swapped ->
-         run receiver(copy, seen.generation + 1, !sender_stays);
-         run sender(copy, seen.generation + 1, sender_stays)
+         run receiver(copy, seen.generation + 1, !sender_stays, !sender_in_front);
+         run sender(copy, seen.generation + 1, sender_stays, sender_in_front)
       :: else -> moved[copy * PIECES] = 1; moved[copy * PIECES + 1] = 1 /* The receiver copies alone. */
       fi
     }

@@ -1,4 +1,4 @@
-// The shared-memory ring and the claim word, and what is known of self and shm at compile time.
+// The shared-memory ring, and what is known of self and shm at compile time.
 #include <algorithm>
 #include <deque>
 #include <memory>
@@ -8,18 +8,15 @@
 
 #include <ucxx/address/codec.hpp>
 #include <ucxx/proto/protocol_list.hpp>
-#include <ucxx/proto/rendezvous/copy.hpp>
 #include <ucxx/transport/self.hpp>
 #include <ucxx/transport/shm.hpp>
 
 #include "support/catch.hpp"
-#include "support/skip.hpp"
 
 namespace {
 
 using namespace ucxx::impl::shm;
 using ucxx::op;
-using ucxx::impl::claim;
 using ucxx::impl::processor;
 
 template <class T>
@@ -374,37 +371,6 @@ TEST_CASE("a poll returns although the peer refills the ring as fast as it is em
   CHECK(events.frames * events.payload.size() == bulk_size / 2);
 }
 
-TEST_CASE("a copy around the cache moves exactly its bytes, at any alignment") {
-  std::vector<std::byte> source(9000);
-  for (std::size_t at = 0; at < source.size(); ++at) source[at] = static_cast<std::byte>(at % 251 + 1);
-  for (const std::size_t size : {0U, 1U, 63U, 64U, 65U, 4096U, 8191U}) {
-    for (const std::size_t shift : {0U, 1U, 8U, 33U}) {
-      alignas(64) std::array<std::byte, 8256> target{};
-      ucxx::impl::copy_around_cache(target.data() + shift, source.data() + 5, size);
-      CHECK(std::memcmp(target.data() + shift, source.data() + 5, size) == 0);
-      CHECK(std::ranges::count(target, std::byte{}) ==
-            std::ssize(target) - static_cast<std::ptrdiff_t>(size));
-    }
-  }
-}
-
-#if defined(__x86_64__)
-TEST_CASE("a copy in vectors moves exactly its bytes, to any alignment") {
-  if (!__builtin_cpu_supports("avx2")) return support::skip("this processor lacks AVX2");
-  std::vector<std::byte> source(2400);
-  for (std::size_t at = 0; at < source.size(); ++at) source[at] = static_cast<std::byte>(at % 251 + 1);
-  for (const std::size_t size : {128U, 2048U, 2049U, 2111U, 2175U, 2176U, 2177U}) {
-    for (std::size_t shift = 0; shift <= 64; ++shift) {
-      alignas(64) std::array<std::byte, 2400> target{};
-      ucxx::impl::copy_in_vectors(target.data() + shift, source.data() + 3, size);
-      REQUIRE(std::memcmp(target.data() + shift, source.data() + 3, size) == 0);
-      REQUIRE(std::ranges::count(target, std::byte{}) ==
-              std::ssize(target) - static_cast<std::ptrdiff_t>(size));
-    }
-  }
-}
-#endif
-
 TEST_CASE("the distance gauge follows its readings, though half of the long ones are hidden") {
   ucxx::impl::distance_gauge gauge;
   gauge.record(std::chrono::milliseconds(1));
@@ -413,40 +379,6 @@ TEST_CASE("the distance gauge follows its readings, though half of the long ones
   CHECK(gauge.far());
   for (int count = 0; count < 8; ++count) gauge.record(std::chrono::nanoseconds(20));
   CHECK_FALSE(gauge.far());
-}
-
-TEST_CASE("a piece that is given back can be taken by either side, but not from a later copy") {
-  std::atomic<std::uint64_t> word{};
-  const claim::side sender = GENERATE(claim::side::front, claim::side::back);
-  const claim::side receiver = sender == claim::side::front ? claim::side::back : claim::side::front;
-  const claim first = claim::open(word, 1);
-  CHECK(first.take(sender) == 0);
-  CHECK(first.give_back(sender));
-  CHECK(first.take(receiver) == 0);
-  const claim second = claim::open(word, 1);
-  CHECK(second.take(sender) == 0);
-  CHECK_FALSE(first.give_back(sender));
-  CHECK(second.take(receiver) == claim::none);
-}
-
-TEST_CASE("either side of a copy takes several pieces as one stretch, as far as the other has left them") {
-  std::atomic<std::uint64_t> word{};
-  ucxx::impl::copy_task receiver;
-  ucxx::impl::copy_task sender;
-  receiver.shared = sender.shared = claim::open(word, 8);
-  receiver.size = sender.size = 750;
-  receiver.piece_size = sender.piece_size = 100;
-  receiver.pieces_per_step = 2;
-  sender.pieces_per_step = 4;
-  sender.end = claim::side::back;
-  const auto take = [](ucxx::impl::copy_task& copy) {
-    const auto [offset, size] = copy.next_stretch();
-    return std::vector<std::uint64_t>{offset, size};
-  };
-  CHECK(take(sender) == std::vector<std::uint64_t>{400, 350});
-  CHECK(take(receiver) == std::vector<std::uint64_t>{0, 200});
-  CHECK(take(sender) == std::vector<std::uint64_t>{200, 200});
-  CHECK(take(receiver)[1] == 0);
 }
 
 TEST_CASE("a slot that points outside the ring is corrupt, and one out of turn is not read") {
@@ -482,35 +414,4 @@ TEST_CASE("a slot that points outside the ring is corrupt, and one out of turn i
   CHECK(state_of(1, last_area | 100, 0) == consumer::state::corrupt);
   CHECK(state_of(1, last_area | 8, 0, more.get()) == consumer::state::corrupt);
   CHECK(state_of(1, area_count << 16 | 100, 0, more.get()) == consumer::state::corrupt);
-}
-
-TEST_CASE("two threads that share a claim word take each piece once, each from its own end") {
-  std::atomic<std::uint64_t> word{0};
-  for (const std::uint64_t pieces :
-       {std::uint64_t{1}, std::uint64_t{2}, std::uint64_t{1000}, claim::max_pieces}) {
-    const claim shared = claim::open(word, pieces);
-    std::atomic<int> started{0};
-    const auto take_all = [&](claim::side side, std::uint64_t& count) {
-      for (++started; started < 2;) std::this_thread::yield();
-      while (count < pieces && shared.take(side) == (side == claim::side::front ? count : pieces - 1 - count))
-        ++count;
-    };
-    std::uint64_t front = 0;
-    std::uint64_t back = 0;
-    std::thread sender([&] { take_all(claim::side::back, back); });
-    take_all(claim::side::front, front);
-    sender.join();
-    CHECK(front + back == pieces);
-    CHECK(shared.take(claim::side::front) == claim::none);
-  }
-}
-
-TEST_CASE("a claim word is reused only when spent, and then gives a late sender nothing") {
-  std::atomic<std::uint64_t> word{GENERATE(std::uint64_t{0}, std::uint64_t{0xFFFFFE} << 40)};
-  const claim first = claim::open(word, 1);
-  CHECK_FALSE(static_cast<bool>(claim::open(word, 5)));
-  CHECK(first.take(claim::side::front) == 0U);
-  const claim second = claim::open(word, 5);
-  CHECK(first.take(claim::side::back) == claim::none);
-  CHECK(second.take(claim::side::back) == 4U);
 }

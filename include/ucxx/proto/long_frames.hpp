@@ -100,12 +100,9 @@ class long_frame_service final : public service, frame_sink {
   }
 
   void append_put(peer& from, frame_cursor& at, const_bytes bytes) const noexcept {
-    std::byte* const place = target().locate(at.address, at.left);
-    if (place != nullptr && place != bytes.data()) copy_bytes(place, bytes.data(), bytes.size());
+    target().store(from, at.owner, at.address, bytes, at.left);
     at.address += bytes.size();
     at.left -= bytes.size();
-    if (at.left == 0)
-      place != nullptr ? target().confirm(from, at.owner) : target().refuse(from, at.owner, 0);
   }
 
   [[nodiscard]] operation& find(peer& from, frame_cursor at) const {

@@ -20,41 +20,43 @@ class claim {
   static constexpr std::uint64_t none = UINT64_MAX;
 
   claim() = default;
-  claim(std::atomic<std::uint64_t>& word, std::uint32_t generation) noexcept
-      : word_(&word), generation_(generation) {}
+  claim(std::atomic<std::uint64_t>& word, std::uint32_t generation, side end) noexcept
+      : word_(&word), generation_(generation), in_front_(end == side::front) {}
 
   /// Starts a new copy, unless the word's previous one has pieces left. The generation keeps a late sender
   /// of that one from taking pieces of this one.
-  static claim open(std::atomic<std::uint64_t>& word, std::uint64_t pieces) noexcept {
+  static claim open(std::atomic<std::uint64_t>& word, std::uint64_t pieces, side end) noexcept {
     std::uint64_t seen = word.load(std::memory_order_relaxed);
     const state old = unpack(seen);
     if (old.front < old.back) return {};
     const state fresh{0, pieces, (old.generation + 1) & generation_mask};
     if (!word.compare_exchange_strong(seen, pack(fresh), std::memory_order_relaxed)) return {};
-    return {word, fresh.generation};
+    return {word, fresh.generation, end};
   }
 
   UCXX_TRIVIAL explicit operator bool() const noexcept { return word_ != nullptr; }
   [[nodiscard]] UCXX_TRIVIAL std::uint32_t generation() const noexcept { return generation_; }
+  /// True also of an empty one, whose holder copies from the start.
+  [[nodiscard]] UCXX_TRIVIAL bool is_in_front() const noexcept { return in_front_; }
 
   /// The index of a piece that is now this side's, or `none`.
-  [[nodiscard]] std::uint64_t take(side from) const noexcept {
+  [[nodiscard]] std::uint64_t take() const noexcept {
     std::uint64_t seen = word_->load(std::memory_order_relaxed);
     for (;;) {
       state next = unpack(seen);
       if (next.generation != generation_ || next.front >= next.back) return none;
-      const std::uint64_t piece = from == side::front ? next.front++ : --next.back;
+      const std::uint64_t piece = in_front_ ? next.front++ : --next.back;
       if (word_->compare_exchange_weak(seen, pack(next), std::memory_order_relaxed)) return piece;
     }
   }
 
-  /// Returns the piece last taken from that end. False if the word has moved on to another copy meanwhile.
-  [[nodiscard]] bool give_back(side to) const noexcept {
+  /// Returns the piece last taken. False if the word has moved on to another copy meanwhile.
+  [[nodiscard]] bool give_back() const noexcept {
     std::uint64_t seen = word_->load(std::memory_order_relaxed);
     for (;;) {
       state next = unpack(seen);
       if (next.generation != generation_) return false;
-      to == side::front ? --next.front : ++next.back;
+      in_front_ ? --next.front : ++next.back;
       if (word_->compare_exchange_weak(seen, pack(next), std::memory_order_relaxed)) return true;
     }
   }
@@ -77,6 +79,7 @@ class claim {
 
   std::atomic<std::uint64_t>* word_ = nullptr;
   std::uint32_t generation_ = 0;
+  bool in_front_ = true;
 };
 
 }  // namespace ucxx::impl

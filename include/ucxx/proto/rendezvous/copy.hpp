@@ -21,8 +21,7 @@ struct copy_task : operation {
   remote_buffer far_end;
   std::uint64_t piece_size = max_piece;
   std::uint64_t pieces_per_step = 1;
-  claim shared;                          ///< Empty if this side copies it all.
-  claim::side end = claim::side::front;  ///< Where it takes shared pieces.
+  claim shared;  ///< Empty if this side copies it all.
 
   struct piece {
     std::uint64_t offset = 0;
@@ -36,7 +35,7 @@ struct copy_task : operation {
   piece next_piece() {
     std::uint64_t start = offset;
     if (shared) {
-      const std::uint64_t index = shared.take(end);
+      const std::uint64_t index = shared.take();
       if (index == claim::none) return {};
       wire::require(index <= (size - 1) / piece_size, "a claim word names a piece outside its message");
       start = index * piece_size;
@@ -52,7 +51,7 @@ struct copy_task : operation {
     for (std::uint64_t count = 1; count < pieces_per_step && all.size != 0; ++count) {
       const piece next = next_piece();
       if (next.size == 0) break;
-      const bool in_front = end == claim::side::front;
+      const bool in_front = shared.is_in_front();
       wire::require(in_front ? next.offset == all.offset + all.size : next.offset + next.size == all.offset,
                     "the pieces at one end of a claim word do not lie side by side");
       all = {in_front ? all.offset : next.offset, all.size + next.size};
@@ -158,7 +157,7 @@ inline step push_frames(engine& worker, operation& task) {
     if (!worker.out.send(
             copy, {wire::data, wire::bytes_of(header), {op->data + header.offset, copy.unsent.size}})) {
       // The application may now leave for a long time, and the receiver must be able to finish without it.
-      if (copy.shared.give_back(copy.end)) copy.unsent = {};
+      if (copy.shared.give_back()) copy.unsent = {};
       return step::blocked;
     }
     copy.unsent = {};
@@ -205,8 +204,9 @@ inline void on_split(engine& worker, const link& from, wire::reader body) {
   copy_task& copy = start_copy(worker, op, far_end, push_share);
   copy.remote = header.receiver_request;
   copy.piece_size = header.piece_size;
-  copy.shared = claim(words[header.claim], header.generation & ~wire::split_header::from_front);
-  if ((header.generation & wire::split_header::from_front) == 0) copy.end = claim::side::back;
+  const bool from_front = (header.generation & wire::split_header::from_front) != 0;
+  copy.shared = claim(words[header.claim], header.generation & ~wire::split_header::from_front,
+                      from_front ? claim::side::front : claim::side::back);
   wire::require(!in_frames || header.piece_size <= receiver.path->link.max_frame - max_protocol_header,
                 "a piece does not fit a frame");
   copy.phase = phase::moving;

@@ -77,15 +77,14 @@ inline void share(engine& worker, const operation& op, copy_task& copy, std::uin
   const auto index =
       static_cast<std::uint32_t>(worker.use<rendezvous_service>().splits_begun++ % words.size());
   piece_size = std::max(piece_size, op.size / claim::max_pieces + 1);
-  copy.shared = claim::open(words[index], (op.size - 1) / piece_size + 1);
+  // Frames are likely to bring it all, and the processors' prefetchers need them in rising order.
+  const bool in_frames = buffer.address() == 0;
+  copy.shared = claim::open(words[index], (op.size - 1) / piece_size + 1,
+                            in_frames ? claim::side::back : claim::side::front);
   if (!copy.shared) return;
   copy.piece_size = piece_size;
   wire::split_header header{op.remote, op.id, buffer.address(), piece_size, index, copy.shared.generation()};
-  // Frames are likely to bring it all, and the processors' prefetchers need them in rising order.
-  if (buffer.address() == 0) {
-    header.generation |= wire::split_header::from_front;
-    copy.end = claim::side::back;
-  }
+  if (in_frames) header.generation |= wire::split_header::from_front;
   worker.out.notify(from, wire::split, wire::bytes_of(header), buffer.bytes());
 }
 

@@ -44,6 +44,15 @@ class rma_target final : public service {
     return found.memory.data() + offset;
   }
 
+  /// Takes the next bytes of a put that has `left` to go, and answers it after the last. They may have been
+  /// read in place.
+  void store(peer& from, std::uint64_t endpoint, std::uint64_t address, const_bytes bytes,
+             std::uint64_t left) noexcept {
+    std::byte* const place = locate(address, left);
+    if (place != nullptr && place != bytes.data()) copy_bytes(place, bytes.data(), bytes.size());
+    if (bytes.size() == left) place != nullptr ? confirm(from, endpoint) : refuse(from, endpoint, 0);
+  }
+
   void refuse(peer& to, std::uint64_t endpoint, std::uint64_t request) noexcept {
     engine_.out.notify(to, wire::rma_fault,
                        wire::bytes_of(wire::fault_header{endpoint_id::counterpart(endpoint), request}));
@@ -72,10 +81,7 @@ class rma_target final : public service {
 
   void on_put(peer& from, wire::reader body) {
     const auto header = body.take<wire::put_header>();
-    std::byte* target = locate(header.address, body.rest().size());
-    if (target == nullptr) return refuse(from, header.endpoint, 0);
-    copy_bytes(target, body.rest().data(), body.rest().size());
-    confirm(from, header.endpoint);
+    store(from, header.endpoint, header.address, body.rest(), body.rest().size());
   }
 
   void on_get(peer& from, wire::reader body) {

@@ -1,0 +1,49 @@
+// Each way of copying moves exactly its bytes.
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include <ucxx/base/far_copy.hpp>
+
+#include "support/catch.hpp"
+#include "support/skip.hpp"
+
+namespace {
+
+/// To every alignment.
+void check_copy(ucxx::impl::copy_function copy, std::size_t size) {
+  std::vector<std::byte> source(size + 3);
+  for (std::size_t at = 0; at < source.size(); ++at) source[at] = static_cast<std::byte>(at % 251 + 1);
+  std::vector<std::byte> target(size + 192);
+  for (std::size_t shift = 64; shift < 128; ++shift) {
+    CAPTURE(size, shift);
+    std::ranges::fill(target, std::byte{});
+    copy(target.data() + shift, source.data() + 3, size);
+    REQUIRE(std::memcmp(target.data() + shift, source.data() + 3, size) == 0);
+    REQUIRE(std::ranges::count(target, std::byte{}) == 192);
+  }
+}
+
+}  // namespace
+
+TEST_CASE("a copy of each short size, and of those where the method changes") {
+  for (std::size_t size = 0; size <= 130; ++size) check_copy(ucxx::impl::copy_bytes, size);
+  for (const std::size_t size : {2047U, 2048U}) check_copy(ucxx::impl::copy_bytes, size);
+}
+
+TEST_CASE("a copy around the cache") {
+  for (const std::size_t size : {0U, 1U, 63U, 64U, 65U, 4096U, 8191U})
+    check_copy(ucxx::impl::copy_around_cache, size);
+}
+
+TEST_CASE("a copy with prefetching") {
+  for (const std::size_t size : {0U, 2048U, 2049U, 8191U}) check_copy(ucxx::impl::copy_with_prefetch, size);
+}
+
+#if defined(__x86_64__)
+TEST_CASE("a copy in vectors") {
+  if (!__builtin_cpu_supports("avx2")) return support::skip("this processor lacks AVX2");
+  for (const std::size_t size : {128U, 2048U, 2049U, 2111U, 2175U, 2176U, 2177U})
+    check_copy(ucxx::impl::copy_in_vectors, size);
+}
+#endif
