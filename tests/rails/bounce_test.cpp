@@ -1,5 +1,6 @@
 // Puts and gets whose buffers are copied, and not registered.
 #include "rails/pair.hpp"
+#include "support/capture.hpp"
 
 using namespace support;
 using namespace rail_tests;
@@ -112,4 +113,41 @@ TEST_CASE("a copied get with a stale key leaves its buffer alone, and the copied
   t.succeed(behind);
   t.succeed(t.ab.flush());
   CHECK(same(other, data));
+}
+
+TEST_CASE("a failure to lock the area gives one warning, and is tried again") {
+  copier t;
+  const std::string data = pattern(5000);
+  two::adapter(t.a).locked_limit = 0;
+  const std::string said = capture(STDERR_FILENO, [&] {
+    for (int count = 0; count < 2; ++count) t.remote.put(0, data).detach();
+  });
+  CHECK(said.starts_with("ucxx: warning: puts and gets are copied in short pieces: too much is locked"));
+  t.succeed(t.ab.flush());
+  two::adapter(t.a).locked_limit = SIZE_MAX;
+  t.until([&] {
+    t.succeed(t.remote.put(0, data));
+    return t.locked() == bounce_area::size;
+  });
+}
+
+TEST_CASE("the room of accesses that were lost with their peer serves another") {
+  copier t;
+  const std::string data = pattern(bounce_area::max_loan);
+  for (int count = 0; count < 6; ++count) t.remote.put(0, data).detach();
+  connected::cut(two::adapter(t.a).connections.back());
+  CHECK(t.finish(t.ab.flush()) == ucxx::errc::peer_lost);
+
+  stack other = with_cards({{}}, on("connected"));
+  t.drive(other);
+  std::string memory = blank(5000);
+  const ucxx::region region = other.expose(memory);
+  const stack::endpoint to = t.a.connect(other.address());
+  const ucxx::remote_region remote = to.attach(region.key());
+  t.spin();
+  ucxx::request put = remote.put(0, std::span(data).first(memory.size()));
+  CHECK(two::adapter(t.a).in_flight() == 1);
+  t.succeed(put);
+  t.succeed(to.flush());
+  CHECK(same(memory, data.substr(0, memory.size())));
 }

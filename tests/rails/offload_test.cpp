@@ -86,6 +86,27 @@ TEST_CASE("a flush ends at once if one poll finishes the accesses before it, and
   CHECK(t.finish(t.ab.flush()) == ucxx::errc::invalid_key);
 }
 
+TEST_CASE("a flush from the destructor of a sent container does not poll inside the poll") {
+  struct lease : std::string {
+    std::shared_ptr<void> on_release;
+  };
+  one_sided t;
+  t.transfer(t.ab, t.b, 1);
+  std::array<std::uint64_t, 1> word{};
+  std::optional<ucxx::request> flush;
+  bool ended_at_once = true;
+  const auto get_and_flush = [&](void*) {
+    t.remote.get(0, word).detach();
+    ended_at_once = flush.emplace(t.ab.flush()).ended();
+  };
+  t.ab.send_sync(ucxx::tag{2}, lease{pattern(8), {nullptr, get_and_flush}}).detach();
+  std::string got = blank(8);
+  t.succeed(t.b.recv(ucxx::tag{2}, got));
+  t.until([&] { return flush.has_value(); });
+  CHECK_FALSE(ended_at_once);
+  t.succeed(*flush);
+}
+
 TEST_CASE("a worker's flush covers the puts of an endpoint that has been dropped") {
   one_sided t;
   t.succeed(t.a.connect(t.b.address()).attach(t.region->key()).put(0, std::array<std::uint64_t, 1>{7}));

@@ -226,6 +226,25 @@ TEST_CASE("a payload that spells the turns of the slots under it never passes fo
   }
 }
 
+TEST_CASE("a payload that its owner changes while it is copied leaves no false turn either") {
+  const auto shared = std::make_unique<ring>();
+  shared->takes_wide = 1;
+  constexpr std::uint32_t fake = 2 + slot_count;
+  std::array<std::uint64_t, 16> region{};
+  const std::jthread owner([&](const std::stop_token& stop) {
+    // Relaxed: like the memory under a get, the word orders nothing.
+    for (std::uint32_t count = 0; !stop.stop_requested(); ++count)
+      std::atomic_ref(region[7]).store(fake + count % 2, std::memory_order_relaxed);
+  });
+  std::size_t escaped = 0;
+  for (int round = 0; round < 200000; ++round) {
+    slot_writer fresh(*shared, processor::other);
+    fresh.push_wide({1, {}, std::as_bytes(std::span(region))});
+    escaped += static_cast<std::uint32_t>(shared->slots[1].word.load()) == fake ? 1 : 0;
+  }
+  CHECK(escaped == 0);
+}
+
 TEST_CASE(
     "on AMD, idle time or a long receive moves the next frame away from a lone one, but not from a stream") {
   const bool on_amd = GENERATE(false, true);

@@ -32,11 +32,9 @@ inline std::size_t sealed_size(const descriptor& file) noexcept {
 class mapping {
  public:
   mapping() = default;
-  mapping(const descriptor& file, std::size_t size) : size_(size) {
-    void* start = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
-    if (start == MAP_FAILED) raise_errno("mmap");
-    data_ = static_cast<std::byte*>(start);
-  }
+  mapping(const descriptor& file, std::size_t size) : mapping(size, MAP_SHARED, file.get()) {}
+  /// Of no file.
+  explicit mapping(std::size_t size) : mapping(size, MAP_SHARED | MAP_ANONYMOUS, -1) {}
   mapping(mapping&& other) noexcept : data_(impl::replace(other.data_, nullptr)), size_(other.size_) {}
   mapping& operator=(mapping other) noexcept {
     impl::swap_values(data_, other.data_);
@@ -51,6 +49,12 @@ class mapping {
   [[nodiscard]] UCXX_TRIVIAL std::size_t size() const noexcept { return size_; }
 
  private:
+  mapping(std::size_t size, int flags, int file) : size_(size) {
+    void* start = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, flags, file, 0);
+    if (start == MAP_FAILED) raise_errno("mmap");
+    data_ = static_cast<std::byte*>(start);
+  }
+
   std::byte* data_ = nullptr;
   std::size_t size_ = 0;
 };

@@ -26,6 +26,7 @@ class operations {
   std::size_t callers = 0;  ///< Callbacks and handlers that may yet become due.
   doorbell bell;
   bool tending_wanted = false;
+  unsigned disposing = 0;  ///< Destructors of the user's on the stack, perhaps under a poll.
 
   /// The next poll calls each service's `tend`.
   void ask_for_tending() noexcept {
@@ -241,7 +242,11 @@ class operations {
   void clear_extras(const operation& op, extras& extra) noexcept {
     deadlines.stop(extra);
     if (extra.pinned != nullptr) extra.pinned->dispose(memory);
-    if (extra.object != nullptr) extra.object->dispose(memory);
+    if (extra.object != nullptr) {
+      ++disposing;
+      extra.object->dispose(memory);
+      --disposing;
+    }
     if (!extra.staging.empty()) memory.release(extra.staging.data(), extra.staging.size());
     if (!extra.user_header.empty()) memory.release(extra.user_header.data(), extra.user_header.size());
     if (extra.on_end != nullptr) {

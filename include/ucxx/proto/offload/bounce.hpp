@@ -3,8 +3,10 @@
 
 #include <bit>
 
+#include <ucxx/base/clock.hpp>
 #include <ucxx/base/copy.hpp>
 #include <ucxx/base/mapping.hpp>
+#include <ucxx/base/text.hpp>
 #include <ucxx/base/vector.hpp>
 #include <ucxx/proto/offload/adapter.hpp>
 
@@ -71,24 +73,26 @@ class bounce_area {
 
   bool open(std::size_t interface) noexcept {
     if (interface < pins_.size() && pins_[interface].get() != nullptr) return true;
-    if (has_failed_) return false;
+    if (clock::now() < next_attempt_) return false;
     try {
       // Shared pages stay the adapter's after a fork, where private ones could be copied on a write.
-      if (pages_.data() == nullptr) pages_ = mapping(create_sealed_file("ucxx-bounce", size), size);
+      if (pages_.data() == nullptr) pages_ = mapping(size);
       while (pins_.size() <= interface) pins_.push_back({});
       pins_[interface] = owned<pin>(adapter_.register_memory(
           interface, {pages_.data(), size}, memory_rights::destination, address_of(pages_.data())));
-    } catch (const std::exception&) {
-      has_failed_ = true;
+      return true;
+    } catch (const std::exception& error) {
+      if (impl::replace(next_attempt_, after(std::chrono::seconds(1))) == time_point())
+        warn("puts and gets are copied in short pieces", error.what());
+      return false;
     }
-    return !has_failed_;
   }
 
   adapter& adapter_;
   mapping pages_;
   vector<owned<pin>> pins_;
   std::uint64_t lent_ = 0;
-  bool has_failed_ = false;
+  time_point next_attempt_;  ///< Zero until one has failed.
 };
 
 }  // namespace ucxx::impl

@@ -146,11 +146,15 @@ class slot_writer {
   }
 
   /// The bytes that cover the later slots' words stay there, and the consumer may poll them on its next lap.
-  [[nodiscard]] bool fakes_a_turn(const frame& out, const slot* first, std::uint32_t width) const noexcept {
+  [[nodiscard]] bool fakes_a_turn(const frame& out, slot* first, std::uint32_t width) const noexcept {
     for (std::uint32_t at = 1; at < width; ++at) {
       const std::uint32_t fake = turn_ + at + 1 + slot_count;
-      // Reading the ring would wait for its line, and the frame's own lowest byte nearly always settles it.
-      if (byte_of(out, at * sizeof(slot) - sizeof first->word) != static_cast<std::byte>(fake)) [[likely]]
+      // Reading the ring would wait for its line, and the lowest byte nearly always settles it. That byte is
+      // stored again, as the source of a get's reply may have changed since the copy.
+      const std::size_t offset = at * sizeof(slot) - sizeof first->word;
+      const std::byte lowest = byte_of(out, offset);
+      first->wide_bytes()[offset] = lowest;
+      if (lowest != static_cast<std::byte>(fake)) [[likely]]
         continue;
       // Relaxed: only this side writes it.
       if (static_cast<std::uint32_t>(first[at].word.load(std::memory_order_relaxed)) == fake) return true;
