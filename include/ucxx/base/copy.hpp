@@ -55,6 +55,8 @@ UCXX_TRIVIAL inline void copy_ends(std::byte* to, const std::byte* from, std::si
 
 /// memcpy that takes null with a size of 0, and makes no call for the sizes of short messages.
 UCXX_FAST_PATH inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t size) noexcept {
+  // Hides the buffers' lengths. GCC would warn of each branch that is too long for one, though none is taken.
+  if (!__builtin_constant_p(size)) asm("" : "+r"(to), "+r"(from));
   if (size >= 8 && size <= 16) [[likely]] {
     copy_ends<8>(to, from, size);
   } else if (size > cache_line) {
