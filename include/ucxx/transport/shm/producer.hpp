@@ -16,7 +16,9 @@ namespace ucxx::impl::shm {
 class producer {
  public:
   explicit producer(ring& shared, processor kind = this_processor()) noexcept
-      : slots_(shared, kind), on_amd_(kind != processor::other) {}
+      : slots_(shared, kind),
+        on_amd_(kind != processor::other),
+        least_annexed_(kind == processor::zen4 ? max_small_frame + 1 : 1024) {}
 
   /// While it is closed there is no room.
   void set_open(bool open) noexcept { slots_.set_open(open); }
@@ -77,8 +79,6 @@ class producer {
  private:
   /// From this size, a payload for a distant consumer goes around the caches.
   static constexpr std::uint32_t least_uncached = 2048;
-  /// Before Zen 4, a shorter frame loses more to the annex's TLB misses than it gains.
-  static constexpr std::uint32_t least_annexed = 1024;
   /// The consumer's prefetcher reads this far past even the shortest frame.
   static constexpr std::uint32_t least_gap = 512;
   /// Enough for the fragments of one message. In a stream the consumer's prefetcher would undo the work.
@@ -202,8 +202,7 @@ class producer {
   }
 
   [[nodiscard]] std::uint32_t area_for(std::uint32_t start, std::uint32_t length) const noexcept {
-    const std::uint32_t least = slots_.claims_by_stores() ? max_small_frame + 1 : least_annexed;
-    return annex_ != nullptr && length >= least ? (start / bulk_size + area_shift_) % area_count : 0;
+    return annex_ != nullptr && length >= least_annexed_ ? (start / bulk_size + area_shift_) % area_count : 0;
   }
 
   /// Before Zen 4, a prepared frame is faster in the ring's own area.
@@ -243,6 +242,8 @@ class producer {
   slot_writer slots_;
   std::uint32_t bytes_ = 0;
   bool on_amd_;
+  /// Before Zen 4, a frame under 1 KiB loses more to the annex's TLB misses than it gains.
+  std::uint32_t least_annexed_;
   std::uint32_t bulk_frames_ = 0;    ///< In this burst. Only AMD processors count them.
   std::uint32_t prepared_from_ = 0;  ///< `bytes_` at its start.
   std::uint32_t prepared_length_ = 0;

@@ -63,7 +63,7 @@ class slot_writer {
     if (to_batch > max_batch) {
       prefetch(shared.slot_of(turn + prefetch_distance));
     } else if (to_batch == 0) {
-      claim_batch(least_batch);
+      claim_batch(1);
     }
   }
 
@@ -84,7 +84,7 @@ class slot_writer {
       next_batch_ += width;
       prefetch_slots(turn + prefetch_distance, width);
     } else if (next_batch_ - turn < width) {
-      claim_batch(width == 4 ? max_batch : least_batch);
+      claim_batch(width);
     }
     return true;
   }
@@ -181,9 +181,9 @@ class slot_writer {
 
   /// Prefetches then go on a slot at a time. Stores leave the core in order, so their misses overlap only
   /// when they come together.
-  [[gnu::noinline]] void claim_batch(std::uint32_t count) noexcept {
+  [[gnu::noinline]] void claim_batch(std::uint32_t width) noexcept {
     if (!by_stores_) return prefetch_slots(turn_, prefetch_distance);
-    if (claimed_ == 0) count = first_batch;
+    const std::uint32_t count = claimed_ == 0 ? first_batch : width == 4 ? max_batch : least_batch;
     ring& shared = *ring_;
     const std::uint32_t first = turn_;
     next_batch_ = first + count - 1;
