@@ -54,7 +54,7 @@ class endpoint_service final : public service {
   }
 
   /// An adapter may have finished the accesses long ago. One poll tells, and costs less than an operation.
-  [[gnu::noinline]] bool is_flushed_after_poll(const endpoint_state& endpoint) const noexcept {
+  [[nodiscard, gnu::noinline]] bool is_flushed_after_poll(const endpoint_state& endpoint) const noexcept {
     if (endpoint.emulating == 0 || endpoint.has_fresh_write || engine_.ops.disposing != 0) return false;
     engine_.poll();
     engine_.ops.bell.stir();  // It may have ended what another thread sleeps for.

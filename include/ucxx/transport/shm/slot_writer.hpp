@@ -183,7 +183,8 @@ class slot_writer {
   /// when they come together.
   [[gnu::noinline]] void claim_batch(std::uint32_t width) noexcept {
     if (!by_stores_) return prefetch_slots(turn_, prefetch_distance);
-    const std::uint32_t count = claimed_ == 0 ? first_batch : width == 4 ? max_batch : least_batch;
+    const std::uint32_t usual = width == 4 ? max_batch : least_batch;
+    const std::uint32_t count = claimed_ == 0 ? first_batch : usual;
     ring& shared = *ring_;
     const std::uint32_t first = turn_;
     next_batch_ = first + count - 1;
