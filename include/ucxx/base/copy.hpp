@@ -1,6 +1,7 @@
 // Copying a message's bytes, for the sizes at which memcpy is not the fastest way.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -15,14 +16,25 @@ inline constexpr std::size_t least_long_copy = 2048;
 inline constexpr std::size_t max_vector_copy = std::size_t{1} << 20;
 
 #if defined(__x86_64__)
+using half_line = long long __attribute__((vector_size(cache_line / 2)));
+
+[[gnu::target("avx2")]] inline half_line load_half_line(const std::byte* from) noexcept {
+  half_line value;
+  std::memcpy(&value, from, sizeof value);
+  // Keeps the compiler from making one memcpy of it all, and from moving the load.
+  asm volatile("" : "+x"(value) : : "memory");
+  return value;
+}
+
+/// All loads come before the stores. Taking turns is as fast on a Zen 5, but takes twice as long under QEMU.
 [[gnu::target("avx2")]] inline void copy_two_lines(std::byte* to, const std::byte* from) noexcept {
-  using part = long long __attribute__((vector_size(32)));
-  for (std::size_t at = 0; at < 2 * cache_line; at += sizeof(part)) {
-    part value;
-    std::memcpy(&value, from + at, sizeof value);
-    // Keeps the compiler from making one memcpy of it all.
-    asm("" : "+x"(value));
-    std::memcpy(to + at, &value, sizeof value);
+  constexpr std::size_t half = sizeof(half_line);
+  const std::array parts{load_half_line(from), load_half_line(from + half), load_half_line(from + 2 * half),
+                         load_half_line(from + 3 * half)};
+#pragma GCC unroll 4
+  for (const half_line part : parts) {
+    std::memcpy(to, &part, half);
+    to += half;
   }
 }
 
