@@ -1,5 +1,6 @@
 // Each way of copying moves exactly its bytes.
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <vector>
 
@@ -28,7 +29,7 @@ void check_copy(ucxx::impl::copy_function copy, std::size_t size) {
 
 TEST_CASE("a copy of each short size, and of those where the method changes") {
   for (std::size_t size = 0; size <= 130; ++size) check_copy(ucxx::impl::copy_bytes, size);
-  for (const std::size_t size : {2047U, 2048U}) check_copy(ucxx::impl::copy_bytes, size);
+  for (const std::size_t size : {2047U, 2048U, 5119U, 5120U}) check_copy(ucxx::impl::copy_bytes, size);
 }
 
 TEST_CASE("a copy around the cache") {
@@ -40,10 +41,35 @@ TEST_CASE("a copy with prefetching") {
   for (const std::size_t size : {0U, 2048U, 2049U, 8191U}) check_copy(ucxx::impl::copy_with_prefetch, size);
 }
 
+TEST_CASE("a copy to a cached destination") {
+  for (const std::size_t size : {0U, 9U, 5119U, 5120U, 8191U}) check_copy(ucxx::impl::copy_to_cached, size);
+}
+
 #if defined(__x86_64__)
-TEST_CASE("a copy in vectors") {
+TEST_CASE("a copy in half lines") {
   if (!__builtin_cpu_supports("avx2")) return support::skip("this processor lacks AVX2");
   for (const std::size_t size : {128U, 2048U, 2049U, 2111U, 2175U, 2176U, 2177U})
-    check_copy(ucxx::impl::copy_in_vectors, size);
+    check_copy(ucxx::impl::copy_in_halves, size);
+}
+
+TEST_CASE("a copy in whole lines") {
+  if (!__builtin_cpu_supports("avx512f")) return support::skip("this processor lacks AVX-512");
+  for (const std::size_t size : {256U, 2048U, 2049U, 2239U, 2303U, 2304U, 2305U})
+    check_copy(ucxx::impl::copy_in_lines, size);
+}
+
+TEST_CASE("a copy as a string") {
+  for (const std::size_t size : {0U, 1U, 5121U}) check_copy(ucxx::impl::copy_as_string, size);
+}
+
+TEST_CASE("lines are streamed in quarters or whole") {
+  const bool whole = GENERATE(false, true);
+  if (whole && !__builtin_cpu_supports("avx512f")) return support::skip("this processor lacks AVX-512");
+  std::array<std::byte, 193> source{};
+  for (std::size_t at = 0; at < source.size(); ++at) source[at] = static_cast<std::byte>(at + 1);
+  alignas(64) std::array<std::byte, 320> target{};
+  (whole ? ucxx::impl::stream_lines : ucxx::impl::stream_quarters)(&target[64], &source[1], 192);
+  CHECK(std::memcmp(&target[64], &source[1], 192) == 0);
+  CHECK(std::ranges::count(target, std::byte{}) == 128);
 }
 #endif

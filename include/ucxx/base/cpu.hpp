@@ -20,15 +20,19 @@ inline bool is_amd() noexcept {
 enum class processor : std::uint8_t {
   other,
   zen3,  ///< And AMD's earlier ones.
-  zen4,  ///< And its later ones. `prefetch_for_write` does not take a line that another core has read.
+  zen4,  ///< From here on, `prefetch_for_write` does not take a line that another core has read.
+  zen5,  ///< And its later ones. They move a whole line at a time.
 };
 
 inline processor this_processor() noexcept {
 #if defined(__x86_64__)
-  // g++ 12 does not know the name of the first with AVX-512.
-  if (is_amd()) return __builtin_cpu_supports("avx512f") ? processor::zen4 : processor::zen3;
-#endif
+  if (!is_amd()) return processor::other;
+  // g++ 12 does not know their names, only the instructions that came with each.
+  if (!__builtin_cpu_supports("avx512f")) return processor::zen3;
+  return __builtin_cpu_supports("avx512vp2intersect") ? processor::zen5 : processor::zen4;
+#else
   return processor::other;
+#endif
 }
 
 /// Between two polls: without it, leaving the loop throws away a pipeline full of speculative loads.

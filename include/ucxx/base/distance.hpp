@@ -21,19 +21,23 @@ struct timed_word {
   duration took;
 };
 
+/// Always 0, but the processor cannot know that, and so cannot start a load from that offset before `moment`.
+inline std::uint64_t zero_after(time_point moment) noexcept {
+  return static_cast<std::uint64_t>(moment.time_since_epoch().count()) >> 63;
+}
+
 /// `neighbour` lies on another line of the same page. Reading it first takes a TLB miss out of the timing.
 template <class T>
 timed_word timed_load(const std::atomic<std::uint64_t>& word, const std::atomic<T>& neighbour) noexcept {
-  // Relaxed: its value is not used.
-  static_cast<void>(neighbour.load(std::memory_order_relaxed));
   // It orders nothing that we need. It waits for earlier stores, behind which reading the clock would stall.
   std::atomic_thread_fence(std::memory_order_seq_cst);
+  // Only now, as this may set off a prefetch of the word, which would finish during that wait.
+  // Relaxed: its value is not used.
+  static_cast<void>((&neighbour)[zero_after(clock::now())].load(std::memory_order_relaxed));
   const time_point first = clock::now();
   const time_point before = clock::now();
-  // Always 0, but the processor cannot know that, and so cannot start the load before it has read the clock.
-  const std::uint64_t zero = static_cast<std::uint64_t>(before.time_since_epoch().count()) >> 63;
   // Acquire: it stands in for the caller's own load of the word.
-  const std::uint64_t value = (&word)[zero].load(std::memory_order_acquire);
+  const std::uint64_t value = (&word)[zero_after(before)].load(std::memory_order_acquire);
   return {value, (clock::now() - before) - (before - first)};
 }
 

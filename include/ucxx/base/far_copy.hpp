@@ -39,6 +39,30 @@ inline void copy_far(std::byte* to, const std::byte* from, std::size_t size) noe
   copy_bytes(to, from, size);
 }
 
+#if defined(__x86_64__)
+// These two take whole lines of the destination, and store them around the cache.
+
+inline void stream_quarters(std::byte* to, const std::byte* from, std::size_t size) noexcept {
+  using part = long long __attribute__((vector_size(cache_line / 4)));
+  for (std::size_t line = 0; line < size; line += cache_line) {
+    for (std::size_t at = line; at < line + cache_line; at += sizeof(part)) {
+      part value;
+      std::memcpy(&value, from + at, sizeof value);
+      asm volatile("movntdq %1, %0" : "=m"(*reinterpret_cast<part*>(to + at)) : "x"(value));
+    }
+  }
+}
+
+[[gnu::target("avx512f")]] inline void stream_lines(std::byte* to, const std::byte* from,
+                                                    std::size_t size) noexcept {
+  for (std::size_t at = 0; at < size; at += cache_line) {
+    whole_line value;
+    std::memcpy(&value, from + at, sizeof value);
+    asm volatile("vmovntdq %1, %0" : "=m"(*reinterpret_cast<whole_line*>(to + at)) : "v"(value));
+  }
+}
+#endif
+
 /// memcpy by way of memory, and not of this core's cache.
 [[gnu::noinline]] inline void copy_around_cache(std::byte* to, const std::byte* from,
                                                 std::size_t size) noexcept {
@@ -46,14 +70,9 @@ inline void copy_far(std::byte* to, const std::byte* from, std::size_t size) noe
 #if defined(__x86_64__)
   done = std::min(-reinterpret_cast<std::uintptr_t>(to) % cache_line, size);
   copy_bytes(to, from, done);
-  using part = long long __attribute__((vector_size(16)));
-  for (; done + cache_line <= size; done += cache_line) {
-    for (std::size_t at = done; at < done + cache_line; at += sizeof(part)) {
-      part value;
-      std::memcpy(&value, from + at, sizeof value);
-      asm volatile("movntdq %1, %0" : "=m"(*reinterpret_cast<part*>(to + at)) : "x"(value));
-    }
-  }
+  const std::size_t lines = (size - done) / cache_line * cache_line;
+  (this_processor() == processor::zen5 ? stream_lines : stream_quarters)(to + done, from + done, lines);
+  done += lines;
   // These stores are weakly ordered, and must come before whichever store tells another core of the bytes.
   asm volatile("sfence" : : : "memory");
 #endif

@@ -81,6 +81,7 @@ class tag_service final : public service, offer_listener {
     if (!expected) {
       filling = &unexpected_.keep_first(from, header, request);
     } else {
+      filling->multi_send |= !posted_.empty();
       assembly::begin(from, *filling, header.message);
       acknowledge(engine_, static_cast<receive_operation&>(*filling), request);
     }

@@ -136,7 +136,7 @@ struct operation : list_node {
   std::uint8_t footprint = 0;  ///< Its bytes in the pool; 0 in the caller's storage.
   bool packed = false;         ///< Its bytes pass through `extra->object`, not `data`.
   bool fast_completion = false;
-  bool multi_send = false;
+  bool multi_send = false;    ///< It is one of a burst, by a hint or by the look of it.
   bool acknowledged = false;  ///< A synchronous send has been matched.
   bool emulated = false;      ///< It counts in its endpoint's `emulating`.
   shortcut takes = shortcut::none;
@@ -178,9 +178,11 @@ struct operation : list_node {
     if (!bytes.empty()) note(extra->object->unpack(at, bytes));
   }
 
-  /// `store` for one of several fragments.
-  void store_fragment(std::uint64_t at, const_bytes bytes) noexcept {
-    store(at, bytes, overflows_cache(size) ? copy_around_cache : nullptr);
+  /// `store` for one of several fragments. A lone buffer is likely to be in a cache, and those of a burst
+  /// less so. `crowded_out` says that they cannot all stay there.
+  void store_fragment(std::uint64_t at, const_bytes bytes, bool crowded_out = false) noexcept {
+    if (crowded_out || overflows_cache(size)) return store(at, bytes, copy_around_cache);
+    store(at, bytes, multi_send ? nullptr : copy_to_cached);
   }
 
   /// Takes the outcome of a packer's or an unpacker's call.

@@ -55,7 +55,7 @@ class rendezvous_service final : public service {
     op.source_place = message.buffer.place;
     op.copy_failed = false;
     op.phase = phase::moving;
-    const bool burst = more_expected || !from.waiting.empty();
+    op.multi_send |= more_expected || !from.waiting.empty();
     from.waiting.push_back(op);
     if (op.size >= least_counted) from.overflows_cache = overflows_cache(bytes_coming(from));
     if (op.status != success || op.size == 0) {
@@ -68,7 +68,7 @@ class rendezvous_service final : public service {
       const bool both_ways = more_expected && from.path->link.can_claim &&
                              !from.lane.connection->favours_frames && engine_.ops.any_outgoing();
       const selection_key key{.operation = op::rendezvous_receive,
-                              .multi_send = burst || op.multi_send,
+                              .multi_send = op.multi_send,
                               .local = engine_.kind_of(op),
                               .remote = kind_of(from, message),
                               .both_ways = both_ways};
@@ -99,8 +99,7 @@ class rendezvous_service final : public service {
   }
 
   static void store(const peer& from, operation& op, std::uint64_t offset, const_bytes bytes) noexcept {
-    const bool is_crowded_out = from.overflows_cache && op.size >= least_counted;
-    is_crowded_out ? op.store(offset, bytes, copy_around_cache) : op.store_fragment(offset, bytes);
+    op.store_fragment(offset, bytes, from.overflows_cache && op.size >= least_counted);
   }
 
   static buffer_kind kind_of(peer& from, const offer& message) {

@@ -18,7 +18,7 @@ class producer {
   explicit producer(ring& shared, processor kind = this_processor()) noexcept
       : slots_(shared, kind),
         on_amd_(kind != processor::other),
-        least_annexed_(kind == processor::zen4 ? max_small_frame + 1 : 1024) {}
+        least_annexed_(kind >= processor::zen4 ? max_small_frame + 1 : 1024) {}
 
   /// While it is closed there is no room.
   void set_open(bool open) noexcept { slots_.set_open(open); }
@@ -151,14 +151,11 @@ class producer {
     std::byte* const target = bulk_area(shared(), annex_, area) + position % bulk_size;
     const bool uncached = !prepared && out.payload.size() >= least_uncached && distance_.far();
     const bool medium = !prepared && !uncached && length < least_unclaimed();
-    if (uncached) {
-      copy_bytes(target, out.header.data(), out.header.size());
-      copy_around_cache(target + out.header.size(), out.payload.data(), out.payload.size());
-      copy_bytes(target + out.size() - out.trailer.size(), out.trailer.data(), out.trailer.size());
-    } else {
-      if (medium && !slots_.claims_by_stores()) prefetch_bulk(start, length);
-      out.copy_to(target);
-    }
+    if (medium && !slots_.claims_by_stores()) prefetch_bulk(start, length);
+    copy_bytes(target, out.header.data(), out.header.size());
+    (uncached ? copy_around_cache : copy_to_cached)(target + out.header.size(), out.payload.data(),
+                                                    out.payload.size());
+    copy_bytes(target + out.size() - out.trailer.size(), out.trailer.data(), out.trailer.size());
     publish_bulk(out, position, area);
     if (medium && slots_.claims_by_stores()) ++area_shift_;
     medium ? claim_next_frame(length) : claim_next_slot();

@@ -15,7 +15,7 @@ namespace ucxx::impl::shm {
 
 class slot_writer {
  public:
-  slot_writer(ring& shared, processor kind) noexcept : ring_(&shared), by_stores_(kind == processor::zen4) {}
+  slot_writer(ring& shared, processor kind) noexcept : ring_(&shared), by_stores_(kind >= processor::zen4) {}
 
   [[nodiscard]] UCXX_TRIVIAL ring& shared() const noexcept { return *ring_; }
   /// Whether it takes a line early by writing to it, and not by a prefetch. The line must then be free.
