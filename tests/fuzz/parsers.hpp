@@ -109,7 +109,7 @@ struct rings {
     const auto shared = std::make_unique<shm::ring>();
     static const auto more = std::make_unique<shm::annex>();
     shm::annex* const annex = in.flag() ? more.get() : nullptr;
-    shm::producer out(*shared, static_cast<ucxx::impl::processor>(in.number() % 3));
+    shm::producer out(*shared, static_cast<ucxx::impl::processor>(in.number() % 4));
     shm::consumer reader(*shared, annex);
     if (annex != nullptr) out.use(*annex);
     for (int moves = 0; moves < 256 && !in.empty(); ++moves) {

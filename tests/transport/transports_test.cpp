@@ -140,7 +140,7 @@ struct modelled_ring {
 }  // namespace
 
 TEST_CASE("a ring keeps frames of every size whole and in order as it wraps around") {
-  modelled_ring tested(GENERATE(processor::other, processor::zen3, processor::zen4));
+  modelled_ring tested(GENERATE(processor::other, processor::zen3, processor::zen4, processor::zen5));
   tested.churn();
   CHECK(tested.in.slots_popped() > 10 * slot_count);
 }
@@ -162,7 +162,7 @@ TEST_CASE("a busy ring takes up its annex with frames in flight, and then uses e
 }
 
 TEST_CASE("the gaps and claims between frames harm none that is in flight, and leave room for any frame") {
-  modelled_ring tested(GENERATE(processor::zen3, processor::zen4));
+  modelled_ring tested(GENERATE(processor::zen3, processor::zen4, processor::zen5));
   if (GENERATE(false, true)) tested.out.use(*tested.more);
   for (int round = 0; round < 3000; ++round) {
     const std::size_t longest = tested.random() % 2 == 0 ? 5000 : max_frame;
@@ -238,7 +238,7 @@ TEST_CASE("a payload that its owner changes while it is copied leaves no false t
   });
   std::size_t escaped = 0;
   for (int round = 0; round < 200000; ++round) {
-    slot_writer fresh(*shared, processor::other);
+    slot_writer fresh(*shared, {});
     fresh.push_wide({1, {}, std::as_bytes(std::span(region))});
     escaped += static_cast<std::uint32_t>(shared->slots[1].word.load()) == fake ? 1 : 0;
   }
@@ -266,7 +266,7 @@ TEST_CASE(
 }
 
 TEST_CASE("a closed producer takes no frame, even after idle time") {
-  modelled_ring tested(GENERATE(processor::zen3, processor::zen4));
+  modelled_ring tested(GENERATE(processor::zen3, processor::zen4, processor::zen5));
   REQUIRE(tested.push(1024));
   tested.out.set_open(false);
   tested.out.use_idle_time();

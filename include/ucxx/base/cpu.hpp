@@ -20,7 +20,7 @@ inline bool is_amd() noexcept {
 enum class processor : std::uint8_t {
   other,
   zen3,  ///< And AMD's earlier ones.
-  zen4,  ///< From here on, `prefetch_for_write` does not take a line that another core has read.
+  zen4,  ///< Its `prefetch_for_write` does not take a line that another core has read.
   zen5,  ///< And its later ones. They move a whole line at a time.
 };
 

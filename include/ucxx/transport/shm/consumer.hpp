@@ -8,6 +8,7 @@
 
 #include <ucxx/base/inlining.hpp>
 #include <ucxx/transport/shm/ring.hpp>
+#include <ucxx/transport/shm/tuning.hpp>
 #include <ucxx/transport/types.hpp>
 
 namespace ucxx::impl::shm {
@@ -124,9 +125,10 @@ class consumer {
     const std::byte* const bulk = bulk_area(*ring_, annex_, area);
     const std::uint32_t start = position & ~std::uint32_t{cache_line - 1};
     const std::uint32_t length = bytes_ - start;
-    if (size < least_unfetched_) fetch(bulk, start, length);
+    if (size < tuned_.least_unfetched) fetch(bulk, start, length);
     // In a burst, the next frames are likely to be like this one.
-    if (size <= max_small_frame && is_published(slots_ + 2)) fetch(bulk, start + 2 * length, length);
+    if (size <= max_small_frame && tuned_.fetches_ahead && is_published(slots_ + 2))
+      fetch(bulk, start + 2 * length, length);
     return {bulk + offset, size};
   }
 
@@ -150,8 +152,7 @@ class consumer {
   std::uint32_t released_slots_ = 0;
   std::uint32_t released_bytes_ = 0;
   annex* annex_;
-  /// From this size, asking for all of a frame's lines at once gains nothing.
-  std::uint32_t least_unfetched_ = is_amd() ? 1024 : least_long_frame;
+  tuning tuned_ = tuning_for(this_processor());
 };
 
 }  // namespace ucxx::impl::shm

@@ -16,9 +16,7 @@ namespace ucxx::impl::shm {
 class producer {
  public:
   explicit producer(ring& shared, processor kind = this_processor()) noexcept
-      : slots_(shared, kind),
-        on_amd_(kind != processor::other),
-        least_annexed_(kind >= processor::zen4 ? max_small_frame + 1 : 1024) {}
+      : slots_(shared, tuning_for(kind)) {}
 
   /// While it is closed there is no room.
   void set_open(bool open) noexcept { slots_.set_open(open); }
@@ -46,7 +44,7 @@ class producer {
 
   /// The same for a longer one. In an exchange no poll is idle, and so none has prepared its place.
   void expect_long_push(std::size_t size) noexcept {
-    if (bulk_frames_ != 0 && size >= least_unclaimed()) begin_burst();
+    if (bulk_frames_ != 0 && size >= tuned().least_unclaimed) begin_burst();
   }
 
   /// For a poll that has found nothing to do.
@@ -87,6 +85,8 @@ class producer {
   /// Beyond this, going around the caches is faster.
   static constexpr std::uint32_t max_prepared_far = 12 * 1024;
 
+  [[nodiscard]] UCXX_TRIVIAL const tuning& tuned() const noexcept { return slots_.tuned(); }
+
   [[nodiscard]] bool has_room(std::uint32_t bulk_end) const noexcept {
     return slots_.has_room() && bulk_end - static_cast<std::uint32_t>(slots_.released() >> 32) <= bulk_size;
   }
@@ -121,7 +121,7 @@ class producer {
   }
 
   void publish_bulk(const frame& out, std::uint32_t position, std::uint32_t area) noexcept {
-    bulk_frames_ += on_amd_ ? 1 : 0;
+    bulk_frames_ += tuned().has_chiplets ? 1 : 0;
     bytes_ = whole_lines(position + out.size());
     slots_.push_position(out, position, area);
   }
@@ -150,14 +150,14 @@ class producer {
     const std::uint32_t area = prepared ? prepared_area_for(start, length) : area_for(start, length);
     std::byte* const target = bulk_area(shared(), annex_, area) + position % bulk_size;
     const bool uncached = !prepared && out.payload.size() >= least_uncached && distance_.far();
-    const bool medium = !prepared && !uncached && length < least_unclaimed();
-    if (medium && !slots_.claims_by_stores()) prefetch_bulk(start, length);
+    const bool medium = !prepared && !uncached && length < tuned().least_unclaimed;
+    if (medium && !tuned().claims_by_stores) prefetch_bulk(start, length);
     copy_bytes(target, out.header.data(), out.header.size());
     (uncached ? copy_around_cache : copy_to_cached)(target + out.header.size(), out.payload.data(),
                                                     out.payload.size());
     copy_bytes(target + out.size() - out.trailer.size(), out.trailer.data(), out.trailer.size());
     publish_bulk(out, position, area);
-    if (medium && slots_.claims_by_stores()) ++area_shift_;
+    if (medium && tuned().spreads_frames) ++area_shift_;
     medium ? claim_next_frame(length) : claim_next_slot();
     return true;
   }
@@ -193,18 +193,14 @@ class producer {
     for (std::uint32_t at = 0; at < length; at += cache_line) bulk[(start + at) % bulk_size] = {};
   }
 
-  /// From this length, asking for a frame's lines beforehand costs more than it saves.
-  [[nodiscard]] std::uint32_t least_unclaimed() const noexcept {
-    return on_amd_ ? least_long_copy : least_long_frame;
-  }
-
   [[nodiscard]] std::uint32_t area_for(std::uint32_t start, std::uint32_t length) const noexcept {
-    return annex_ != nullptr && length >= least_annexed_ ? (start / bulk_size + area_shift_) % area_count : 0;
+    return annex_ != nullptr && length >= tuned().least_annexed
+               ? (start / bulk_size + area_shift_) % area_count
+               : 0;
   }
 
-  /// Before Zen 4, a prepared frame is faster in the ring's own area.
   [[nodiscard]] std::uint32_t prepared_area_for(std::uint32_t start, std::uint32_t length) const noexcept {
-    return slots_.claims_by_stores() ? area_for(start, length) : 0;
+    return tuned().spreads_frames ? area_for(start, length) : 0;
   }
 
   void prefetch_bulk(std::uint32_t start, std::uint32_t length) const noexcept {
@@ -217,15 +213,15 @@ class producer {
   void claim_next_frame(std::uint32_t length) noexcept {
     const std::uint32_t start = bytes_;
     if (!has_room(start + length)) return;
-    if (!slots_.claims_by_stores()) return prefetch_bulk(start, length);
+    if (!tuned().claims_by_stores) return prefetch_bulk(start, length);
     slots_.touch_next();
     touch(area_for(start, length), start, length);
   }
 
   /// If the consumer has released space, this read is a miss on a line that it wrote.
   [[gnu::noinline]] bool refresh_timed(std::uint32_t bulk_end) noexcept {
-    // On other processors, going around the caches has not been seen to pay.
-    if (on_amd_) {
+    // Without chiplets, going around the caches has not been seen to pay.
+    if (tuned().has_chiplets) {
       const timed_word seen = timed_load(shared().released, shared().producer_closed);
       if (seen.value != slots_.released()) distance_.record(seen.took);
       // The processor could run a second load ahead of the timed one, and so hide the miss.
@@ -238,14 +234,11 @@ class producer {
 
   slot_writer slots_;
   std::uint32_t bytes_ = 0;
-  bool on_amd_;
-  /// Before Zen 4, a frame under 1 KiB loses more to the annex's TLB misses than it gains.
-  std::uint32_t least_annexed_;
-  std::uint32_t bulk_frames_ = 0;    ///< In this burst. Only AMD processors count them.
+  std::uint32_t bulk_frames_ = 0;    ///< In this burst. Counted only where bursts are prepared for.
   std::uint32_t prepared_from_ = 0;  ///< `bytes_` at its start.
   std::uint32_t prepared_length_ = 0;
-  /// Frames whose lines are claimed by stores go to a new area each, out of reach of the consumer's
-  /// prefetcher. It starts again with each lap, so that a line is still used only once in `area_count` laps.
+  /// Spreads frames over the areas, out of reach of the consumer's prefetcher. It starts again with each lap,
+  /// so that a line is still used only once in `area_count` laps.
   std::uint32_t area_shift_ = 0;
   distance_gauge distance_;
   annex* annex_ = nullptr;

@@ -9,17 +9,17 @@
 #include <ucxx/base/inlining.hpp>
 #include <ucxx/base/replace.hpp>
 #include <ucxx/transport/shm/ring.hpp>
+#include <ucxx/transport/shm/tuning.hpp>
 #include <ucxx/transport/types.hpp>
 
 namespace ucxx::impl::shm {
 
 class slot_writer {
  public:
-  slot_writer(ring& shared, processor kind) noexcept : ring_(&shared), by_stores_(kind >= processor::zen4) {}
+  slot_writer(ring& shared, const tuning& chosen) noexcept : ring_(&shared), tuned_(chosen) {}
 
   [[nodiscard]] UCXX_TRIVIAL ring& shared() const noexcept { return *ring_; }
-  /// Whether it takes a line early by writing to it, and not by a prefetch. The line must then be free.
-  [[nodiscard]] UCXX_TRIVIAL bool claims_by_stores() const noexcept { return by_stores_; }
+  [[nodiscard]] UCXX_TRIVIAL const tuning& tuned() const noexcept { return tuned_; }
 
   /// While it is closed there is no room.
   void set_open(bool open) noexcept {
@@ -80,9 +80,9 @@ class slot_writer {
     }
     turn_ += width;
     publish(first, slot::word_for(turn + 1, out.id, out.size(), slot::wide));
-    if (!by_stores_) {
+    if (!tuned_.claims_by_stores) {
       next_batch_ += width;
-      prefetch_slots(turn + prefetch_distance, width);
+      prefetch_slots(turn + tuned_.wide_distance, width);
     } else if (next_batch_ - turn < width) {
       claim_batch(width);
     }
@@ -102,7 +102,7 @@ class slot_writer {
   /// bulk area.
   bool expect_push(std::size_t size) noexcept {
     // Prefetches for a burst would get in the way of an exchange. Stores speed up the next one.
-    next_batch_ = turn_ + (by_stores_ ? 0 : 1);
+    next_batch_ = turn_ + (tuned_.claims_by_stores ? 0 : 1);
     claimed_ = 0;
     prefetch_next();
     if (size <= slot::capacity) [[likely]]
@@ -182,7 +182,7 @@ class slot_writer {
   /// Prefetches then go on a slot at a time. Stores leave the core in order, so their misses overlap only
   /// when they come together.
   [[gnu::noinline]] void claim_batch(std::uint32_t width) noexcept {
-    if (!by_stores_) return prefetch_slots(turn_, prefetch_distance);
+    if (!tuned_.claims_by_stores) return prefetch_slots(turn_, prefetch_distance);
     const std::uint32_t usual = width == 4 ? max_batch : least_batch;
     const std::uint32_t count = claimed_ == 0 ? first_batch : usual;
     ring& shared = *ring_;
@@ -209,7 +209,7 @@ class slot_writer {
   std::uint32_t next_batch_ = 1;  ///< The turn after which to call `claim_batch`.
   std::uint32_t claimed_ = 0;     ///< By stores, since the burst began.
   bool open_ = true;
-  bool by_stores_;
+  tuning tuned_;
   std::uint64_t released_ = 0;
 };
 

@@ -1,0 +1,50 @@
+// How the ends of a ring suit each kind of processor. docs/architecture.md has what each choice gains.
+#pragma once
+
+#include <cstdint>
+
+#include <ucxx/base/long_copy.hpp>
+#include <ucxx/transport/shm/ring.hpp>
+
+namespace ucxx::impl::shm {
+
+/// The defaults are for a processor that we know nothing of. No choice changes what a peer must understand.
+struct tuning {
+  /// Whether the producer prepares for a burst while it is idle, and measures how far away the consumer is.
+  bool has_chiplets = false;
+  /// Whether it takes a line early by writing to it, and not by a prefetch. The line must then be free.
+  bool claims_by_stores = false;
+  /// Whether frames that are claimed early go to a new area each, and prepared ones to the annex.
+  bool spreads_frames = false;
+  /// Whether the consumer of a burst of small frames asks for the lines of a later one.
+  bool fetches_ahead = true;
+  /// How many slots ahead of a wide frame the producer prefetches, to be out of reach of the consumer's.
+  std::uint16_t wide_distance = 7;
+  /// A shorter frame loses more to the annex's TLB misses than it gains.
+  std::uint16_t least_annexed = 1024;
+  // From these lengths, asking for all of a frame's lines at once gains the producer and the consumer
+  // nothing.
+  std::uint16_t least_unclaimed = least_long_frame;
+  std::uint16_t least_unfetched = least_long_frame;
+};
+
+constexpr tuning tuning_for(processor kind) noexcept {
+  tuning chosen;
+  if (kind >= processor::zen3) {
+    chosen.has_chiplets = true;
+    chosen.least_unclaimed = least_long_copy;
+    chosen.least_unfetched = 1024;
+  }
+  if (kind >= processor::zen4) {
+    chosen.claims_by_stores = kind == processor::zen4;
+    chosen.spreads_frames = true;
+    chosen.least_annexed = max_small_frame + 1;
+  }
+  if (kind >= processor::zen5) {
+    chosen.fetches_ahead = false;
+    chosen.wide_distance = 12;
+  }
+  return chosen;
+}
+
+}  // namespace ucxx::impl::shm
