@@ -83,6 +83,11 @@ inline constexpr std::uint64_t least_overflowing = std::uint64_t{8} << 20;
 
 /// Whether the two buffers of so many bytes would take so much of a chiplet's cache that the first byte will
 /// have left before the last has come. Writing around the cache then saves reading the destination.
-inline bool overflows_cache(std::uint64_t size) noexcept { return size >= least_overflowing && is_amd(); }
+inline bool overflows_cache(std::uint64_t size) noexcept {
+  if (size < least_overflowing || !is_amd()) return false;
+  // Up to half as much again, a Zen 5 gains little by it, and takes a third longer if the bytes are then
+  // read.
+  return this_processor() != processor::zen5 || size >= least_overflowing / 2 * 3;
+}
 
 }  // namespace ucxx::impl

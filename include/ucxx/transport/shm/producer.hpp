@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <cstring>
 
 #include <ucxx/base/distance.hpp>
 #include <ucxx/base/far_copy.hpp>
@@ -184,8 +185,14 @@ class producer {
     const std::uint32_t length = prepared_length_ = begin_burst();
     const std::uint32_t start = bytes_;
     const std::uint32_t to_wrap = std::min(length, bulk_size - start % bulk_size);
-    touch(prepared_area_for(start, length), start, to_wrap);
-    touch(prepared_area_for(start + to_wrap, length), start + to_wrap, length - to_wrap);
+    prepare(prepared_area_for(start, length), start, to_wrap);
+    prepare(prepared_area_for(start + to_wrap, length), start + to_wrap, length - to_wrap);
+  }
+
+  /// The bytes must not wrap.
+  void prepare(std::uint32_t area, std::uint32_t start, std::uint32_t length) const noexcept {
+    if (length < tuned().least_cleared) return touch(area, start, length);
+    std::memset(bulk_area(shared(), annex_, area) + start % bulk_size, 0, length);
   }
 
   void touch(std::uint32_t area, std::uint32_t start, std::uint32_t length) const noexcept {

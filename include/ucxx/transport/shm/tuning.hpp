@@ -26,6 +26,8 @@ struct tuning {
   // nothing.
   std::uint16_t least_unclaimed = least_long_frame;
   std::uint16_t least_unfetched = least_long_frame;
+  /// From this length, clearing lines takes them sooner than a store to each.
+  std::uint32_t least_cleared = UINT32_MAX;
 };
 
 constexpr tuning tuning_for(processor kind) noexcept {
@@ -43,6 +45,7 @@ constexpr tuning tuning_for(processor kind) noexcept {
   if (kind >= processor::zen5) {
     chosen.fetches_ahead = false;
     chosen.wide_distance = 12;
+    chosen.least_cleared = least_string_copy;
   }
   return chosen;
 }
