@@ -54,7 +54,7 @@ TEST_CASE("a copy in half lines") {
 
 TEST_CASE("a copy in whole lines") {
   if (!__builtin_cpu_supports("avx512f")) return support::skip("this processor lacks AVX-512");
-  for (const std::size_t size : {256U, 2048U, 2049U, 2239U, 2303U, 2304U, 2305U})
+  for (const std::size_t size : {128U, 2048U, 2049U, 2111U, 2175U, 2176U, 2177U})
     check_copy(ucxx::impl::copy_in_lines, size);
 }
 

@@ -211,7 +211,7 @@ TEST_CASE("a long message comes from the front in frames, and from the back once
 
 TEST_CASE("a burst that overflows the cache arrives whole, at any alignment") {
   linked t(setups[1], patient());
-  constexpr std::size_t count = 40;
+  constexpr std::size_t count = 52;
   constexpr std::size_t size = (256 << 10) + 77;
   const std::string data = pattern(count * size);
   std::string got = blank(data.size());

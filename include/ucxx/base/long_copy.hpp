@@ -26,34 +26,37 @@ concept line_vector = std::same_as<T, half_line> || std::same_as<T, whole_line>;
 
 /// All loads come before the stores. Taking turns is as fast on a Zen 5, but takes twice as long under QEMU.
 template <line_vector Part>
-[[gnu::always_inline]] inline void copy_four(std::byte* to, const std::byte* from) noexcept {
+[[gnu::always_inline]] inline void copy_two_lines(std::byte* to, const std::byte* from) noexcept {
   struct [[gnu::packed, gnu::may_alias]] unaligned {
     Part value;
   };
+  constexpr bool halves = sizeof(Part) < cache_line;
   const auto* in = reinterpret_cast<const unaligned*>(from);
   const Part first = in[0].value;
   const Part second = in[1].value;
-  const Part third = in[2].value;
-  const Part fourth = in[3].value;
+  const Part third = halves ? in[2].value : Part{};
+  const Part fourth = halves ? in[3].value : Part{};
   // Keeps the compiler from making one memcpy of it all.
   asm volatile("" : : : "memory");
   auto* out = reinterpret_cast<unaligned*>(to);
   out[0].value = first;
   out[1].value = second;
-  out[2].value = third;
-  out[3].value = fourth;
+  if constexpr (halves) {
+    out[2].value = third;
+    out[3].value = fourth;
+  }
 }
 
-/// For four vectors or more. The first and last steps overlap the others, which write whole lines.
+/// For two lines or more. The first and last steps overlap the others, which write whole lines.
 template <line_vector Part>
 [[gnu::always_inline]] inline void copy_in_steps(std::byte* to, const std::byte* from,
                                                  std::size_t size) noexcept {
-  constexpr std::size_t step = 4 * sizeof(Part);
-  copy_four<Part>(to, from);
+  constexpr std::size_t step = 2 * cache_line;
+  copy_two_lines<Part>(to, from);
   for (std::size_t at = step - reinterpret_cast<std::uintptr_t>(to) % cache_line; at + step < size;
        at += step)
-    copy_four<Part>(to + at, from + at);
-  copy_four<Part>(to + size - step, from + size - step);
+    copy_two_lines<Part>(to + at, from + at);
+  copy_two_lines<Part>(to + size - step, from + size - step);
 }
 
 [[gnu::target("avx2")]] inline void copy_in_halves(std::byte* to, const std::byte* from,

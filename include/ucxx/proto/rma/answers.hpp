@@ -25,6 +25,7 @@ inline void on_get_reply(engine& worker, const link& over, wire::reader body) {
   const auto header = body.take<wire::fragment_header>();
   operation& op = worker.ops.named(header.owner, *over.remote, phase::awaiting_reply);
   wire::require(op.kind == op_kind::get, "an atomic operation is answered like a get");
+  op.multi_send |= op.endpoint->emulating > 1;
   assembly::append_at(worker, op, header.offset, body.rest());
 }
 
