@@ -87,7 +87,8 @@ struct modelled_ring {
     ucxx::const_bytes body;
   };
 
-  explicit modelled_ring(processor kind = ucxx::impl::this_processor()) : out(*shared, kind) {
+  explicit modelled_ring(processor kind = ucxx::impl::this_processor())
+      : out(*shared, kind), in(*shared, more.get(), kind) {
     for (std::byte& each : noise) each = static_cast<std::byte>(random());
   }
 
@@ -131,7 +132,7 @@ struct modelled_ring {
   std::unique_ptr<ring> shared = std::make_unique<ring>();
   std::unique_ptr<annex> more = std::make_unique<annex>();
   producer out;
-  consumer in{*shared, more.get()};
+  consumer in;
   std::deque<expected> model;
   std::mt19937 random{1};
   std::vector<std::byte> noise = std::vector<std::byte>(max_frame + 256);

@@ -36,10 +36,9 @@ UCXX_FAST_PATH inline void copy_bytes(std::byte* to, const std::byte* from, std:
 
 /// For a destination that is likely to be in one of the caches. A Zen 5 is then up to a quarter faster with
 /// `rep movsb`.
-[[gnu::noinline]] inline void copy_to_cached(std::byte* to, const std::byte* from,
-                                             std::size_t size) noexcept {
+inline void copy_to_cached(std::byte* to, const std::byte* from, std::size_t size) noexcept {
 #if defined(__x86_64__) && defined(__OPTIMIZE__)
-  if (size >= least_string_copy && this_processor() == processor::zen5) return copy_as_string(to, from, size);
+  if (size >= least_string_copy && this_processor() >= processor::zen5) return copy_as_string(to, from, size);
 #endif
   copy_bytes(to, from, size);
 }

@@ -16,12 +16,12 @@ inline bool is_amd() noexcept {
 #endif
 }
 
-/// The kinds of processor that are tuned for differently.
+/// The kinds of processor that are tuned for differently, with AMD's in order of age.
 enum class processor : std::uint8_t {
   other,
   zen3,  ///< And AMD's earlier ones.
   zen4,  ///< Its `prefetch_for_write` does not take a line that another core has read.
-  zen5,  ///< And its later ones. They move a whole line at a time.
+  zen5,  ///< And AMD's later ones. They move a whole line at a time.
 };
 
 inline processor this_processor() noexcept {

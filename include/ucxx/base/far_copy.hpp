@@ -71,7 +71,7 @@ inline void stream_quarters(std::byte* to, const std::byte* from, std::size_t si
   done = std::min(-reinterpret_cast<std::uintptr_t>(to) % cache_line, size);
   copy_bytes(to, from, done);
   const std::size_t lines = (size - done) / cache_line * cache_line;
-  (this_processor() == processor::zen5 ? stream_lines : stream_quarters)(to + done, from + done, lines);
+  (this_processor() >= processor::zen5 ? stream_lines : stream_quarters)(to + done, from + done, lines);
   done += lines;
   // These stores are weakly ordered, and must come before whichever store tells another core of the bytes.
   asm volatile("sfence" : : : "memory");
@@ -80,14 +80,14 @@ inline void stream_quarters(std::byte* to, const std::byte* from, std::size_t si
 }
 
 inline constexpr std::uint64_t least_overflowing = std::uint64_t{8} << 20;
+/// Below this, a Zen 5 gains little, and takes a third longer if the bytes are then read.
+inline constexpr std::uint64_t least_overflowing_zen5 = std::uint64_t{12} << 20;
 
 /// Whether the two buffers of so many bytes would take so much of a chiplet's cache that the first byte will
 /// have left before the last has come. Writing around the cache then saves reading the destination.
 inline bool overflows_cache(std::uint64_t size) noexcept {
-  if (size < least_overflowing || !is_amd()) return false;
-  // Up to half as much again, a Zen 5 gains little by it, and takes a third longer if the bytes are then
-  // read.
-  return this_processor() != processor::zen5 || size >= least_overflowing / 2 * 3;
+  return size >= least_overflowing && is_amd() &&
+         (this_processor() < processor::zen5 || size >= least_overflowing_zen5);
 }
 
 }  // namespace ucxx::impl

@@ -10,7 +10,7 @@
 
 namespace ucxx::impl {
 
-/// Between these sizes glibc's memcpy is `rep movsb`.
+/// Between these sizes glibc's memcpy may be `rep movsb`.
 inline constexpr std::size_t least_long_copy = 2048;
 inline constexpr std::size_t max_vector_copy = std::size_t{1} << 20;
 
@@ -24,7 +24,7 @@ using whole_line = long long __attribute__((vector_size(cache_line)));
 template <class T>
 concept line_vector = std::same_as<T, half_line> || std::same_as<T, whole_line>;
 
-/// All loads come before the stores. Taking turns is as fast on a Zen 5, but takes twice as long under QEMU.
+/// All loads come before the stores. Alternating them is as fast on a Zen 5, but half as fast under QEMU.
 template <line_vector Part>
 [[gnu::always_inline]] inline void copy_two_lines(std::byte* to, const std::byte* from) noexcept {
   struct [[gnu::packed, gnu::may_alias]] unaligned {
@@ -79,7 +79,7 @@ inline void copy_as_string(std::byte* to, const std::byte* from, std::size_t siz
 /// lines are slower than halves for such bytes too, so only short copies use them.
 [[gnu::noinline]] inline void copy_long(std::byte* to, const std::byte* from, std::size_t size) noexcept {
 #if defined(__x86_64__) && defined(__OPTIMIZE__)
-  if (size < least_string_copy && this_processor() == processor::zen5) return copy_in_lines(to, from, size);
+  if (size < least_string_copy && this_processor() >= processor::zen5) return copy_in_lines(to, from, size);
   if (size <= max_vector_copy && is_amd() && __builtin_cpu_supports("avx2"))
     return copy_in_halves(to, from, size);
 #endif

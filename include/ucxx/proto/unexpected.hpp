@@ -42,6 +42,7 @@ class unexpected_store {
       operation& filling = assembly::begin_buffered(engine_, from, header.message,
                                                     {static_cast<std::byte*>(message.storage), message.size},
                                                     &message, on_filled);
+      filling.multi_send = queue_.size() > 1;
       message.kind = partial;
       message.address = reinterpret_cast<std::uintptr_t>(&filling);
       return filling;

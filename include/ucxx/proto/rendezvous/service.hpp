@@ -84,9 +84,9 @@ class rendezvous_service final : public service {
   }
 
  private:
-  static constexpr unsigned max_counted = 64;
-  /// That many shorter transfers fit the cache together.
-  static constexpr std::uint64_t least_counted = least_overflowing / max_counted;
+  static constexpr std::uint64_t least_counted = std::uint64_t{128} << 10;
+  /// That many of the shortest overflow any processor's cache.
+  static constexpr std::uint64_t max_counted = least_overflowing_zen5 / least_counted;
 
   /// For the receives among the first transfers that are under way with a peer.
   static std::uint64_t bytes_coming(peer& with) noexcept {

@@ -23,7 +23,8 @@ class consumer {
     const_bytes body;
   };
 
-  explicit consumer(ring& shared, annex* more = nullptr) noexcept : ring_(&shared), annex_(more) {
+  explicit consumer(ring& shared, annex* more = nullptr, processor kind = this_processor()) noexcept
+      : ring_(&shared), annex_(more), tuned_(tuning_for(kind)) {
     // Relaxed: they guard no data, and a producer that sees them late only does without for longer.
     shared.takes_wide.store(1, std::memory_order_relaxed);
     if (more != nullptr) shared.annex_mapped.store(1, std::memory_order_relaxed);
@@ -152,7 +153,7 @@ class consumer {
   std::uint32_t released_slots_ = 0;
   std::uint32_t released_bytes_ = 0;
   annex* annex_;
-  tuning tuned_ = tuning_for(this_processor());
+  tuning tuned_;
 };
 
 }  // namespace ucxx::impl::shm

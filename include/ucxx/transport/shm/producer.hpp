@@ -154,8 +154,9 @@ class producer {
     const bool medium = !prepared && !uncached && length < tuned().least_unclaimed;
     if (medium && !tuned().claims_by_stores) prefetch_bulk(start, length);
     copy_bytes(target, out.header.data(), out.header.size());
-    (uncached ? copy_around_cache : copy_to_cached)(target + out.header.size(), out.payload.data(),
-                                                    out.payload.size());
+    std::byte* const payload = target + out.header.size();
+    uncached ? copy_around_cache(payload, out.payload.data(), out.payload.size())
+             : copy_to_cached(payload, out.payload.data(), out.payload.size());
     copy_bytes(target + out.size() - out.trailer.size(), out.trailer.data(), out.trailer.size());
     publish_bulk(out, position, area);
     if (medium && tuned().spreads_frames) ++area_shift_;
@@ -185,12 +186,12 @@ class producer {
     const std::uint32_t length = prepared_length_ = begin_burst();
     const std::uint32_t start = bytes_;
     const std::uint32_t to_wrap = std::min(length, bulk_size - start % bulk_size);
-    prepare(prepared_area_for(start, length), start, to_wrap);
-    prepare(prepared_area_for(start + to_wrap, length), start + to_wrap, length - to_wrap);
+    take_lines(prepared_area_for(start, length), start, to_wrap);
+    take_lines(prepared_area_for(start + to_wrap, length), start + to_wrap, length - to_wrap);
   }
 
   /// The bytes must not wrap.
-  void prepare(std::uint32_t area, std::uint32_t start, std::uint32_t length) const noexcept {
+  void take_lines(std::uint32_t area, std::uint32_t start, std::uint32_t length) const noexcept {
     if (length < tuned().least_cleared) return touch(area, start, length);
     std::memset(bulk_area(shared(), annex_, area) + start % bulk_size, 0, length);
   }

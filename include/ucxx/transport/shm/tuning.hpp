@@ -18,7 +18,7 @@ struct tuning {
   bool spreads_frames = false;
   /// Whether the consumer of a burst of small frames asks for the lines of a later one.
   bool fetches_ahead = true;
-  /// How many slots ahead of a wide frame the producer prefetches, to be out of reach of the consumer's.
+  /// How far past a wide frame the producer prefetches: the consumer's prefetcher must not reach that slot.
   std::uint16_t wide_distance = 7;
   /// A shorter frame loses more to the annex's TLB misses than it gains.
   std::uint16_t least_annexed = 1024;
