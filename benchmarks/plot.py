@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 RESULTS = Path(__file__).resolve().parent / "results"
-MACHINE = "Two virtual cores of an AMD EPYC (Zen 4) that share a cache. The libraries take turns every few milliseconds."
+MACHINE = "Two virtual cores of an AMD EPYC (Zen 5) that share a cache. The libraries take turns every few milliseconds."
 SIBLING_THREADS = 45  # Two threads of one core are no more nanoseconds apart.
 
 # For each transport, its heading and the labels of the workloads that are drawn.

@@ -115,8 +115,8 @@ def started(contender: Contender, workloads: list[str]) -> Iterator[Pair]:
             ends.callback(processes[-1].terminate)
         os.close(writing)
         yield Pair(contender, orders, output)
-        if any([process.wait() for process in processes]):
-            sys.exit(f"{contender.name} failed at its end")
+        if any(statuses := [process.wait() for process in processes]):
+            sys.exit(f"{contender.name} failed at its end, with the statuses {statuses}")
 
 
 def run(everyone: list[Contender], workloads: list[str]) -> None:
