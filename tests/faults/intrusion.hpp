@@ -47,7 +47,7 @@ inline void scribble_on_ring(const endpoint& peer) {
   auto* claims = reinterpret_cast<std::byte*>(link.claims(ucxx::claim_set::ours).data());
   auto& ring = *reinterpret_cast<shm::ring*>(claims - offsetof(shm::ring, claims));
   for (std::uint64_t turn = 0; turn < shm::slot_count; ++turn)
-    ring.slots[turn].word = ~std::uint64_t{0} << 32 | (turn + 1);
+    ring.slots[turn].first.word = ~std::uint64_t{0} << 32 | (turn + 1);
   shm::ring_doorbell(link.socket());
 }
 

@@ -101,7 +101,7 @@ struct keys {
 
 /// A producer and a consumer at work, while the fuzzer writes over the slots and the counter that they share.
 struct rings {
-  enum class move : std::uint8_t { push, pop, damage_slot, damage_counter, idle, count };
+  enum class move : std::uint8_t { push, pop, damage_slot, damage_counter, idle, damage_cell, count };
 
   static void run(input in) {
     namespace shm = ucxx::impl::shm;
@@ -113,7 +113,8 @@ struct rings {
     shm::consumer reader(*shared, annex);
     if (annex != nullptr) out.use(*annex);
     for (int moves = 0; moves < 256 && !in.empty(); ++moves) {
-      shm::slot& next = shared->slots[reader.slots_popped() % shm::slot_count];
+      shm::slot& next = shared->slots[(reader.cells_passed() + 1) / 2 % shm::slot_count];
+      shm::cell& second = shared->slots[reader.cells_passed() / 2 % shm::slot_count].second;
       switch (static_cast<move>(in.number() % static_cast<unsigned>(move::count))) {
         case move::push: {
           const auto frame = std::span(payload).first(in.number<std::uint16_t>() % (shm::max_frame + 1));
@@ -121,9 +122,10 @@ struct rings {
           static_cast<void>(out.push({1, frame.first(header), frame.subspan(header)}));
           break;
         }
-        case move::pop: pop(reader, next, annex); break;
+        case move::pop: pop(reader, annex); break;
         case move::idle: out.use_idle_time(); break;
         case move::damage_slot: damage(std::as_writable_bytes(std::span(&next, 1)).first(12), in); break;
+        case move::damage_cell: damage(std::as_writable_bytes(std::span(&second.word, 1)), in); break;
         default: damage(std::as_writable_bytes(std::span(&shared->released, 1)), in);
       }
     }
@@ -137,21 +139,27 @@ struct rings {
       for (int frame = 0; frame < 6; ++frame)
         made.add(move::push, 8, length, 8).add(move::damage_slot, 5 + frame, 0, 0).add(move::pop, move::idle);
     }
+    // And short ones, which share slots.
+    seed& made = all.emplace_back().add(0, 3);
+    for (int frame = 0; frame < 6; ++frame) made.add(move::push, 8, 0, 8).add(move::pop);
+    made.add(move::push, 8, 0, 8).add(move::pop).add(move::damage_cell, 7, 0xFE, 0).add(move::pop);
     return all;
   }
 
  private:
   /// The whole ring is one allocation, so the sanitizer would miss a frame that strays within it.
-  static void pop(ucxx::impl::shm::consumer& reader, const ucxx::impl::shm::slot& next,
-                  const ucxx::impl::shm::annex* more) {
+  static void pop(ucxx::impl::shm::consumer& reader, const ucxx::impl::shm::annex* more) {
     ucxx::impl::shm::consumer::item frame{};
     if (reader.pop(frame) != ucxx::impl::shm::consumer::state::ready) return reader.look_ahead();
     const auto lies_in = [&](ucxx::const_bytes area) {
       return frame.body.data() >= area.data() &&
              frame.body.data() + frame.body.size() <= area.data() + area.size();
     };
-    const auto slots_left = static_cast<std::size_t>(reader.shared().slots.end() - &next);
-    require(lies_in(std::as_bytes(std::span(&next, std::min<std::size_t>(slots_left, frame.width)))) ||
+    const ucxx::const_bytes slots = std::as_bytes(std::span(reader.shared().slots));
+    const std::size_t taken = frame.cells * sizeof(ucxx::impl::shm::cell);
+    const std::size_t start =
+        (reader.cells_passed() - frame.cells) * sizeof(ucxx::impl::shm::cell) % slots.size();
+    require(lies_in(slots.subspan(start, std::min(taken, slots.size() - start))) ||
                 lies_in(reader.shared().bulk) ||
                 (more != nullptr && std::any_of(more->areas.begin(), more->areas.end(), lies_in)),
             "a frame lies outside its slots and the bulk areas");

@@ -120,7 +120,7 @@ class connection : public connection_base, public list_node {
       bool go_on = events.received(*this, next.id, next.body);
       if (!go_on && refused) [[unlikely]]
         return hold_back(next, count);
-      const bool is_short = next.width != 0;
+      const bool is_short = next.cells != 0;
       if (go_on && in_runs && is_short && in_.has_frame()) {
         const runs done = deliver_runs(events, next);
         count += done.taken;
@@ -150,7 +150,7 @@ class connection : public connection_base, public list_node {
     return now >= reliable_from_;
   }
 
-  [[nodiscard]] bool waits_for_memory() const noexcept { return refused_turn_ == in_.slots_popped(); }
+  [[nodiscard]] bool waits_for_memory() const noexcept { return refused_cell_ == in_.cells_passed(); }
 
   [[nodiscard]] bool has_work() noexcept {
     const bool unblocked = blocked_ && out_.has_news();
@@ -165,7 +165,7 @@ class connection : public connection_base, public list_node {
 
   /// Whether no frame has come since the previous call.
   [[nodiscard]] bool stayed_idle() noexcept {
-    return impl::replace(slots_at_review_, in_.slots_popped()) == in_.slots_popped();
+    return impl::replace(cells_at_review_, in_.cells_passed()) == in_.cells_passed();
   }
 
   /// Returns whether it starts to write to its annex now.
@@ -232,7 +232,7 @@ class connection : public connection_base, public list_node {
   [[gnu::noinline]] unsigned hold_back(const consumer::item last, unsigned offered) noexcept {
     refused = false;
     in_.unpop(last);
-    refused_turn_ = in_.slots_popped();
+    refused_cell_ = in_.cells_passed();
     return offered - 1;
   }
 
@@ -256,8 +256,8 @@ class connection : public connection_base, public list_node {
 
   connection* replies_ = this;
   worker_id remote_;
-  std::uint32_t slots_at_review_ = 0;
-  std::uint64_t refused_turn_ = UINT64_MAX;
+  std::uint64_t cells_at_review_ = 0;
+  std::uint64_t refused_cell_ = UINT64_MAX;
   time_point reliable_from_;
   list<connection>& polled_;
   descriptor socket_;

@@ -19,7 +19,7 @@ class consumer {
 
   struct item {
     std::uint8_t id;
-    std::uint32_t width;  ///< How many slots its body lies in. 0 for one in a bulk area.
+    std::uint32_t cells;  ///< How many its body lies in. 0 for one in a bulk area.
     const_bytes body;
   };
 
@@ -27,57 +27,74 @@ class consumer {
       : ring_(&shared), annex_(more), tuned_(tuning_for(kind)) {
     // Relaxed: they guard no data, and a producer that sees them late only does without for longer.
     shared.takes_wide.store(1, std::memory_order_relaxed);
+    shared.takes_halves.store(1, std::memory_order_relaxed);
     if (more != nullptr) shared.annex_mapped.store(1, std::memory_order_relaxed);
   }
 
-  [[nodiscard]] bool has_frame() const noexcept { return is_published(slots_); }
+  [[nodiscard]] bool has_frame() const noexcept {
+    // Relaxed: `pop` acquires the word again before the frame is read.
+    return (is_between_cells() && slot_at(cells_).second.word.load(std::memory_order_relaxed) != 0) ||
+           is_published(cells_ + 1);
+  }
 
   /// The frame stays in the ring until `release`.
   state pop(item& out) noexcept {
-    const slot& source = next_slot();
+    if (is_between_cells()) {
+      // Acquire: a frame in the second cell was written before the next slot's turn, so we cannot miss it.
+      const bool passed = is_published(cells_ + 1, std::memory_order_acquire);
+      cell& second = slot_at(cells_).second;
+      // Acquire: the frame's bytes were written before its word.
+      const std::uint64_t word = second.word.load(std::memory_order_acquire);
+      if (word != 0) return pop_half(second, word, out);
+      if (!passed) return state::empty;
+      ++cells_;
+    }
+    cell& first = slot_at(cells_).first;
     // Acquire: the frame's bytes were written before its turn.
-    const std::uint64_t word = source.word.load(std::memory_order_acquire);
-    if (static_cast<std::uint32_t>(word) != slots_ + 1) return state::empty;
+    const std::uint64_t word = first.word.load(std::memory_order_acquire);
+    if (static_cast<std::uint32_t>(word) != turn_at(cells_)) return state::empty;
     const auto size_and_area = static_cast<std::uint32_t>(word >> 40);
-    out = {static_cast<std::uint8_t>(word >> 32), 1, {source.bytes.data(), size_and_area}};
-    if (size_and_area > slot::capacity) [[unlikely]] {
+    out = {static_cast<std::uint8_t>(word >> 32), 2, {first.body(), size_and_area}};
+    if (size_and_area > slot::capacity) {
       const std::uint32_t size = size_and_area & 0xFFFF;
       const std::uint32_t area = size_and_area >> 16;
-      out.width = area == slot::wide ? slot::width_for(size) : 0;
-      out.body = area == slot::wide ? widen(size, out.width) : locate(source, size, area);
+      if (area == slot::half) return pop_half(first, word, out);
+      out.cells = area == slot::wide ? 2 * slot::width_for(size) : 0;
+      out.body = area == slot::wide ? widen(size) : locate(size, area);
       if (out.body.empty()) return state::corrupt;
     }
-    ++slots_;
+    cells_ += 2;
     return state::ready;
   }
 
   /// The next frames, for as long as they are like `last`, which lies in slots. `skip` pops them.
   [[nodiscard]] frame_run peek_run(const item& last) const noexcept {
-    slot* const first = &next_slot();
-    const std::uint32_t width = last.width;
+    cell* const from = &slot_at(cells_).first;
+    const std::uint32_t step = last.cells;
+    const std::uint32_t start = cells_ % 2;
     // It stops before the ring's last slot, where the turn may start again from 0.
-    const std::uint32_t end = std::min(max_run * width, slot_count - 1 - slots_ % slot_count);
-    const std::uint64_t word =
-        slot::word_for(slots_ + 1, last.id, last.body.size(), width > 1 ? slot::wide : 0);
+    const std::uint32_t end = std::min(max_run * std::max(step, 2U), 2 * (slots_to_wrap() - 1));
+    const std::uint32_t area = step == 1 ? slot::half : step == 2 ? 0 : slot::wide;
+    const std::uint64_t word = slot::word_for(turn_at(cells_), last.id, last.body.size(), area);
     std::uint32_t count = 0;
     // Acquire: the frame's bytes were written before its turn.
-    for (std::uint32_t at = 0;
-         at + width <= end && first[at].word.load(std::memory_order_acquire) == word + at; at += width)
+    for (std::uint32_t at = start;
+         at + step <= end && from[at].word.load(std::memory_order_acquire) == word + at / 2; at += step)
       ++count;
-    return {last.id, {first->wide_bytes(), last.body.size()}, width * sizeof(slot), count};
+    return {last.id, {from[start].body(), last.body.size()}, step * sizeof(cell), count};
   }
 
-  void skip(const item& last, std::uint32_t count) noexcept { slots_ += count * last.width; }
+  void skip(const item& last, std::uint32_t count) noexcept { cells_ += std::uint64_t{count} * last.cells; }
 
   /// Makes the last frame the next again. No `release` may come before it is popped.
-  void unpop(const item& last) noexcept { slots_ -= std::max(last.width, 1U); }
+  void unpop(const item& last) noexcept { cells_ -= last.cells != 0 ? last.cells : 2; }
 
   /// For a consumer that is catching up with a burst.
-  void look_ahead() const noexcept { __builtin_prefetch(&ring_->slots[(slots_ + 4) % slot_count]); }
+  void look_ahead() const noexcept { __builtin_prefetch(&slot_at(cells_ + 8)); }
 
   /// Gives back the frames popped so far, if they make a step. Says whether to ring the producer's doorbell.
   [[nodiscard]] bool release() noexcept {
-    const bool due = slots_ - released_slots_ >= slot_count / release_fraction ||
+    const bool due = slots_done() - released_slots_ >= slot_count / release_fraction ||
                      bytes_ - released_bytes_ >= bulk_size / release_fraction;
     return due && release_now();
   }
@@ -89,35 +106,44 @@ class consumer {
     ring_->consumer_parked.store(0, std::memory_order_relaxed);
   }
 
-  [[nodiscard]] UCXX_TRIVIAL std::uint32_t slots_popped() const noexcept { return slots_; }
+  [[nodiscard]] UCXX_TRIVIAL std::uint64_t cells_passed() const noexcept { return cells_; }
   [[nodiscard]] UCXX_TRIVIAL ring& shared() const noexcept { return *ring_; }
 
  private:
   /// About as many cache misses as a core can wait for at once. With more, none overlaps with handling them.
   static constexpr std::uint32_t max_run = 8;
 
+  state pop_half(cell& source, std::uint64_t word, item& out) noexcept {
+    const std::uint32_t size = static_cast<std::uint32_t>(word >> 40) ^ slot::half << 16;
+    if (size > cell::capacity) [[unlikely]]
+      return state::corrupt;
+    out = {static_cast<std::uint8_t>(word >> 32), 1, {source.body(), size}};
+    ++cells_;
+    return state::ready;
+  }
+
   [[gnu::noinline]] bool release_now() noexcept {
-    released_slots_ = slots_;
+    released_slots_ = slots_done();
     released_bytes_ = bytes_;
     // Release: our reads of those frames end before the producer overwrites them.
-    ring_->released.store(slots_ | std::uint64_t{bytes_} << 32, std::memory_order_release);
+    ring_->released.store(released_slots_ | std::uint64_t{bytes_} << 32, std::memory_order_release);
     return take_wake_request(ring_->producer_waiting);
   }
 
   /// Takes the slots after the first. Empty if the frame cannot lie in them.
-  [[gnu::noinline]] const_bytes widen(std::uint32_t size, std::uint32_t width) noexcept {
-    slot& source = next_slot();
-    if (size <= slot::capacity || size > slot::max_wide || slots_ % slot_count + width > slot_count)
-      return {};
+  [[gnu::noinline]] const_bytes widen(std::uint32_t size) noexcept {
+    slot& source = slot_at(cells_);
+    const std::uint32_t width = slot::width_for(size);
+    if (size <= slot::capacity || size > slot::max_wide || width > slots_to_wrap()) return {};
     for (std::uint32_t at = 1; at < width; ++at) __builtin_prefetch(&source + at);
-    slots_ += width - 1;
-    return {source.wide_bytes(), size};
+    cells_ += std::uint64_t{2} * (width - 1);
+    return {source.first.body(), size};
   }
 
   /// Empty if the slot points outside the bulk areas.
-  [[gnu::noinline]] const_bytes locate(const slot& source, std::uint32_t size, std::uint32_t area) noexcept {
+  [[gnu::noinline]] const_bytes locate(std::uint32_t size, std::uint32_t area) noexcept {
     std::uint32_t position = 0;
-    std::memcpy(&position, source.bytes.data(), sizeof position);
+    std::memcpy(&position, slot_at(cells_).first.body(), sizeof position);
     const std::uint32_t offset = position % bulk_size;
     if (size <= slot::capacity || size > max_frame || offset + size > bulk_size ||
         area >= (annex_ != nullptr ? area_count : 1))
@@ -128,7 +154,7 @@ class consumer {
     const std::uint32_t length = bytes_ - start;
     if (size < tuned_.least_unfetched) fetch(bulk, start, length);
     // In a burst, the next frames are likely to be like this one.
-    if (size <= max_small_frame && tuned_.fetches_ahead && is_published(slots_ + 2))
+    if (size <= max_small_frame && tuned_.fetches_ahead && is_published(cells_ + 4))
       fetch(bulk, start + 2 * length, length);
     return {bulk + offset, size};
   }
@@ -138,16 +164,31 @@ class consumer {
       __builtin_prefetch(bulk + (start + at) % bulk_size);
   }
 
-  [[nodiscard]] bool is_published(std::uint32_t turn) const noexcept {
-    // Relaxed: `pop` acquires the word again before the frame is read.
-    return static_cast<std::uint32_t>(ring_->slots[turn % slot_count].word.load(std::memory_order_relaxed)) ==
-           turn + 1;
+  // These take the number of a cell, counted from the ring's first use, and are about its slot.
+
+  /// Relaxed by default: `pop` acquires the word again before the frame is read.
+  [[nodiscard]] UCXX_TRIVIAL bool is_published(
+      std::uint64_t at, std::memory_order order = std::memory_order_relaxed) const noexcept {
+    return static_cast<std::uint32_t>(slot_at(at).first.word.load(order)) == turn_at(at);
+  }
+  [[nodiscard]] UCXX_TRIVIAL slot& slot_at(std::uint64_t at) const noexcept {
+    return ring_->slots[at / 2 % slot_count];
+  }
+  UCXX_TRIVIAL static std::uint32_t turn_at(std::uint64_t at) noexcept {
+    return static_cast<std::uint32_t>(at / 2 + 1);
   }
 
-  [[nodiscard]] slot& next_slot() const noexcept { return ring_->slots[slots_ % slot_count]; }
+  /// The next frame may then come in a slot's second cell, or in the slot after.
+  [[nodiscard]] UCXX_TRIVIAL bool is_between_cells() const noexcept { return cells_ % 2 != 0; }
+  [[nodiscard]] UCXX_TRIVIAL std::uint32_t slots_done() const noexcept {
+    return static_cast<std::uint32_t>(cells_ / 2);
+  }
+  [[nodiscard]] UCXX_TRIVIAL std::uint32_t slots_to_wrap() const noexcept {
+    return slot_count - slots_done() % slot_count;
+  }
 
   ring* ring_;
-  std::uint32_t slots_ = 0;
+  std::uint64_t cells_ = 0;
   std::uint32_t bytes_ = 0;
 
   std::uint32_t released_slots_ = 0;

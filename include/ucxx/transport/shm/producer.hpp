@@ -25,6 +25,7 @@ class producer {
 
   /// False if there is no room. The caller then checks `must_wake`.
   UCXX_FAST_PATH bool push(const frame& out) noexcept {
+    if (slots_.push_beside(out)) return true;
     if (out.size() > slot::capacity || !slots_.has_room()) [[unlikely]]
       return push_aside(out);
     slots_.push_short(out);

@@ -1,9 +1,9 @@
 // A single-producer, single-consumer ring of frames in memory that two processes share.
 //
 // Each frame has a slot: a cache line whose first word says whose turn it is, how long the frame is and
-// what its id is. A short frame lies in the same line, so it costs the consumer one cache miss. A wide one
-// runs on over the next few slots, and takes their turns. Any other lies in a bulk area, and the slot holds
-// its position.
+// what its id is. A short frame lies in the same line, so it costs the consumer one cache miss, and two of
+// the shortest may share a slot. A wide one runs on over the next few slots, and takes their turns. Any other
+// lies in a bulk area, and the slot holds its position.
 #pragma once
 
 #include <atomic>
@@ -40,6 +40,18 @@ inline constexpr std::uint32_t max_gap = 4096;
 // A frame can waste its own length at the wrap. Even so it fits once the consumer has caught up.
 static_assert(max_gap + 2 * (max_frame + 2 * cache_line) <= bulk_size - bulk_size / release_fraction);
 
+/// Half of a slot. Only the first half of a slot is sure to begin with a word.
+struct alignas(cache_line / 2) cell {
+  static constexpr std::uint32_t capacity = cache_line / 2 - sizeof(std::uint64_t);
+
+  /// Turn in bits 0-31, frame id in 32-39, frame size in 40-55, bulk area in 56-63.
+  std::atomic<std::uint64_t> word;
+  array<std::byte, capacity> bytes;
+
+  /// `bytes`, but as the start of a frame that may run on past them.
+  UCXX_TRIVIAL std::byte* body() noexcept { return reinterpret_cast<std::byte*>(this) + sizeof word; }
+};
+
 struct alignas(cache_line) slot {
   static constexpr std::uint32_t capacity = cache_line - sizeof(std::uint64_t);
 
@@ -48,6 +60,9 @@ struct alignas(cache_line) slot {
     return turn | std::uint64_t{id} << 32 | size << 40 | area << 56;
   }
 
+  /// In place of an area, for a frame that takes one cell. If that is the first, the second's word is 0 until
+  /// the next frame comes there, with the same turn. It stays 0 if that frame goes to the next slot.
+  static constexpr std::uint32_t half = 0xFE;
   /// In place of an area, for a wide frame.
   static constexpr std::uint32_t wide = 0xFF;
   /// Beyond four slots, the bulk area is faster.
@@ -57,12 +72,8 @@ struct alignas(cache_line) slot {
     return static_cast<std::uint32_t>((sizeof(std::uint64_t) + size + cache_line - 1) / cache_line);
   }
 
-  /// Turn in bits 0-31, frame id in 32-39, frame size in 40-55, bulk area in 56-63.
-  std::atomic<std::uint64_t> word;
-  array<std::byte, capacity> bytes;
-
-  /// `bytes`, but as the start of a frame that runs on past them.
-  UCXX_TRIVIAL std::byte* wide_bytes() noexcept { return reinterpret_cast<std::byte*>(this) + sizeof word; }
+  cell first;
+  cell second;
 };
 
 /// All zeros is the initial state. Processors fetch lines in pairs, hence 128 bytes between writers.
@@ -74,6 +85,7 @@ struct ring {
   alignas(128) array<std::atomic<std::uint64_t>, 256> claims;
   alignas(128) std::atomic<std::uint32_t> annex_mapped;  ///< By the consumer. An older one leaves it 0.
   std::atomic<std::uint32_t> takes_wide;                 ///< Likewise.
+  std::atomic<std::uint32_t> takes_halves;               ///< Likewise.
   alignas(4096) array<slot, slot_count> slots;
   alignas(4096) array<std::byte, bulk_size> bulk;
 

@@ -25,6 +25,7 @@ class slot_writer {
   void set_open(bool open) noexcept {
     open_ = open;
     end_ = turn_;
+    vacant_ = nullptr;
   }
   [[nodiscard]] UCXX_TRIVIAL bool is_open() const noexcept { return open_; }
 
@@ -41,6 +42,7 @@ class slot_writer {
   void note_released(std::uint64_t value) noexcept {
     if (!open_) return;
     released_ = value;
+    allow_halves();
     const std::uint32_t in_use = turn_ - static_cast<std::uint32_t>(released_);
     end_ = turn_ + (slot_count - std::min(in_use, slot_count));
   }
@@ -50,20 +52,41 @@ class slot_writer {
     return end_ - turn_ >= count;
   }
 
+  /// False unless the frame fits the second cell of the last slot, and that is free.
+  UCXX_FAST_PATH bool push_beside(const frame& out) noexcept {
+    cell* const target = vacant_;
+    if (target == nullptr || out.size() > cell::capacity) return false;
+    vacant_ = nullptr;
+    const std::uint64_t word = slot::word_for(turn_, out.id, out.size(), slot::half);
+    out.copy_to(target->body());
+    publish(*target, word);
+    return true;
+  }
+
   /// There must be room.
   UCXX_FAST_PATH void push_short(const frame& out) noexcept {
     // Copies, since the stores below could alias the members as far as the compiler knows.
     ring& shared = *ring_;
     const std::uint32_t turn = turn_++;
     slot& target = shared.slot_of(turn);
-    out.copy_to(target.bytes.data());
-    publish(target, slot::word_for(turn + 1, out.id, out.size()));
+    std::uint64_t word = slot::word_for(turn + 1, out.id, out.size());
+    std::uint32_t distance = prefetch_distance;
+    vacant_ = nullptr;
+    if (out.size() < half_limit_) {
+      vacant_ = &target.second;
+      // Relaxed: the consumer looks here only after the `publish` below.
+      target.second.word.store(0, std::memory_order_relaxed);
+      word |= slot::word_for(0, 0, 0, slot::half);
+      distance /= 2;
+    }
+    out.copy_to(target.first.body());
+    publish(target.first, word);
     // In a burst, this has the next lines arrive side by side.
     const std::uint32_t to_batch = next_batch_ - turn;
     if (to_batch > max_batch) {
-      prefetch(shared.slot_of(turn + prefetch_distance));
+      prefetch(shared.slot_of(turn + distance));
     } else if (to_batch == 0) {
-      claim_batch(1);
+      claim_batch(out.size());
     }
   }
 
@@ -72,29 +95,31 @@ class slot_writer {
     const std::uint32_t turn = turn_;
     const std::uint32_t width = slot::width_for(out.size());
     if (!goes_wide(out.size()) || turn % slot_count + width > slot_count || !find_room(width)) return false;
-    slot& first = ring_->slot_of(turn);
-    out.copy_to(first.wide_bytes());
-    if (fakes_a_turn(out, &first, width)) [[unlikely]] {
-      restore_turns(&first, width);
+    slot& start = ring_->slot_of(turn);
+    out.copy_to(start.first.body());
+    if (fakes_a_turn(out, &start, width)) [[unlikely]] {
+      restore_turns(&start, width);
       return false;
     }
     turn_ += width;
-    publish(first, slot::word_for(turn + 1, out.id, out.size(), slot::wide));
+    vacant_ = nullptr;
+    publish(start.first, slot::word_for(turn + 1, out.id, out.size(), slot::wide));
     if (!tuned_.claims_by_stores) {
       next_batch_ += width;
       prefetch_slots(turn + tuned_.wide_distance, width);
     } else if (next_batch_ - turn < width) {
-      claim_batch(width);
+      claim_batch(out.size());
     }
     return true;
   }
 
   /// For a frame that has been written to a bulk area. There must be room.
   void push_position(const frame& out, std::uint32_t position, std::uint32_t area) noexcept {
-    slot& target = ring_->slot_of(turn_);
+    cell& target = ring_->slot_of(turn_).first;
     const std::uint32_t turn = ++turn_;
+    vacant_ = nullptr;
     ++next_batch_;
-    std::memcpy(target.bytes.data(), &position, sizeof position);
+    std::memcpy(target.body(), &position, sizeof position);
     publish(target, slot::word_for(turn, out.id, out.size(), area));
   }
 
@@ -104,6 +129,9 @@ class slot_writer {
     // Prefetches for a burst would get in the way of an exchange. Stores speed up the next one.
     next_batch_ = turn_ + (tuned_.claims_by_stores ? 0 : 1);
     claimed_ = 0;
+    // A lone frame gains nothing from a cell, and its consumer would have two places to poll.
+    half_limit_ = 0;
+    vacant_ = nullptr;
     prefetch_next();
     if (size <= slot::capacity) [[likely]]
       return true;
@@ -132,10 +160,15 @@ class slot_writer {
   static constexpr std::uint32_t first_batch = 4;
   static constexpr std::uint32_t max_prepared = 48;
 
-  static void prefetch(const slot& line) noexcept { prefetch_for_write(line.bytes.data()); }
-  static void touch(slot& line) noexcept { line.bytes[0] = {}; }
+  static void prefetch(const slot& line) noexcept { prefetch_for_write(line.first.bytes.data()); }
+  static void touch(slot& line) noexcept { line.first.bytes[0] = {}; }
 
-  UCXX_FAST_PATH static void publish(slot& target, std::uint64_t word) noexcept {
+  void allow_halves() noexcept {
+    // Relaxed: it guards no data.
+    half_limit_ = ring_->takes_halves.load(std::memory_order_relaxed) != 0 ? cell::capacity + 1 : 0;
+  }
+
+  UCXX_FAST_PATH static void publish(cell& target, std::uint64_t word) noexcept {
     // Release: the consumer that sees this turn sees the frame's bytes.
     target.word.store(word, std::memory_order_release);
   }
@@ -146,18 +179,19 @@ class slot_writer {
   }
 
   /// The bytes that cover the later slots' words stay there, and the consumer may poll them on its next lap.
-  [[nodiscard]] bool fakes_a_turn(const frame& out, slot* first, std::uint32_t width) const noexcept {
+  [[nodiscard]] bool fakes_a_turn(const frame& out, slot* start, std::uint32_t width) const noexcept {
     for (std::uint32_t at = 1; at < width; ++at) {
       const std::uint32_t fake = turn_ + at + 1 + slot_count;
       // Reading the ring would wait for its line, and the lowest byte nearly always settles it. That byte is
       // stored again, as the source of a get's reply may have changed since the copy.
-      const std::size_t offset = at * sizeof(slot) - sizeof first->word;
+      const std::size_t offset = at * sizeof(slot) - sizeof(cell::word);
       const std::byte lowest = byte_of(out, offset);
-      first->wide_bytes()[offset] = lowest;
+      start->first.body()[offset] = lowest;
       if (lowest != static_cast<std::byte>(fake)) [[likely]]
         continue;
       // Relaxed: only this side writes it.
-      if (static_cast<std::uint32_t>(first[at].word.load(std::memory_order_relaxed)) == fake) return true;
+      if (static_cast<std::uint32_t>(start[at].first.word.load(std::memory_order_relaxed)) == fake)
+        return true;
     }
     return false;
   }
@@ -169,10 +203,10 @@ class slot_writer {
                                                           : out.trailer[at - out.payload.size()];
   }
 
-  void restore_turns(slot* first, std::uint32_t width) const noexcept {
+  void restore_turns(slot* start, std::uint32_t width) const noexcept {
     // Relaxed: the consumer comes to these slots only after the `publish` of the first.
     for (std::uint32_t at = 1; at < width; ++at)
-      first[at].word.store(turn_ + at + 1 - slot_count, std::memory_order_relaxed);
+      start[at].first.word.store(turn_ + at + 1 - slot_count, std::memory_order_relaxed);
   }
 
   void prefetch_slots(std::uint32_t from, std::uint32_t count) const noexcept {
@@ -181,8 +215,11 @@ class slot_writer {
 
   /// Prefetches then go on a slot at a time. Stores leave the core in order, so their misses overlap only
   /// when they come together.
-  [[gnu::noinline]] void claim_batch(std::uint32_t width) noexcept {
-    if (!tuned_.claims_by_stores) return prefetch_slots(turn_, prefetch_distance);
+  [[gnu::noinline]] void claim_batch(std::size_t size) noexcept {
+    allow_halves();
+    if (!tuned_.claims_by_stores)
+      return prefetch_slots(turn_, size < half_limit_ ? prefetch_distance / 2 : prefetch_distance);
+    const std::uint32_t width = slot::width_for(size);
     const std::uint32_t usual = width == 4 ? max_batch : least_batch;
     const std::uint32_t count = claimed_ == 0 ? first_batch : usual;
     ring& shared = *ring_;
@@ -204,6 +241,8 @@ class slot_writer {
   }
 
   ring* ring_;
+  cell* vacant_ = nullptr;      ///< The second of the last slot, if the next frame may go there.
+  std::size_t half_limit_ = 0;  ///< A shorter frame takes one cell.
   std::uint32_t turn_ = 0;
   std::uint32_t end_ = 0;         ///< The first turn whose slot is not known to be free.
   std::uint32_t next_batch_ = 1;  ///< The turn after which to call `claim_batch`.
