@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <span>
 #include <vector>
 
 #include <ucxx/base/far_copy.hpp>
@@ -35,6 +36,26 @@ TEST_CASE("a copy of each short size, and of those where the method changes") {
 TEST_CASE("a copy around the cache") {
   for (const std::size_t size : {0U, 1U, 63U, 64U, 65U, 4096U, 8191U})
     check_copy(ucxx::impl::copy_around_cache, size);
+}
+
+TEST_CASE("parts are gathered around the cache, and only their own lines are written") {
+  std::vector<std::byte> source(400);
+  for (std::size_t at = 0; at < source.size(); ++at) source[at] = static_cast<std::byte>(at % 251 + 1);
+  const std::span<const std::byte> all = source;
+  const std::size_t first = GENERATE(0U, 8U, 64U, 70U);
+  const std::size_t second = GENERATE(0U, 5U, 128U, 251U);
+  const std::size_t third = GENERATE(0U, 1U, 67U);
+  const std::size_t size = first + second + third;
+  for (std::size_t start = 64; start < 128; ++start) {
+    CAPTURE(first, second, third, start);
+    alignas(64) std::array<std::byte, 640> target{};
+    target.fill(std::byte{255});
+    ucxx::impl::gather_around_cache(
+        &target[start], {all.first(first), all.subspan(first, second), all.subspan(first + second, third)});
+    REQUIRE(std::memcmp(&target[start], source.data(), size) == 0);
+    const std::size_t end = (start + size + 63) / 64 * 64;
+    REQUIRE(std::ranges::count(target, std::byte{255}) == std::ssize(target) - static_cast<long>(end - 64));
+  }
 }
 
 TEST_CASE("a copy with prefetching") {

@@ -5,7 +5,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <initializer_list>
+#include <span>
 
+#include <ucxx/base/array.hpp>
 #include <ucxx/base/copy.hpp>
 #include <ucxx/base/cpu.hpp>
 
@@ -63,20 +66,54 @@ inline void stream_quarters(std::byte* to, const std::byte* from, std::size_t si
 }
 #endif
 
+/// For whole lines of the destination. `end_streaming` must follow.
+inline void stream_out(std::byte* to, const std::byte* from, std::size_t size) noexcept {
+#if defined(__x86_64__)
+  (this_processor() >= processor::zen5 ? stream_lines : stream_quarters)(to, from, size);
+#else
+  copy_bytes(to, from, size);
+#endif
+}
+
+inline void end_streaming() noexcept {
+#if defined(__x86_64__)
+  // Those stores are weakly ordered, and must come before whichever store tells another core of the bytes.
+  asm volatile("sfence" : : : "memory");
+#endif
+}
+
 /// memcpy by way of memory, and not of this core's cache.
 [[gnu::noinline]] inline void copy_around_cache(std::byte* to, const std::byte* from,
                                                 std::size_t size) noexcept {
-  std::size_t done = 0;
-#if defined(__x86_64__)
-  done = std::min(-reinterpret_cast<std::uintptr_t>(to) % cache_line, size);
-  copy_bytes(to, from, done);
-  const std::size_t lines = (size - done) / cache_line * cache_line;
-  (this_processor() >= processor::zen5 ? stream_lines : stream_quarters)(to + done, from + done, lines);
-  done += lines;
-  // These stores are weakly ordered, and must come before whichever store tells another core of the bytes.
-  asm volatile("sfence" : : : "memory");
-#endif
-  copy_bytes(to + done, from + done, size - done);
+  const std::size_t head = std::min(-reinterpret_cast<std::uintptr_t>(to) % cache_line, size);
+  const std::size_t end = size - (size - head) % cache_line;
+  copy_bytes(to, from, head);
+  stream_out(to + head, from + head, end - head);
+  end_streaming();
+  copy_bytes(to + end, from + end, size - end);
+}
+
+/// The same for several parts in a row. It overwrites the rest of their first and last lines, as an ordinary
+/// store to either would have to wait for the line.
+[[gnu::noinline]] inline void gather_around_cache(
+    std::byte* to, std::initializer_list<std::span<const std::byte>> parts) noexcept {
+  std::size_t filled = reinterpret_cast<std::uintptr_t>(to) % cache_line;
+  alignas(cache_line) array<std::byte, cache_line> line{};
+  to -= filled;
+  for (const std::span<const std::byte>& part : parts) {
+    const std::size_t head = std::min(-filled % cache_line, part.size());
+    copy_bytes(line.data() + filled, part.data(), head);
+    filled += head;
+    if (filled % cache_line != 0) continue;
+    stream_out(to, line.data(), filled);
+    const std::size_t end = part.size() - (part.size() - head) % cache_line;
+    stream_out(to + filled, part.data() + head, end - head);
+    to += filled + end - head;
+    filled = part.size() - end;
+    copy_bytes(line.data(), part.data() + end, filled);
+  }
+  stream_out(to, line.data(), filled != 0 ? cache_line : 0);
+  end_streaming();
 }
 
 inline constexpr std::uint64_t least_overflowing = std::uint64_t{8} << 20;

@@ -6,10 +6,19 @@
 
 namespace ucxx::impl::assembly {
 
+/// A lone buffer is likely to be in a cache, and those of a stream less so, unless the streams both ways take
+/// turns. `crowded_out` says that they cannot all stay there.
+inline void store_fragment(const engine& worker, operation& op, std::uint64_t at, const_bytes bytes,
+                           bool crowded_out = false) noexcept {
+  if (crowded_out || overflows_cache(op.size)) return op.store(at, bytes, copy_around_cache);
+  op.store(at, bytes,
+           op.multi_send && (op.is_outgoing() || !worker.ops.any_outgoing()) ? nullptr : copy_to_cached);
+}
+
 /// Takes the next fragment of a message, and ends the operation with the last. Returns whether it did.
 inline bool append(engine& worker, operation& op, const_bytes bytes) {
   wire::require(bytes.size() <= op.size - op.offset, "a fragment runs past the end of its message");
-  op.store_fragment(op.offset, bytes);
+  store_fragment(worker, op, op.offset, bytes);
   op.offset += bytes.size();
   if (op.offset != op.size) return false;
   worker.ops.end(op);

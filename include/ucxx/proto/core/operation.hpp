@@ -178,13 +178,6 @@ struct operation : list_node {
     if (!bytes.empty()) note(extra->object->unpack(at, bytes));
   }
 
-  /// `store` for one of several fragments. A lone buffer is likely to be in a cache, and those of a burst
-  /// less so. `crowded_out` says that they cannot all stay there.
-  void store_fragment(std::uint64_t at, const_bytes bytes, bool crowded_out = false) noexcept {
-    if (crowded_out || overflows_cache(size)) return store(at, bytes, copy_around_cache);
-    store(at, bytes, multi_send ? nullptr : copy_to_cached);
-  }
-
   /// Takes the outcome of a packer's or an unpacker's call.
   void note(std::error_code outcome) noexcept {
     if (!outcome || status != success) return;

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include <ucxx/base/array.hpp>
+#include <ucxx/proto/assembly.hpp>
 #include <ucxx/proto/eager.hpp>
 #include <ucxx/proto/rendezvous/sender.hpp>
 #include <ucxx/proto/rendezvous/transfer.hpp>
@@ -98,8 +99,8 @@ class rendezvous_service final : public service {
     return sum;
   }
 
-  static void store(const peer& from, operation& op, std::uint64_t offset, const_bytes bytes) noexcept {
-    op.store_fragment(offset, bytes, from.overflows_cache && op.size >= least_counted);
+  void store(const peer& from, operation& op, std::uint64_t offset, const_bytes bytes) noexcept {
+    assembly::store_fragment(engine_, op, offset, bytes, from.overflows_cache && op.size >= least_counted);
   }
 
   static buffer_kind kind_of(peer& from, const offer& message) {

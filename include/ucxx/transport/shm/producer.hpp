@@ -81,6 +81,8 @@ class producer {
   static constexpr std::uint32_t least_uncached = 2048;
   /// The consumer's prefetcher reads this far past even the shortest frame.
   static constexpr std::uint32_t least_gap = 512;
+  /// A consumer that keeps up has yet to release up to a step, and a frame or two.
+  static constexpr std::uint32_t max_close_lag = 3 * bulk_size / release_fraction / 2;
   /// Enough for the fragments of one message. In a stream the consumer's prefetcher would undo the work.
   static constexpr std::uint32_t max_prepared_frames = 5;
   static constexpr std::uint32_t max_prepared_near = 72 * 1024;
@@ -146,23 +148,39 @@ class producer {
     const std::uint32_t start = start_for(length);
     if (!has_room(start + length) && !refresh_timed(start + length)) return false;
 
-    const std::uint32_t position = start + padding;
-    const bool prepared = start + length / 2 - prepared_from_ < prepared_length_;
     if (start % bulk_size < length) area_shift_ = 0;
-    const std::uint32_t area = prepared ? prepared_area_for(start, length) : area_for(start, length);
+    const std::uint32_t position = start + padding;
+    if (start + length / 2 - prepared_from_ < prepared_length_) {
+      write_cached(out, position, prepared_area_for(start, length));
+    } else if (out.payload.size() >= least_uncached && distance_.far()) {
+      write_uncached(out, position, area_for(start, length));
+    } else if (length < tuned().least_unclaimed) {
+      if (!tuned().claims_by_stores) prefetch_bulk(start, length);
+      write_cached(out, position, area_for(start, length));
+      if (length < tuned().least_unspread) ++area_shift_;
+      claim_next_frame(length);
+      return true;
+    } else {
+      const bool annexed = !out.continued || length < tuned().least_unannexed;
+      write_cached(out, position, annexed ? area_for(start, length) : 0);
+      if (length < tuned().least_unspread && !consumer_lags_) ++area_shift_;
+    }
+    claim_next_slot();
+    return true;
+  }
+
+  [[gnu::noinline]] void write_cached(const frame& out, std::uint32_t position, std::uint32_t area) noexcept {
     std::byte* const target = bulk_area(shared(), annex_, area) + position % bulk_size;
-    const bool uncached = !prepared && out.payload.size() >= least_uncached && distance_.far();
-    const bool medium = !prepared && !uncached && length < tuned().least_unclaimed;
-    if (medium && !tuned().claims_by_stores) prefetch_bulk(start, length);
     copy_bytes(target, out.header.data(), out.header.size());
-    std::byte* const payload = target + out.header.size();
-    uncached ? copy_around_cache(payload, out.payload.data(), out.payload.size())
-             : copy_to_cached(payload, out.payload.data(), out.payload.size());
+    copy_to_cached(target + out.header.size(), out.payload.data(), out.payload.size());
     copy_bytes(target + out.size() - out.trailer.size(), out.trailer.data(), out.trailer.size());
     publish_bulk(out, position, area);
-    if (medium && tuned().spreads_frames) ++area_shift_;
-    medium ? claim_next_frame(length) : claim_next_slot();
-    return true;
+  }
+
+  void write_uncached(const frame& out, std::uint32_t position, std::uint32_t area) noexcept {
+    std::byte* const target = bulk_area(shared(), annex_, area) + position % bulk_size;
+    gather_around_cache(target, {out.header, out.payload, out.trailer});
+    publish_bulk(out, position, area);
   }
 
   /// The next burst is likely to be like the last. Returns its length, or 0 if it is not worth preparing.
@@ -209,7 +227,7 @@ class producer {
   }
 
   [[nodiscard]] std::uint32_t prepared_area_for(std::uint32_t start, std::uint32_t length) const noexcept {
-    return tuned().spreads_frames ? area_for(start, length) : 0;
+    return tuned().least_unspread != 0 ? area_for(start, length) : 0;
   }
 
   void prefetch_bulk(std::uint32_t start, std::uint32_t length) const noexcept {
@@ -235,6 +253,7 @@ class producer {
       if (seen.value != slots_.released()) distance_.record(seen.took);
       // The processor could run a second load ahead of the timed one, and so hide the miss.
       slots_.note_released(seen.value);
+      consumer_lags_ = bytes_ - static_cast<std::uint32_t>(seen.value >> 32) > max_close_lag;
     } else {
       slots_.refresh();
     }
@@ -249,6 +268,8 @@ class producer {
   /// Spreads frames over the areas, out of reach of the consumer's prefetcher. It starts again with each lap,
   /// so that a line is still used only once in `area_count` laps.
   std::uint32_t area_shift_ = 0;
+  /// Its prefetcher then runs on into frames that are complete, which helps it.
+  bool consumer_lags_ = false;
   distance_gauge distance_;
   annex* annex_ = nullptr;
 };

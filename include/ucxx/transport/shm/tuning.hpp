@@ -14,8 +14,6 @@ struct tuning {
   bool has_chiplets = false;
   /// Whether it takes a line early by writing to it, and not by a prefetch. The line must then be free.
   bool claims_by_stores = false;
-  /// Whether frames that are claimed early go to a new area each, and prepared ones to the annex.
-  bool spreads_frames = false;
   /// Whether the consumer of a burst of small frames asks for the lines of a later one.
   bool fetches_ahead = true;
   /// How far past a wide frame the producer prefetches: the consumer's prefetcher must not reach that slot.
@@ -26,6 +24,11 @@ struct tuning {
   // nothing.
   std::uint16_t least_unclaimed = least_long_frame;
   std::uint16_t least_unfetched = least_long_frame;
+  /// Shorter frames go to a new area each. Unless it is 0, prepared ones go to the annex too.
+  std::uint16_t least_unspread = 0;
+  /// From this length, the fragments of a longer message keep to one area, and leave the cache to its
+  /// buffers.
+  std::uint32_t least_unannexed = UINT32_MAX;
   /// From this length, clearing lines takes them sooner than a store to each.
   std::uint32_t least_cleared = UINT32_MAX;
 };
@@ -39,12 +42,14 @@ constexpr tuning tuning_for(processor kind) noexcept {
   }
   if (kind >= processor::zen4) {
     chosen.claims_by_stores = kind == processor::zen4;
-    chosen.spreads_frames = true;
+    chosen.least_unspread = least_long_copy;
     chosen.least_annexed = max_small_frame + 1;
   }
   if (kind >= processor::zen5) {
     chosen.fetches_ahead = false;
     chosen.wide_distance = 12;
+    chosen.least_unspread = least_long_frame;
+    chosen.least_unannexed = 32 * 1024;
     chosen.least_cleared = least_string_copy;
   }
   return chosen;
