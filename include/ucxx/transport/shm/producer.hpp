@@ -97,7 +97,10 @@ class producer {
 
   UCXX_FAST_PATH bool push_aside(const frame& out) noexcept {
     std::uint64_t word = 0;
-    if (out.header.size() != sizeof word || !out.trailer.empty()) return push_in_general(out);
+    // A new frame, so that the short path need not lay one out in memory. A copy of it whole would be read in
+    // wider pieces than were written, and so wait for every earlier store, those to the ring included.
+    if (out.header.size() != sizeof word || !out.trailer.empty())
+      return push_in_general({out.id, out.header, out.payload, out.trailer, out.awaited, out.continued});
     std::memcpy(&word, out.header.data(), sizeof word);
     return push_with_word(out.id, word, out.payload);
   }
@@ -109,8 +112,7 @@ class producer {
     return (out.size() > slot::capacity && slots_.push_wide(out)) || push_in_general(out);
   }
 
-  /// By value, so that the short path need not lay a frame out in memory for it.
-  [[gnu::noinline, gnu::flatten]] bool push_in_general(const frame out) noexcept {
+  [[gnu::noinline, gnu::flatten]] bool push_in_general(const frame& out) noexcept {
     if (out.size() > max_small_frame) return push_long(out);
     if (out.size() > slot::capacity) return slots_.push_wide(out) || push_small(out);
     if (!slots_.find_room(1)) return false;
