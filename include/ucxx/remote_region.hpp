@@ -206,7 +206,9 @@ class remote_region {
     }
     if (old == nullptr && impl::rma_initiator::post_atomic_now(endpoint_.worker(), memory_, offset, wanted))
       return sent(impl::op_kind::atomic, 0, chosen);
-    return post({.kind = impl::op_kind::atomic, .offset = offset, .atomic = wanted},
+    return post({.kind = impl::op_kind::atomic,
+                 .offset = offset,
+                 .atomic = {op, wanted.width, wanted.operand, wanted.expected}},
                 {reinterpret_cast<std::byte*>(old), fetched}, chosen);
   }
 

@@ -97,9 +97,9 @@ class pool {
   }
 
   static constexpr std::size_t large_class(std::size_t size) noexcept {
-    const std::size_t floor = std::bit_floor(size - 1);
-    const auto doublings = static_cast<std::size_t>(std::countr_zero(floor / max_small));
-    return small_classes + doublings * steps_per_doubling + (size - 1 - floor) * steps_per_doubling / floor;
+    const auto top_bit = static_cast<std::size_t>(std::bit_width(size - 1) - 1);
+    const std::size_t steps = (size - 1) * steps_per_doubling >> top_bit;
+    return small_classes + (top_bit - std::countr_zero(max_small) - 1) * steps_per_doubling + steps;
   }
 
   static void* take(block*& head, [[maybe_unused]] std::size_t size) noexcept {

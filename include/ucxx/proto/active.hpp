@@ -96,8 +96,11 @@ class am_service final : public service, offer_listener {
   void close() noexcept override { handlers.close(); }
 
  private:
+  /// After copying this much, a poll lets the handlers read it while it is in the nearest cache.
+  static constexpr std::size_t max_batch = 4096;
+
   /// Answers the sender and frees the buffers of an arrival that is not a short one.
-  [[gnu::noinline]] void settle(am_arrival& arrival, wire::status verdict) noexcept {
+  [[gnu::noinline, gnu::flatten]] void settle(am_arrival& arrival, wire::status verdict) noexcept {
     if (arrival.at_sender) {
       engine_.disown_if_forked();
       answer(engine_, arrival.origin->remote, wire::ats, arrival.pending.request, verdict,
@@ -162,7 +165,9 @@ class am_service final : public service, offer_listener {
     am_arrival& arrival = make_arrival(from, head, endpoint, body.rest().size(), user_header);
     copy_bytes(arrival.storage.data(), body.rest().data(), body.rest().size());
     handlers.enqueue(arrival);
-    engine_.in.sated = engine_.was_idle;
+    copied_ += arrival.storage.size();
+    engine_.in.sated = engine_.was_idle || (engine_.callbacks_follow && copied_ >= max_batch);
+    if (engine_.in.sated) copied_ = 0;
   }
 
   /// `arrive`, cut down for a short message whose handler is about to run. False if it is not such a one.
@@ -261,6 +266,7 @@ class am_service final : public service, offer_listener {
 
   engine& engine_;
   budget& budget_;
+  std::size_t copied_ = 0;
 };
 
 [[gnu::flatten]] inline void am_arrival::run(engine& owner) {

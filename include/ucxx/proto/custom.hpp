@@ -23,7 +23,7 @@ class outgoing {
     const frame out{frame_id_, header, payload};
     if (out.size() > op_.endpoint->remote.path->link.max_frame) op_.status = errc::out_of_range;
     if (op_.status != impl::success) return true;
-    if (!worker_.out.send(op_, out)) return false;
+    if (!worker_.out.send(op_, frame(out))) return false;
     ++op_.offset;
     return true;
   }

@@ -11,6 +11,7 @@
 
 #include <ucxx/address/attributes.hpp>
 #include <ucxx/base/copy.hpp>
+#include <ucxx/base/fresh.hpp>
 #include <ucxx/base/optional.hpp>
 #include <ucxx/base/vector.hpp>
 
@@ -34,7 +35,7 @@ struct frame {
   [[nodiscard]] std::size_t size() const noexcept { return header.size() + payload.size() + trailer.size(); }
 
   UCXX_FAST_PATH void copy_to(std::byte* out) const noexcept {
-    impl::copy_bytes(out, header.data(), header.size());
+    impl::copy_header(out, header);
     impl::copy_bytes(out + header.size(), payload.data(), payload.size());
     impl::copy_bytes(out + header.size() + payload.size(), trailer.data(), trailer.size());
   }

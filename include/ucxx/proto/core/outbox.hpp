@@ -62,7 +62,7 @@ class outbox {
   }
 
   /// For a step. False means `step::blocked`.
-  [[nodiscard]] bool send(operation& op, frame out) noexcept {
+  [[nodiscard]] bool send(operation& op, frame&& out) noexcept {
     out.awaited = op.is_outgoing() && op.kind != op_kind::end_stream;
     peer& to = op.endpoint->remote;
     const bool is_full = out.payload.size() + peer::header_room >= to.segment_size();
@@ -84,7 +84,7 @@ class outbox {
   /// Sends a small frame that no request waits for. If the peer has no connection, it waits for one.
   [[gnu::noinline]] void notify(peer& to, std::uint8_t id, const_bytes header,
                                 const_bytes rest = {}) noexcept {
-    const frame out{id, header, rest};
+    const frame out{id, header, fresh(rest)};
     ops_.bell.stir();
     if (!to.control.empty() || !transmit(to, out)) [[unlikely]]
       defer(to, out);

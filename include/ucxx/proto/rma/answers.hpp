@@ -21,7 +21,7 @@ inline void confirm(engine& worker, peer& from, std::uint64_t id, errc outcome) 
   note_confirmed(worker, *endpoint, 1);
 }
 
-inline void on_get_reply(engine& worker, const link& over, wire::reader body) {
+[[gnu::flatten]] inline void on_get_reply(engine& worker, const link& over, wire::reader body) {
   const auto header = body.take<wire::fragment_header>();
   operation& op = worker.ops.named(header.owner, *over.remote, phase::awaiting_reply);
   wire::require(op.kind == op_kind::get, "an atomic operation is answered like a get");

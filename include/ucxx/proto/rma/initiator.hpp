@@ -26,8 +26,8 @@ class rma_initiator final : public service {
   explicit rma_initiator(engine& owner) noexcept : engine_(owner) { rma_answers::install(owner); }
 
   /// For an atomic operation, `local` is where the old value goes, or is empty.
-  [[gnu::noinline]] operation* post(const remote_memory& region, const access& wanted, const payload& local,
-                                    const options& chosen) noexcept {
+  [[gnu::noinline, gnu::flatten]] operation* post(const remote_memory& region, const access& wanted,
+                                                  const payload& local, const options& chosen) noexcept {
     const link& lane = region.endpoint->remote.lane;
     if (lane.connection != nullptr && region.block.bytes().empty())
       lane.transport->expect_send(*lane.connection);
@@ -36,7 +36,8 @@ class rma_initiator final : public service {
     const bool atomic_only = wanted.kind == op_kind::atomic;
     const std::uint64_t atomic_offset = atomic_only ? wanted.offset : wanted.signal_offset;
     op->word = region.base + wanted.offset;
-    op->atomic = wanted.atomic;
+    op->atomic = {fresh(wanted.atomic.op), fresh(wanted.atomic.width), fresh(wanted.atomic.operand),
+                  fresh(wanted.atomic.expected)};
     op->atomic_address = region.base + atomic_offset;
     op->adapter_atomic = region.needs_adapter(op->atomic.width);
     op->gates = {region.gates.data, op->adapter_atomic ? region.gates.atomics : gate()};
@@ -184,14 +185,14 @@ class rma_initiator final : public service {
     return signals ? send_atomic(worker, op) : step::finished;
   }
 
-  static step send_get(engine& worker, operation& op) {
+  [[gnu::flatten]] static step send_get(engine& worker, operation& op) {
     const wire::get_header header{op.word, op.size, op.endpoint->remote_id, worker.ops.id_of(op), 0};
     if (!worker.out.send(op, {wire::get_request, wire::bytes_of(header)})) return step::blocked;
     op.phase = phase::awaiting_reply;
     return step::awaiting;
   }
 
-  static step send_atomic(engine& worker, operation& base) {
+  [[gnu::flatten]] static step send_atomic(engine& worker, operation& base) {
     auto& op = static_cast<access_operation&>(base);
     const atomic_request& atomic = op.atomic;
     // One that the owner passes to its adapter is awaited, as its CMPL could come after those of later

@@ -83,6 +83,7 @@ class producer {
   static constexpr std::uint32_t least_gap = 512;
   /// A consumer that keeps up has yet to release up to a step, and a frame or two.
   static constexpr std::uint32_t max_close_lag = 3 * bulk_size / release_fraction / 2;
+  static constexpr std::uint32_t lag_readings = 3;
   /// Enough for the fragments of one message. In a stream the consumer's prefetcher would undo the work.
   static constexpr std::uint32_t max_prepared_frames = 5;
   static constexpr std::uint32_t max_prepared_near = 72 * 1024;
@@ -97,22 +98,25 @@ class producer {
 
   UCXX_FAST_PATH bool push_aside(const frame& out) noexcept {
     std::uint64_t word = 0;
-    // A new frame, so that the short path need not lay one out in memory. A copy of it whole would be read in
-    // wider pieces than were written, and so wait for every earlier store, those to the ring included.
+    // A new frame, so that the short path need not lay one out in memory.
     if (out.header.size() != sizeof word || !out.trailer.empty())
-      return push_in_general({out.id, out.header, out.payload, out.trailer, out.awaited, out.continued});
+      return push_in_general(
+          {out.id, fresh(out.header), fresh(out.payload), fresh(out.trailer), false, out.continued});
     std::memcpy(&word, out.header.data(), sizeof word);
     return push_with_word(out.id, word, out.payload);
   }
 
-  /// For the commonest shape, a tag and its data. Knowing it shortens the path of a wide frame.
+  /// For the commonest shape, a tag and its data. Knowing it makes a stream up to a fifth faster.
   [[gnu::noinline, gnu::flatten]] bool push_with_word(std::uint8_t id, std::uint64_t word,
                                                       const_bytes payload) noexcept {
-    const frame out{id, {reinterpret_cast<const std::byte*>(&word), sizeof word}, payload};
-    return (out.size() > slot::capacity && slots_.push_wide(out)) || push_in_general(out);
+    return push_by_size({id, {reinterpret_cast<const std::byte*>(&word), sizeof word}, payload});
   }
 
   [[gnu::noinline, gnu::flatten]] bool push_in_general(const frame& out) noexcept {
+    return push_by_size(out);
+  }
+
+  bool push_by_size(const frame& out) noexcept {
     if (out.size() > max_small_frame) return push_long(out);
     if (out.size() > slot::capacity) return slots_.push_wide(out) || push_small(out);
     if (!slots_.find_room(1)) return false;
@@ -165,15 +169,15 @@ class producer {
     } else {
       const bool annexed = !out.continued || length < tuned().least_unannexed;
       write_cached(out, position, annexed ? area_for(start, length) : 0);
-      if (length < tuned().least_unspread && !consumer_lags_) ++area_shift_;
+      if (length < tuned().least_unspread && lag_memory_ == 0) ++area_shift_;
     }
     claim_next_slot();
     return true;
   }
 
-  [[gnu::noinline]] void write_cached(const frame& out, std::uint32_t position, std::uint32_t area) noexcept {
+  void write_cached(const frame& out, std::uint32_t position, std::uint32_t area) noexcept {
     std::byte* const target = bulk_area(shared(), annex_, area) + position % bulk_size;
-    copy_bytes(target, out.header.data(), out.header.size());
+    copy_header(target, out.header);
     copy_to_cached(target + out.header.size(), out.payload.data(), out.payload.size());
     copy_bytes(target + out.size() - out.trailer.size(), out.trailer.data(), out.trailer.size());
     publish_bulk(out, position, area);
@@ -181,7 +185,7 @@ class producer {
 
   void write_uncached(const frame& out, std::uint32_t position, std::uint32_t area) noexcept {
     std::byte* const target = bulk_area(shared(), annex_, area) + position % bulk_size;
-    gather_around_cache(target, {out.header, out.payload, out.trailer});
+    gather_around_cache(target, {fresh(out.header), fresh(out.payload), fresh(out.trailer)});
     publish_bulk(out, position, area);
   }
 
@@ -255,7 +259,8 @@ class producer {
       if (seen.value != slots_.released()) distance_.record(seen.took);
       // The processor could run a second load ahead of the timed one, and so hide the miss.
       slots_.note_released(seen.value);
-      consumer_lags_ = bytes_ - static_cast<std::uint32_t>(seen.value >> 32) > max_close_lag;
+      const bool lags = bytes_ - static_cast<std::uint32_t>(seen.value >> 32) > max_close_lag;
+      lag_memory_ = lags ? lag_readings : std::max(lag_memory_, 1U) - 1;
     } else {
       slots_.refresh();
     }
@@ -270,8 +275,9 @@ class producer {
   /// Spreads frames over the areas, out of reach of the consumer's prefetcher. It starts again with each lap,
   /// so that a line is still used only once in `area_count` laps.
   std::uint32_t area_shift_ = 0;
-  /// Its prefetcher then runs on into frames that are complete, which helps it.
-  bool consumer_lags_ = false;
+  /// Not 0 if the consumer has lagged lately. Its prefetcher then runs on into complete frames, which helps
+  /// it.
+  std::uint32_t lag_memory_ = 0;
   distance_gauge distance_;
   annex* annex_ = nullptr;
 };

@@ -1,0 +1,42 @@
+// Reading what has only just been written. A load that spans two such stores waits until every earlier store
+// has reached the cache, and after a send those include stores to lines that the peer holds.
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <span>
+#include <type_traits>
+
+#include <ucxx/base/copy.hpp>
+
+namespace ucxx::impl {
+
+template <class T>
+concept scalar = std::is_scalar_v<T>;
+
+/// Keeps the compiler from loading the value together with its neighbour.
+template <scalar T>
+UCXX_TRIVIAL inline T fresh(T value) noexcept {
+  asm("" : "+r"(value));
+  return value;
+}
+
+UCXX_FAST_PATH inline std::span<const std::byte> fresh(const std::span<const std::byte>& bytes) noexcept {
+  return {fresh(bytes.data()), fresh(bytes.size())};
+}
+
+/// Copies a header whose fields are in order of falling width, with no load that spans two of them.
+UCXX_FAST_PATH inline void copy_header(std::byte* to, std::span<const std::byte> header) noexcept {
+  const std::byte* const from = header.data();
+  const std::size_t size = header.size();
+  if (size <= 16 || size > cache_line) return copy_bytes(to, from, size);
+  std::size_t at = 0;
+  for (; at + 8 <= size; at = fresh(at + 8)) std::memcpy(to + at, from + at, 8);
+  if (size % 8 >= 4) {
+    std::memcpy(to + at, from + at, 4);
+    at += 4;
+  }
+  for (; at < size; at = fresh(at + 1)) to[at] = from[at];
+}
+
+}  // namespace ucxx::impl
