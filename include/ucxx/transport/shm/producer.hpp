@@ -39,8 +39,9 @@ class producer {
   void claim_next_slot() const noexcept { slots_.prefetch_next(); }
 
   /// For a send of about that size that is likely soon: its lines then come back from the consumer while the
-  /// frame is being made.
+  /// frame is being made. Where short answers follow longer requests, the last send is the better guide.
   void expect_push(std::size_t size) noexcept {
+    if (last_small_size_ != 0) size = std::max<std::size_t>(size, impl::replace(last_small_size_, 0));
     if (!slots_.expect_push(size)) prefetch_bulk(bytes_, whole_lines(size));
   }
 
@@ -118,6 +119,7 @@ class producer {
 
   bool push_by_size(const frame& out) noexcept {
     if (out.size() > max_small_frame) return push_long(out);
+    last_small_size_ = static_cast<std::uint32_t>(out.size());
     if (out.size() > slot::capacity) return slots_.push_wide(out) || push_small(out);
     if (!slots_.find_room(1)) return false;
     slots_.push_short(out);
@@ -269,7 +271,9 @@ class producer {
 
   slot_writer slots_;
   std::uint32_t bytes_ = 0;
-  std::uint32_t bulk_frames_ = 0;    ///< In this burst. Counted only where bursts are prepared for.
+  std::uint32_t last_small_size_ =
+      0;                           ///< Of a frame longer than a slot, if one was sent since the last receive.
+  std::uint32_t bulk_frames_ = 0;  ///< In this burst. Counted only where bursts are prepared for.
   std::uint32_t prepared_from_ = 0;  ///< `bytes_` at its start.
   std::uint32_t prepared_length_ = 0;
   /// Spreads frames over the areas, out of reach of the consumer's prefetcher. It starts again with each lap,
