@@ -1,4 +1,4 @@
-// The two reasons for which the library overrules the compiler's choice of what to inline.
+// Where the library overrules the compiler's choice of what to inline, and of how to lay it out.
 #pragma once
 
 // Left to itself the compiler spends its inlining budget on the rest of the library, and makes calls on the
@@ -13,3 +13,11 @@
 // For a function that is hardly longer than a call to it. An unoptimised build would otherwise emit it, once
 // for each instance of its template, and emitting a function takes far longer than inlining one so short.
 #define UCXX_TRIVIAL [[gnu::always_inline]]
+
+namespace ucxx::impl {
+
+/// `[[likely]]` for one term of a condition. GCC lays out each term by its own guess, and a jump that is taken
+/// costs more than the test.
+UCXX_TRIVIAL constexpr bool usually(bool holds) noexcept { return __builtin_expect(static_cast<long>(holds), 1) != 0; }
+
+}  // namespace ucxx::impl

@@ -119,7 +119,7 @@ class tag_service final : public service, offer_listener {
   /// Nothing to look through or connect: the usual case in a program that posts ahead.
   UCXX_FAST_PATH bool can_just_post(const engine& worker, const peer* source) const noexcept {
     const bool watched = source == nullptr || (source->connected() && source->failure == success);
-    return watched && unexpected_.empty() && !worker.closed;
+    return usually(watched) && usually(unexpected_.empty()) && usually(!worker.closed);
   }
 
   UCXX_FAST_PATH void post(receive_operation& op, tag_match wanted, peer* source) noexcept {

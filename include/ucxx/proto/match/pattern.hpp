@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include <ucxx/base/inlining.hpp>
+
 namespace ucxx::impl {
 
 struct match_pattern {
@@ -12,8 +14,10 @@ struct match_pattern {
   const void* source = nullptr;  ///< Null accepts anyone.
 
   [[nodiscard]] bool matches(std::uint64_t tag, const void* sender) const noexcept {
-    return ((tag ^ value) & mask) == 0 && (source == nullptr || source == sender);
+    return has_tag(tag) && is_from(sender);
   }
+  [[nodiscard]] UCXX_TRIVIAL bool has_tag(std::uint64_t tag) const noexcept { return ((tag ^ value) & mask) == 0; }
+  [[nodiscard]] UCXX_TRIVIAL bool is_from(const void* sender) const noexcept { return source == nullptr || source == sender; }
 };
 
 /// The parts of a message that a pattern looks at. Among patterns of one shape, matching is equality of

@@ -77,9 +77,9 @@ class consumer {
     const std::uint32_t area = step == 1 ? slot::half : step == 2 ? 0 : slot::wide;
     const std::uint64_t word = slot::word_for(turn_at(cells_), last.id, last.body.size(), area);
     std::uint32_t count = 0;
+    const cell* next = from + start;
     // Acquire: the frame's bytes were written before its turn.
-    for (std::uint32_t at = start;
-         at + step <= end && from[at].word.load(std::memory_order_acquire) == word + at / 2; at += step)
+    for (std::uint64_t at = start; at + step <= end && next->word.load(std::memory_order_acquire) == word + at / 2; at += step, next += step)
       ++count;
     return {last.id, {from[start].body(), last.body.size()}, step * sizeof(cell), count};
   }
