@@ -39,7 +39,7 @@ class consumer {
 
   /// The frame stays in the ring until `release`.
   state pop(item& out) noexcept {
-    if (is_between_cells()) {
+    if (is_between_cells()) [[unlikely]] {
       // Acquire: a frame in the second cell was written before the next slot's turn, so we cannot miss it.
       const bool passed = is_published(cells_ + 1, std::memory_order_acquire);
       cell& second = slot_at(cells_).second;
@@ -55,7 +55,7 @@ class consumer {
     if (static_cast<std::uint32_t>(word) != turn_at(cells_)) return state::empty;
     const auto size_and_area = static_cast<std::uint32_t>(word >> 40);
     out = {static_cast<std::uint8_t>(word >> 32), 2, {first.body(), size_and_area}};
-    if (size_and_area > slot::capacity) {
+    if (size_and_area > slot::capacity) [[unlikely]] {
       const std::uint32_t size = size_and_area & 0xFFFF;
       const std::uint32_t area = size_and_area >> 16;
       if (area == slot::half) return pop_half(first, word, out);
@@ -79,7 +79,9 @@ class consumer {
     std::uint32_t count = 0;
     const cell* next = from + start;
     // Acquire: the frame's bytes were written before its turn.
-    for (std::uint64_t at = start; at + step <= end && next->word.load(std::memory_order_acquire) == word + at / 2; at += step, next += step)
+    for (std::uint64_t at = start;
+         at + step <= end && next->word.load(std::memory_order_acquire) == word + at / 2;
+         at += step, next += step)
       ++count;
     return {last.id, {from[start].body(), last.body.size()}, step * sizeof(cell), count};
   }

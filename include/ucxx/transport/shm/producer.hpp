@@ -41,7 +41,8 @@ class producer {
   /// For a send of about that size that is likely soon: its lines then come back from the consumer while the
   /// frame is being made. Where short answers follow longer requests, the last send is the better guide.
   void expect_push(std::size_t size) noexcept {
-    if (last_small_size_ != 0) size = std::max<std::size_t>(size, impl::replace(last_small_size_, 0));
+    if (last_small_size_ != 0) [[unlikely]]
+      size = std::max<std::size_t>(size, impl::replace(last_small_size_, 0));
     if (!slots_.expect_push(size)) prefetch_bulk(bytes_, whole_lines(size));
   }
 

@@ -126,13 +126,13 @@ class slot_writer {
   /// For a push of about that size that is likely soon, as the first of a burst. False if it will need the
   /// bulk area.
   bool expect_push(std::size_t size) noexcept {
+    prefetch_next();
     // Prefetches for a burst would get in the way of an exchange. Stores speed up the next one.
     next_batch_ = turn_ + (tuned_.claims_by_stores ? 0 : 1);
     claimed_ = 0;
     // A lone frame gains nothing from a cell, and its consumer would have two places to poll.
     half_limit_ = 0;
     vacant_ = nullptr;
-    prefetch_next();
     if (size <= slot::capacity) [[likely]]
       return true;
     if (!goes_wide(size)) return false;
