@@ -1,13 +1,10 @@
-// The part of a worker that is the same for every stack: it owns the services, and makes each poll.
+// The part of a worker that is the same for every stack: it joins the core's parts, and makes each poll.
 #pragma once
 
 #include <unistd.h>
 
-#include <bit>
 #include <cstdint>
 
-#include <ucxx/base/array.hpp>
-#include <ucxx/base/concepts.hpp>
 #include <ucxx/base/inlining.hpp>
 #include <ucxx/base/pool.hpp>
 #include <ucxx/base/replace.hpp>
@@ -19,7 +16,7 @@
 #include <ucxx/proto/core/operations.hpp>
 #include <ucxx/proto/core/outbox.hpp>
 #include <ucxx/proto/core/selector.hpp>
-#include <ucxx/proto/core/service.hpp>
+#include <ucxx/proto/core/service_set.hpp>
 #include <ucxx/proto/core/transport_set.hpp>
 #include <ucxx/proto/core/unreceived.hpp>
 #include <ucxx/proto/wire.hpp>
@@ -36,15 +33,13 @@ struct flag_scope {
 };
 
 /// Handles share it by counting, so it outlasts its worker, closed, for as long as any of them does.
-class engine final {
+class engine final : public service_set {
  public:
   engine(worker_id own_id, protocol_set protocol_list, const protocol_settings& settings, duration patience)
-      : id(own_id), linger(patience), protocols(protocol_list, settings) {}
+      : service_set(this), id(own_id), linger(patience), protocols(protocol_list, settings) {}
   engine(const engine&) = delete;
   engine& operator=(const engine&) = delete;
-  ~engine() {
-    for (service* each : services_) delete each;
-  }
+  ~engine() { delete_services(); }
 
   std::size_t references = 0;
   worker_id id;
@@ -72,25 +67,6 @@ class engine final {
   unreceived_log unreceived;
   offloader* offload = nullptr;     ///< Null unless an offloading_transport is open.
   device_hooks* devices = nullptr;  ///< Null unless a transport for device memory is in use.
-
-  /// Does nothing if it is there already. A service that no call installs is not compiled into the program.
-  template <extends<service> Service, class... Arguments>
-  Service& install(Arguments... arguments) {
-    service*& place = services_[static_cast<std::size_t>(Service::slot)];
-    if (place == nullptr) place = new Service(*this, arguments...);
-    if constexpr (Service::reviews) reviewers_ |= 1U << static_cast<unsigned>(Service::slot);
-    return static_cast<Service&>(*place);
-  }
-
-  template <extends<service> Service>
-  [[nodiscard]] UCXX_TRIVIAL bool has() const noexcept {
-    return services_[static_cast<std::size_t>(Service::slot)] != nullptr;
-  }
-
-  template <extends<service> Service>
-  [[nodiscard]] UCXX_TRIVIAL Service& use() const noexcept {
-    return static_cast<Service&>(*services_[static_cast<std::size_t>(Service::slot)]);
-  }
 
   /// False in a forked child, whose copy must leave the parent's connections alone.
   [[nodiscard]] UCXX_TRIVIAL bool is_in_own_process() const noexcept { return ::getpid() == process_; }
@@ -169,10 +145,7 @@ class engine final {
   void cancel(operation& op, errc reason) noexcept {
     if (op.ended() || op.cancel_reason != success) return;
     op.cancel_reason = reason;
-    for (service* each : services_) {
-      if (each != nullptr && each->cancel(op)) return;
-    }
-    if (op.phase == phase::unstarted) ops.end(op, reason);
+    if (!any_cancels(op) && op.phase == phase::unstarted) ops.end(op, reason);
   }
 
   /// Ends an operation whatever its state. Its peer may still be using the buffer, so that fails with it.
@@ -186,9 +159,7 @@ class engine final {
 
   void close_services() noexcept {
     closed = true;
-    for (service* each : services_) {
-      if (each != nullptr) each->close();
-    }
+    tell_all(&service::close);
     // A message that its handler will now never see must be refused, or its sender would wait for it.
     while (!ops.ready.empty()) ops.ready.pop_front().drop(*this);
   }
@@ -198,9 +169,7 @@ class engine final {
       peers.fail(each, "this worker was destroyed", {}, errc::closed);
     }
     bury_failed();
-    for (service* each : services_) {
-      if (each != nullptr) each->shut_down();
-    }
+    tell_all(&service::shut_down);
     ops.bell.collect(ops.ready);
     while (!ops.ready.empty()) ops.ready.pop_front().drop(*this);
     transports.close();
@@ -241,19 +210,10 @@ class engine final {
   [[gnu::noinline]] unsigned do_chores() noexcept {
     unsigned count = out.has_backlog() ? out.drain() : 0;
     if (!copies.empty()) count += advance_copy();
-    if (ops.tending_wanted) count += tend_services();
+    if (impl::replace(ops.tending_wanted, false)) count += tend_all();
     if (!ops.deadlines.empty()) count += expire_deadlines();
     if (!peers.failing.empty()) count += fail_doomed();
     return count + review_endpoints();
-  }
-
-  [[gnu::noinline]] unsigned tend_services() noexcept {
-    ops.tending_wanted = false;
-    unsigned count = 0;
-    for (service* each : services_) {
-      if (each != nullptr) count += each->tend();
-    }
-    return count;
   }
 
   [[gnu::noinline]] unsigned advance_copy() noexcept {
@@ -291,8 +251,7 @@ class engine final {
     for (; !ops.flagged.empty(); ++count) {
       endpoint_state& endpoint = ops.flagged.pop_front();
       if (endpoint.remote.has_spent_links) directory::close_spent_links(endpoint.remote);
-      for (unsigned left = reviewers_; left != 0; left &= left - 1)
-        services_[static_cast<std::size_t>(std::countr_zero(left))]->review(endpoint);
+      review_in_all(endpoint);
     }
     return count;
   }
@@ -326,9 +285,7 @@ class engine final {
     for (operation& copy : copies) {
       if (&copy.endpoint->remote == &lost) ops.end(copy);
     }
-    for (service* each : services_) {
-      if (each != nullptr) each->bury(lost);
-    }
+    bury_in_all(lost);
     for (list<operation>* pending :
          {&lost.held_back, &lost.waiting, &lost.queue, &lost.control, &lost.assembling}) {
       while (!pending->empty()) ops.end(pending->front(), lost.failure);
@@ -350,10 +307,8 @@ class engine final {
   }
 
   unsigned polls_until_service_ = 1;
-  unsigned reviewers_ = 0;  ///< A bit for each slot.
   time_point next_service_;
   pid_t process_ = ::getpid();
-  array<service*, static_cast<std::size_t>(service_slot::count)> services_{};
 };
 
 }  // namespace ucxx::impl

@@ -1,4 +1,4 @@
-// The writing end of a ring: where each frame goes, and how it is written to the bulk areas.
+// The writing end of a ring: where each frame goes, and which lines are made ready for the next.
 #pragma once
 
 #include <algorithm>
@@ -7,9 +7,9 @@
 #include <cstring>
 
 #include <ucxx/base/distance.hpp>
-#include <ucxx/base/far_copy.hpp>
 #include <ucxx/base/inlining.hpp>
 #include <ucxx/base/replace.hpp>
+#include <ucxx/transport/shm/areas.hpp>
 #include <ucxx/transport/shm/slot_writer.hpp>
 
 namespace ucxx::impl::shm {
@@ -17,7 +17,7 @@ namespace ucxx::impl::shm {
 class producer {
  public:
   explicit producer(ring& shared, processor kind = this_processor()) noexcept
-      : slots_(shared, tuning_for(kind)) {}
+      : slots_(shared, tuning_for(kind)), areas_(shared, tuned().least_annexed) {}
 
   /// While it is closed there is no room.
   void set_open(bool open) noexcept { slots_.set_open(open); }
@@ -69,11 +69,11 @@ class producer {
   /// Whether the consumer can read an annex, and enough has been sent to repay touching its pages.
   [[nodiscard]] bool merits_annex() const noexcept {
     // Relaxed: it guards no data.
-    return annex_ == nullptr && bytes_ >= 2 * sizeof(annex) &&
+    return !uses_annex() && bytes_ >= 2 * sizeof(annex) &&
            shared().annex_mapped.load(std::memory_order_relaxed) != 0;
   }
-  void use(annex& more) noexcept { annex_ = &more; }
-  [[nodiscard]] UCXX_TRIVIAL bool uses_annex() const noexcept { return annex_ != nullptr; }
+  void use(annex& more) noexcept { areas_.use(more); }
+  [[nodiscard]] UCXX_TRIVIAL bool uses_annex() const noexcept { return areas_.uses_annex(); }
 
   [[nodiscard]] UCXX_TRIVIAL const distance_gauge& distance() const noexcept { return distance_; }
   [[nodiscard]] UCXX_TRIVIAL ring& shared() const noexcept { return slots_.shared(); }
@@ -83,9 +83,6 @@ class producer {
   static constexpr std::uint32_t least_uncached = 2048;
   /// The consumer's prefetcher reads this far past even the shortest frame.
   static constexpr std::uint32_t least_gap = 512;
-  /// A consumer that keeps up has yet to release up to a step, and a frame or two.
-  static constexpr std::uint32_t max_close_lag = 3 * bulk_size / release_fraction / 2;
-  static constexpr std::uint32_t lag_readings = 3;
   /// Enough for the fragments of one message. In a stream the consumer's prefetcher would undo the work.
   static constexpr std::uint32_t max_prepared_frames = 5;
   static constexpr std::uint32_t max_prepared_near = 72 * 1024;
@@ -133,10 +130,10 @@ class producer {
     return length <= to_wrap ? bytes_ : bytes_ + to_wrap;
   }
 
-  void publish_bulk(const frame& out, std::uint32_t position, std::uint32_t area) noexcept {
+  void publish_bulk(const frame& out, std::uint32_t position, area in) noexcept {
     bulk_frames_ += tuned().has_chiplets ? 1 : 0;
     bytes_ = whole_lines(position + out.size());
-    slots_.push_position(out, position, area);
+    slots_.push_position(out, position, in.number);
   }
 
   bool push_small(const frame& out) noexcept {
@@ -144,8 +141,8 @@ class producer {
     const std::uint32_t start = start_for(length);
     if (!has_room(start + length) && !refresh_timed(start + length)) return false;
     prefetch_bulk(start, length);
-    out.copy_to(shared().bulk.data() + start % bulk_size);
-    publish_bulk(out, start, 0);
+    out.copy_to(areas_.own().at(start));
+    publish_bulk(out, start, areas_.own());
     claim_next_frame(length);
     return true;
   }
@@ -157,39 +154,20 @@ class producer {
     const std::uint32_t start = start_for(length);
     if (!has_room(start + length) && !refresh_timed(start + length)) return false;
 
-    if (start % bulk_size < length) area_shift_ = 0;
-    const std::uint32_t position = start + padding;
-    if (start + length / 2 - prepared_from_ < prepared_length_) {
-      write_cached(out, position, prepared_area_for(start, length));
-    } else if (out.payload.size() >= least_uncached && distance_.far()) {
-      write_uncached(out, position, area_for(start, length));
-    } else if (length < tuned().least_unclaimed) {
-      if (!tuned().claims_by_stores) prefetch_bulk(start, length);
-      write_cached(out, position, area_for(start, length));
-      if (length < tuned().least_unspread) ++area_shift_;
-      claim_next_frame(length);
-      return true;
-    } else {
-      const bool annexed = !out.continued || length < tuned().least_unannexed;
-      write_cached(out, position, annexed ? area_for(start, length) : 0);
-      if (length < tuned().least_unspread && lag_memory_ == 0) ++area_shift_;
-    }
-    claim_next_slot();
+    if (start % bulk_size < length) areas_.begin_lap();
+    const bool prepared = start + length / 2 - prepared_from_ < prepared_length_;
+    const bool uncached = !prepared && out.payload.size() >= least_uncached && distance_.far();
+    const bool usual = !prepared && !uncached;
+    const bool claimed = usual && length < tuned().least_unclaimed;
+    area target = prepared ? prepared_area(start, length) : areas_.pick(start, length);
+    if (usual && out.continued && length >= tuned().least_unannexed) target = areas_.own();
+
+    if (claimed && !tuned().claims_by_stores) target.prefetch(start, length);
+    uncached ? target.write_around_cache(out, start + padding) : target.write(out, start + padding);
+    publish_bulk(out, start + padding, target);
+    if (usual && length < tuned().least_unspread && (claimed || !areas_.consumer_lags())) areas_.spread();
+    claimed ? claim_next_frame(length) : claim_next_slot();
     return true;
-  }
-
-  void write_cached(const frame& out, std::uint32_t position, std::uint32_t area) noexcept {
-    std::byte* const target = bulk_area(shared(), annex_, area) + position % bulk_size;
-    copy_header(target, out.header);
-    copy_to_cached(target + out.header.size(), out.payload.data(), out.payload.size());
-    copy_bytes(target + out.size() - out.trailer.size(), out.trailer.data(), out.trailer.size());
-    publish_bulk(out, position, area);
-  }
-
-  void write_uncached(const frame& out, std::uint32_t position, std::uint32_t area) noexcept {
-    std::byte* const target = bulk_area(shared(), annex_, area) + position % bulk_size;
-    gather_around_cache(target, {fresh(out.header), fresh(out.payload), fresh(out.trailer)});
-    publish_bulk(out, position, area);
   }
 
   /// The next burst is likely to be like the last. Returns its length, or 0 if it is not worth preparing.
@@ -214,35 +192,21 @@ class producer {
     const std::uint32_t length = prepared_length_ = begin_burst();
     const std::uint32_t start = bytes_;
     const std::uint32_t to_wrap = std::min(length, bulk_size - start % bulk_size);
-    take_lines(prepared_area_for(start, length), start, to_wrap);
-    take_lines(prepared_area_for(start + to_wrap, length), start + to_wrap, length - to_wrap);
+    take_lines(prepared_area(start, length), start, to_wrap);
+    take_lines(prepared_area(start + to_wrap, length), start + to_wrap, length - to_wrap);
   }
 
   /// The bytes must not wrap.
-  void take_lines(std::uint32_t area, std::uint32_t start, std::uint32_t length) const noexcept {
-    if (length < tuned().least_cleared) return touch(area, start, length);
-    std::memset(bulk_area(shared(), annex_, area) + start % bulk_size, 0, length);
+  void take_lines(area in, std::uint32_t start, std::uint32_t length) const noexcept {
+    length < tuned().least_cleared ? in.touch(start, length) : in.clear(start, length);
   }
 
-  void touch(std::uint32_t area, std::uint32_t start, std::uint32_t length) const noexcept {
-    std::byte* const bulk = bulk_area(shared(), annex_, area);
-    for (std::uint32_t at = 0; at < length; at += cache_line) bulk[(start + at) % bulk_size] = {};
-  }
-
-  [[nodiscard]] std::uint32_t area_for(std::uint32_t start, std::uint32_t length) const noexcept {
-    return annex_ != nullptr && length >= tuned().least_annexed
-               ? (start / bulk_size + area_shift_) % area_count
-               : 0;
-  }
-
-  [[nodiscard]] std::uint32_t prepared_area_for(std::uint32_t start, std::uint32_t length) const noexcept {
-    return tuned().least_unspread != 0 ? area_for(start, length) : 0;
+  [[nodiscard]] area prepared_area(std::uint32_t start, std::uint32_t length) const noexcept {
+    return tuned().least_unspread != 0 ? areas_.pick(start, length) : areas_.own();
   }
 
   void prefetch_bulk(std::uint32_t start, std::uint32_t length) const noexcept {
-    const std::byte* const bulk = bulk_area(shared(), annex_, area_for(start, length));
-    for (std::uint32_t at = 0; at < length; at += cache_line)
-      prefetch_for_write(bulk + (start + at) % bulk_size);
+    areas_.pick(start, length).prefetch(start, length);
   }
 
   /// It is likely to be as long as the last.
@@ -251,7 +215,7 @@ class producer {
     if (!has_room(start + length)) return;
     if (!tuned().claims_by_stores) return prefetch_bulk(start, length);
     slots_.touch_next();
-    touch(area_for(start, length), start, length);
+    areas_.pick(start, length).touch(start, length);
   }
 
   /// If the consumer has released space, this read is a miss on a line that it wrote.
@@ -262,8 +226,7 @@ class producer {
       if (seen.value != slots_.released()) distance_.record(seen.took);
       // The processor could run a second load ahead of the timed one, and so hide the miss.
       slots_.note_released(seen.value);
-      const bool lags = bytes_ - static_cast<std::uint32_t>(seen.value >> 32) > max_close_lag;
-      lag_memory_ = lags ? lag_readings : std::max(lag_memory_, 1U) - 1;
+      areas_.note_lag(bytes_ - static_cast<std::uint32_t>(seen.value >> 32));
     } else {
       slots_.refresh();
     }
@@ -271,20 +234,13 @@ class producer {
   }
 
   slot_writer slots_;
+  area_picker areas_;
   std::uint32_t bytes_ = 0;
-  std::uint32_t last_small_size_ =
-      0;                           ///< Of a frame longer than a slot, if one was sent since the last receive.
-  std::uint32_t bulk_frames_ = 0;  ///< In this burst. Counted only where bursts are prepared for.
-  std::uint32_t prepared_from_ = 0;  ///< `bytes_` at its start.
+  std::uint32_t last_small_size_ = 0;  ///< Of one too long for a slot, if sent since the last receive.
+  std::uint32_t bulk_frames_ = 0;      ///< In this burst. Counted only where bursts are prepared for.
+  std::uint32_t prepared_from_ = 0;    ///< `bytes_` at its start.
   std::uint32_t prepared_length_ = 0;
-  /// Spreads frames over the areas, out of reach of the consumer's prefetcher. It starts again with each lap,
-  /// so that a line is still used only once in `area_count` laps.
-  std::uint32_t area_shift_ = 0;
-  /// Not 0 if the consumer has lagged lately. Its prefetcher then runs on into complete frames, which helps
-  /// it.
-  std::uint32_t lag_memory_ = 0;
   distance_gauge distance_;
-  annex* annex_ = nullptr;
 };
 
 }  // namespace ucxx::impl::shm
