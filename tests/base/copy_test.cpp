@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <ucxx/base/far_copy.hpp>
+#include <ucxx/base/fresh.hpp>
 
 #include "support/catch.hpp"
 #include "support/skip.hpp"
@@ -31,6 +32,13 @@ void check_copy(ucxx::impl::copy_function copy, std::size_t size) {
 TEST_CASE("a copy of each short size, and of those where the method changes") {
   for (std::size_t size = 0; size <= 130; ++size) check_copy(ucxx::impl::copy_bytes, size);
   for (const std::size_t size : {2047U, 2048U, 5119U, 5120U}) check_copy(ucxx::impl::copy_bytes, size);
+}
+
+TEST_CASE("a copy of a header of each size") {
+  const auto copy = [](std::byte* to, const std::byte* from, std::size_t size) noexcept {
+    ucxx::impl::copy_header(to, {from, size});
+  };
+  for (std::size_t size = 0; size <= 70; ++size) check_copy(copy, size);
 }
 
 TEST_CASE("a copy around the cache") {

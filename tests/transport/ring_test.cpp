@@ -32,6 +32,17 @@ struct counter_access {
 template struct counter_access<&producer::slots_, &slot_writer::turn_, &slot_writer::next_batch_,
                                &producer::bytes_, &consumer::cells_, &consumer::bytes_>;
 
+/// As if it had just timed a consumer on another chiplet.
+void move_apart(producer& out);
+
+template <auto Gauge>
+struct gauge_access {
+  friend void move_apart(producer& out) {
+    while (!out.distance().far()) (out.*Gauge).record(std::chrono::microseconds(1));
+  }
+};
+template struct gauge_access<&producer::distance_>;
+
 /// Both ends of a ring, and a list of what it should hold.
 struct modelled_ring {
   struct expected {
@@ -129,6 +140,18 @@ TEST_CASE("the gaps and claims between frames harm none that is in flight, and l
     for (std::size_t count = tested.random() % 4; count > 0 && !tested.model.empty(); --count) tested.pop();
     if (tested.model.empty()) REQUIRE(tested.push(max_frame));
   }
+}
+
+TEST_CASE("frames for a distant consumer go around the caches, and harm none beside them") {
+  modelled_ring tested(processor::zen5);
+  if (GENERATE(false, true)) tested.out.use(*tested.more);
+  for (int round = 0; round < 3000; ++round) {
+    move_apart(tested.out);
+    tested.push(tested.random() % (round % 3 == 0 ? 1000 : 20000));
+    if (tested.random() % 8 == 0) tested.out.use_idle_time();
+    for (std::size_t count = tested.random() % 3; count > 0 && !tested.model.empty(); --count) tested.pop();
+  }
+  while (!tested.model.empty()) tested.pop();
 }
 
 TEST_CASE("slots that are taken early by stores hold no frame, however full the ring is") {
