@@ -32,7 +32,7 @@ class selector {
     return fresh;
   }
 
-  const threshold_table& table(route& over, selection_key key) const {
+  const threshold_table& table(route& over, const selection_key& key) const {
     return over.tables.find(key.packed(), [&] { return build(over.link, key); });
   }
 
@@ -42,13 +42,13 @@ class selector {
   }
 
   /// The first step of the protocol that wins at this size, or null if none can carry it.
-  advance_function choose(route& over, selection_key key, std::uint64_t size) const {
+  advance_function choose(route& over, const selection_key& key, std::uint64_t size) const {
     const threshold_table::entry& winner = table(over, key).find(size);
     return winner.valid ? protocols_.starters[winner.protocol] : nullptr;
   }
 
  private:
-  [[nodiscard, gnu::noinline]] threshold_table build(const link_attributes& link, selection_key key) const {
+  [[nodiscard, gnu::noinline]] threshold_table build(const link_attributes& link, const selection_key& key) const {
     return selection(key, link, settings_, protocols_.bidders).table();
   }
 

@@ -52,15 +52,16 @@ struct piece_limits {
 /// Hands the rest of an outgoing operation to `send`, which says whether there was room for the piece.
 /// `finished` means that it has got to the end or to `in_all`, or that a packer has failed.
 template <condition<const_bytes> Send>
-step send_pieces(engine& worker, operation& op, piece_limits limit, Send send) {
-  while (op.offset < op.size && op.status == success && limit.in_all != 0) {
+step send_pieces(engine& worker, operation& op, const piece_limits& limit, Send send) {
+  std::uint64_t left = limit.in_all;
+  while (op.offset < op.size && op.status == success && left != 0) {
     const const_bytes data =
-        piece(worker, op, std::min<std::uint64_t>(limit.each, limit.in_all), limit.staged);
+        piece(worker, op, std::min<std::uint64_t>(limit.each, left), limit.staged);
     if (op.status != success) break;
     if (data.empty()) return worker.devices->await_piece(op);
     if (!send(data)) return step::blocked;
     op.offset += data.size();
-    limit.in_all -= data.size();
+    left -= data.size();
   }
   return step::finished;
 }

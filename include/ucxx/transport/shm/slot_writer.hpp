@@ -106,7 +106,7 @@ class slot_writer {
     publish(start.first, slot::word_for(turn + 1, out.id, out.size(), slot::wide));
     if (!tuned_.claims_by_stores) {
       next_batch_ += width;
-      prefetch_slots(turn + tuned_.wide_distance, width);
+      prefetch_slots(turn + wide_distance(width), width);
     } else if (next_batch_ - turn < width) {
       claim_batch(out.size());
     }
@@ -136,6 +136,7 @@ class slot_writer {
     if (size <= slot::capacity) [[likely]]
       return true;
     if (!goes_wide(size)) return false;
+    expects_wide_ = true;
     prefetch_slots(turn_ + 1, slot::width_for(size) - 1);
     return true;
   }
@@ -152,6 +153,8 @@ class slot_writer {
 
  private:
   static constexpr std::uint32_t prefetch_distance = 7;
+  /// In an exchange, the consumer's prefetcher has time to take nearer lines back.
+  static constexpr std::uint32_t lone_wide_distance = 12;
   // Slots for a whole number of frames. With more at a time, the consumer's prefetcher takes them back
   // before they are used.
   static constexpr std::uint32_t least_batch = 6;
@@ -171,6 +174,11 @@ class slot_writer {
   UCXX_FAST_PATH static void publish(cell& target, std::uint64_t word) noexcept {
     // Release: the consumer that sees this turn sees the frame's bytes.
     target.word.store(word, std::memory_order_release);
+  }
+
+  std::uint32_t wide_distance(std::uint32_t width) noexcept {
+    if (tuned_.wide_lead == 0) return prefetch_distance;
+    return impl::replace(expects_wide_, false) ? lone_wide_distance : tuned_.wide_lead * width;
   }
 
   [[nodiscard]] bool goes_wide(std::size_t size) const noexcept {
@@ -248,6 +256,7 @@ class slot_writer {
   std::uint32_t next_batch_ = 1;  ///< The turn after which to call `claim_batch`.
   std::uint32_t claimed_ = 0;     ///< By stores, since the burst began.
   bool open_ = true;
+  bool expects_wide_ = false;  ///< The next wide frame is the first since a receive.
   tuning tuned_;
   std::uint64_t released_ = 0;
 };

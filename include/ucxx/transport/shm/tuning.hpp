@@ -16,8 +16,8 @@ struct tuning {
   bool claims_by_stores = false;
   /// Whether the consumer of a burst of small frames asks for the lines of a later one.
   bool fetches_ahead = true;
-  /// How far past a wide frame the producer prefetches: the consumer's prefetcher must not reach that slot.
-  std::uint16_t wide_distance = 7;
+  /// How many wide frames ahead the producer prefetches. With 0 it is as many slots as for a short frame.
+  std::uint8_t wide_lead = 0;
   /// A shorter frame loses more to the annex's TLB misses than it gains.
   std::uint16_t least_annexed = 1024;
   // From these lengths, asking for all of a frame's lines at once gains the producer and the consumer
@@ -47,7 +47,7 @@ constexpr tuning tuning_for(processor kind) noexcept {
   }
   if (kind >= processor::zen5) {
     chosen.fetches_ahead = false;
-    chosen.wide_distance = 12;
+    chosen.wide_lead = 2;
     chosen.least_unspread = least_long_frame;
     chosen.least_unannexed = 32 * 1024;
     chosen.least_cleared = least_string_copy;

@@ -39,8 +39,7 @@ class connection final : public connection_base, public list_node, watcher {
   }
 
   /// A broken connection also answers `retry`: a later poll reports the loss, after what is still to be read.
-  /// By value, so that another transport's short path need not lay a frame out in memory for it.
-  [[gnu::noinline, gnu::flatten]] send_result send(const frame out) noexcept {
+  [[gnu::noinline, gnu::flatten]] send_result send(const frame& out) noexcept {
     if (merger_.is_invited()) [[unlikely]]
       try_to_leave();
     if (connection* next = merger_.successor()) return next->send(out);

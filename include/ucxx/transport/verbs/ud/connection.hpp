@@ -30,7 +30,7 @@ class connection final : public connection_base, public list_node {
   }
 
   /// A connection that has ended answers `retry`, as `lost` follows.
-  [[gnu::noinline]] send_result send(const frame out) noexcept {
+  [[gnu::noinline]] send_result send(const frame& out) noexcept {
     if (state_ != state::open || promised_.holds_too_many(out_)) return send_result::retry;
     if (!out_.append(out) && !start_packet(out)) return send_result::retry;
     // The rest of a burst shares packets, which leave when full or at the next poll.
