@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
+#include <span>
 #include <stdexcept>
 #include <vector>
 
@@ -17,6 +18,15 @@ inline double now() {
 
 inline void require(bool condition, const char* what) {
   if (!condition) throw std::runtime_error(what);
+}
+
+/// Reads a byte of each line. Inlined, it took up to 8% of a workload more in one program than in another.
+[[gnu::noinline, gnu::aligned(64)]] inline bool is_stamped(std::span<const std::byte> payload,
+                                                           std::byte stamp) {
+  for (std::size_t at = 0; at < payload.size(); at += 64) {
+    if (payload[at] != stamp) return false;
+  }
+  return true;
 }
 
 inline double median(std::vector<double> values) {

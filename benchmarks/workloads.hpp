@@ -154,10 +154,7 @@ class trial {
     return all.subspan(index * stride_, wanted_.size);
   }
 
-  void check(bytes payload) const {
-    for (std::size_t at = 0; at < payload.size(); at += 64)
-      require(payload[at] == std::byte{stamp_}, "wrong data");
-  }
+  void check(bytes payload) const { require(is_stamped(payload, std::byte{stamp_}), "wrong data"); }
 
   /// Each message in flight has a buffer of its own. A stream's receiver answers each window with one word.
   template <std::invocable<bytes> Send, std::invocable<bytes> Receive>
