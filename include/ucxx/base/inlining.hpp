@@ -16,8 +16,10 @@
 
 namespace ucxx::impl {
 
-/// `[[likely]]` for one term of a condition. GCC lays out each term by its own guess, and a jump that is taken
-/// costs more than the test.
-UCXX_TRIVIAL constexpr bool usually(bool holds) noexcept { return __builtin_expect(static_cast<long>(holds), 1) != 0; }
+/// `[[likely]]` for one term of a condition. GCC lays out each term by its own guess, and a jump that is
+/// taken costs more than the test.
+UCXX_TRIVIAL constexpr bool usually(bool holds) noexcept {
+  return __builtin_expect(static_cast<long>(holds), 1) != 0;
+}
 
 }  // namespace ucxx::impl

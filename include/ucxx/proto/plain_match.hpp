@@ -14,7 +14,8 @@ class plain_match {
       : from_(&from), endpoint_(from.implicit), id_(static_cast<std::uint64_t>(from.id)) {}
 
   [[nodiscard]] bool holds(const receive_operation& op, std::uint64_t tag, std::size_t size) const noexcept {
-    return usually(op.pattern.has_tag(tag)) && usually(op.pattern.is_from(from_)) && usually(size <= op.size) && (usually(is_reusable(op)) || op.is_plain());
+    return usually(op.pattern.has_tag(tag)) && usually(op.pattern.is_from(from_)) &&
+           usually(size <= op.size) && (usually(is_reusable(op)) || op.is_plain());
   }
 
   /// The caller takes the receive off its queue.

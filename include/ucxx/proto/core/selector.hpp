@@ -48,7 +48,8 @@ class selector {
   }
 
  private:
-  [[nodiscard, gnu::noinline]] threshold_table build(const link_attributes& link, const selection_key& key) const {
+  [[nodiscard, gnu::noinline]] threshold_table build(const link_attributes& link,
+                                                     const selection_key& key) const {
     return selection(key, link, settings_, protocols_.bidders).table();
   }
 

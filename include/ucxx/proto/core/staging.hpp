@@ -55,8 +55,7 @@ template <condition<const_bytes> Send>
 step send_pieces(engine& worker, operation& op, const piece_limits& limit, Send send) {
   std::uint64_t left = limit.in_all;
   while (op.offset < op.size && op.status == success && left != 0) {
-    const const_bytes data =
-        piece(worker, op, std::min<std::uint64_t>(limit.each, left), limit.staged);
+    const const_bytes data = piece(worker, op, std::min<std::uint64_t>(limit.each, left), limit.staged);
     if (op.status != success) break;
     if (data.empty()) return worker.devices->await_piece(op);
     if (!send(data)) return step::blocked;

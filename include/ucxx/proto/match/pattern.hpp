@@ -16,8 +16,12 @@ struct match_pattern {
   [[nodiscard]] bool matches(std::uint64_t tag, const void* sender) const noexcept {
     return has_tag(tag) && is_from(sender);
   }
-  [[nodiscard]] UCXX_TRIVIAL bool has_tag(std::uint64_t tag) const noexcept { return ((tag ^ value) & mask) == 0; }
-  [[nodiscard]] UCXX_TRIVIAL bool is_from(const void* sender) const noexcept { return source == nullptr || source == sender; }
+  [[nodiscard]] UCXX_TRIVIAL bool has_tag(std::uint64_t tag) const noexcept {
+    return ((tag ^ value) & mask) == 0;
+  }
+  [[nodiscard]] UCXX_TRIVIAL bool is_from(const void* sender) const noexcept {
+    return source == nullptr || source == sender;
+  }
 };
 
 /// The parts of a message that a pattern looks at. Among patterns of one shape, matching is equality of
