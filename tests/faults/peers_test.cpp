@@ -167,6 +167,37 @@ TEST_CASE("a late receiver gets everything from a sender that closes and exits w
   });
 }
 
+TEST_CASE(
+    "an idle receiver gets a whole ring of the shortest active messages from a sender that was killed") {
+  run_ranks(1, [](ucxx::forked_bootstrap&) {
+    using counter = std::array<std::uint32_t, 1>;
+    const child sender([](const child& line) {
+      stack worker(over("shm"));
+      const endpoint peer = connect_along(line, worker);
+      converse(peer, 8);
+      line.hear();
+      for (counter sent{}; sent[0] < 10000; ++sent[0]) {
+        const ucxx::request send = peer.send(ucxx::am_id{1}, {}, {});
+        if (send.ended()) continue;
+        line.tell(std::as_bytes(std::span(sent)));
+        line.hear();
+      }
+    });
+    stack worker(over("shm"));
+    std::uint32_t handled = 0;
+    worker.on(ucxx::am_id{1}, [&](auto&) { ++handled; });
+    const endpoint peer = connect_along(sender, worker);
+    converse(peer, 8);
+    worker.progress_until([] { return false; }, clock::now() + 10ms);
+    sender.nudge();
+    const auto sent = ucxx::impl::load<std::uint32_t>(sender.hear());
+    sender.kill();
+    await_loss(peer);
+    worker.progress();
+    expect(sent > ucxx::impl::shm::slot_count && handled == sent);
+  });
+}
+
 TEST_CASE("both sides close together, and each gets all that the other sent") {
   on_each_transport(2, [](ucxx::forked_bootstrap& bootstrap, const ucxx::config& chosen) {
     for (std::size_t size = 1; size <= large; size *= 4) {

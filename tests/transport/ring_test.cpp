@@ -43,6 +43,13 @@ struct gauge_access {
 };
 template struct gauge_access<&producer::distance_>;
 
+/// Frames that fill a second cell, and that pass one by in each of the other forms.
+constexpr std::array<std::size_t, 9> mixed_sizes{8, 8, 8, 40, 8, 100, 8, 1000, 8};
+
+bool is_used(const ucxx::impl::array<std::byte, bulk_size>& area) {
+  return std::any_of(area.begin(), area.end(), [](std::byte each) { return each != std::byte{}; });
+}
+
 /// Both ends of a ring, and a list of what it should hold.
 struct modelled_ring {
   struct expected {
@@ -120,13 +127,26 @@ TEST_CASE("a busy ring takes up its annex with frames in flight, and then uses e
   tested.churn();
   REQUIRE(tested.out.merits_annex());
   REQUIRE_FALSE(tested.model.empty());
-  const auto is_used = [](const auto& area) {
-    return std::any_of(area.begin(), area.end(), [](std::byte each) { return each != std::byte{}; });
-  };
   CHECK(std::none_of(tested.more->areas.begin(), tested.more->areas.end(), is_used));
   tested.out.use(*tested.more);
   tested.churn();
   CHECK(std::all_of(tested.more->areas.begin(), tested.more->areas.end(), is_used));
+}
+
+TEST_CASE("on Zen 5 a long fragment keeps out of the annex, whatever the length of its header") {
+  const bool continued = GENERATE(false, true);
+  const std::size_t header = GENERATE(8U, 16U);
+  modelled_ring tested(processor::zen5);
+  tested.out.use(*tested.more);
+  const ucxx::const_bytes body = std::span(tested.noise).first(max_frame);
+  // Only just into the second lap: with more readings of the gauge, the consumer could pass for a distant
+  // one.
+  for (std::uint32_t count = 0; count <= bulk_size / max_frame; ++count) {
+    tested.model.push_back({1, body});
+    REQUIRE(tested.out.push({1, body.first(header), body.subspan(header), {}, false, continued}));
+    tested.pop();
+  }
+  CHECK(is_used(tested.more->areas[0]) == !continued);
 }
 
 TEST_CASE("the gaps and claims between frames harm none that is in flight, and leave room for any frame") {
@@ -217,6 +237,18 @@ TEST_CASE("two of the shortest frames share a slot, unless their consumer is an 
   CHECK(tested.slots_passed() == (is_older || size > cell::capacity ? 10 : 5));
 }
 
+TEST_CASE("a frame in either cell, or after one that stayed empty, can be put back") {
+  modelled_ring tested;
+  for (const std::size_t size : mixed_sizes) REQUIRE(tested.push(size));
+  while (!tested.model.empty()) {
+    consumer::item got{};
+    REQUIRE(tested.in.pop(got) == consumer::state::ready);
+    tested.in.unpop(got);
+    tested.pop();
+  }
+  CHECK_FALSE(tested.in.has_frame());
+}
+
 TEST_CASE("the frames of a ping-pong take a slot each") {
   modelled_ring tested(GENERATE(processor::other, processor::zen4, processor::zen5));
   REQUIRE(tested.push(slot::capacity));
@@ -225,7 +257,7 @@ TEST_CASE("the frames of a ping-pong take a slot each") {
     tested.out.expect_push(8);
     REQUIRE(tested.push(8));
     tested.pop();
-    CHECK(tested.in.cells_passed() == 2 * count);
+    CHECK(tested.in.cells_passed() == std::uint64_t{2} * count);
   }
 }
 
@@ -238,8 +270,7 @@ TEST_CASE("what an earlier payload left in a second cell never passes for a fram
     REQUIRE(tested.out.push({1, {}, tested.model.back().body}));
     tested.pop();
   }
-  // The next frame then goes to the second cell, or passes it by.
-  for (const std::size_t size : {8, 8, 8, 40, 8, 100, 8, 1000, 8}) {
+  for (const std::size_t size : mixed_sizes) {
     REQUIRE(tested.push(size));
     tested.pop();
     REQUIRE_FALSE(tested.in.has_frame());
@@ -388,7 +419,7 @@ TEST_CASE("a full ring refuses a frame, and wakes its producer once when there i
   CAPTURE(size);
   modelled_ring tested;
   for (std::uint32_t count = 0; count <= 2 * slot_count && tested.push(size);) ++count;
-  if (size <= slot::capacity) CHECK(tested.model.size() == (size == 0 ? 2 : 1) * slot_count);
+  if (size <= slot::capacity) CHECK(tested.model.size() == (size == 0 ? 2 * slot_count : slot_count));
   CHECK(tested.model.size() * size <= bulk_size);
   CHECK_FALSE(tested.out.has_news());
 

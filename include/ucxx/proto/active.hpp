@@ -165,8 +165,8 @@ class am_service final : public service, offer_listener {
     am_arrival& arrival = make_arrival(from, head, endpoint, body.rest().size(), user_header);
     copy_bytes(arrival.storage.data(), body.rest().data(), body.rest().size());
     handlers.enqueue(arrival);
-    copied_ += arrival.storage.size();
-    engine_.in.sated = engine_.was_idle || (engine_.callbacks_follow && copied_ >= max_batch);
+    if (engine_.callbacks_follow && handlers.has_handler(head.id)) copied_ += arrival.storage.size();
+    engine_.in.sated = engine_.was_idle || copied_ >= max_batch;
     if (engine_.in.sated) copied_ = 0;
   }
 

@@ -185,9 +185,9 @@ class engine final : public service_set {
   /// System calls that find new and parked connections are made this often.
   static constexpr unsigned polls_per_service = 2048;
   static constexpr duration service_interval = std::chrono::microseconds(20);
-  /// Enough to empty what a lost peer left behind, yet other peers' traffic cannot put off the failure for
-  /// long.
-  static constexpr unsigned max_draining_polls = 2048;
+  /// Twice the frames that a lost peer can leave in a ring, as a poll may take only one. The limit keeps
+  /// other peers' traffic from putting off the failure for long.
+  static constexpr unsigned max_draining_polls = 4096;
 
   unsigned poll_transports(bool hasty = false) noexcept {
     unsigned count = 0;

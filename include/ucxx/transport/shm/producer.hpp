@@ -98,7 +98,7 @@ class producer {
   UCXX_FAST_PATH bool push_aside(const frame& out) noexcept {
     std::uint64_t word = 0;
     // A new frame, so that the short path need not lay one out in memory.
-    if (out.header.size() != sizeof word || !out.trailer.empty())
+    if (out.header.size() != sizeof word || !out.trailer.empty() || out.continued)
       return push_in_general(
           {out.id, fresh(out.header), fresh(out.payload), fresh(out.trailer), false, out.continued});
     std::memcpy(&word, out.header.data(), sizeof word);
@@ -117,8 +117,10 @@ class producer {
 
   bool push_by_size(const frame& out) noexcept {
     if (out.size() > max_small_frame) return push_long(out);
-    last_small_size_ = static_cast<std::uint32_t>(out.size());
-    if (out.size() > slot::capacity) return slots_.push_wide(out) || push_small(out);
+    if (out.size() > slot::capacity) {
+      last_small_size_ = static_cast<std::uint32_t>(out.size());
+      return slots_.push_wide(out) || push_small(out);
+    }
     if (!slots_.find_room(1)) return false;
     slots_.push_short(out);
     return true;
@@ -236,7 +238,7 @@ class producer {
   slot_writer slots_;
   area_picker areas_;
   std::uint32_t bytes_ = 0;
-  std::uint32_t last_small_size_ = 0;  ///< Of one too long for a slot, if sent since the last receive.
+  std::uint32_t last_small_size_ = 0;  ///< Of one too long for a slot, if sent since the last short receive.
   std::uint32_t bulk_frames_ = 0;      ///< In this burst. Counted only where bursts are prepared for.
   std::uint32_t prepared_from_ = 0;    ///< `bytes_` at its start.
   std::uint32_t prepared_length_ = 0;
