@@ -192,8 +192,9 @@ TEST_CASE(
     sender.nudge();
     const auto sent = ucxx::impl::load<std::uint32_t>(sender.hear());
     sender.kill();
-    await_loss(peer);
+    // It meets the frames and the loss in one poll, and after idle time takes one frame at a time.
     worker.progress();
+    await_loss(peer);
     expect(sent > ucxx::impl::shm::slot_count && handled == sent);
   });
 }
