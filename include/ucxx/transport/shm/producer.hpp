@@ -85,7 +85,6 @@ class producer {
   static constexpr std::uint32_t least_gap = 512;
   /// Enough for the fragments of one message. In a stream the consumer's prefetcher would undo the work.
   static constexpr std::uint32_t max_prepared_frames = 5;
-  static constexpr std::uint32_t max_prepared_near = 72 * 1024;
   /// Beyond this, going around the caches is faster.
   static constexpr std::uint32_t max_prepared_far = 12 * 1024;
 
@@ -177,7 +176,7 @@ class producer {
     const std::uint32_t length = bytes_ - impl::replace(prepared_from_, bytes_);
     const std::uint32_t frames = impl::replace(bulk_frames_, 0);
     prepared_length_ = 0;
-    const std::uint32_t most = distance_.far() ? max_prepared_far : max_prepared_near;
+    const std::uint32_t most = distance_.far() ? max_prepared_far : tuned().max_prepared_near;
     if (length > most || frames > max_prepared_frames) return 0;
     // Without a gap, the consumer's prefetcher would take the lines as they are written.
     const std::uint32_t start = bytes_ + std::min(std::max(length, least_gap), max_gap);

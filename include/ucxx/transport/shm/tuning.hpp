@@ -29,6 +29,9 @@ struct tuning {
   /// From this length, the fragments of a longer message keep to one area, and leave the cache to its
   /// buffers.
   std::uint32_t least_unannexed = UINT32_MAX;
+  /// The longest burst whose lines are taken while idle, for a consumer that shares a cache. Past this it
+  /// gains nothing, and in an exchange it holds up the peer's frames.
+  std::uint32_t max_prepared_near = 72 * 1024;
   /// From this length, clearing lines takes them sooner than a store to each.
   std::uint32_t least_cleared = UINT32_MAX;
 };
@@ -48,8 +51,9 @@ constexpr tuning tuning_for(processor kind) noexcept {
   if (kind >= processor::zen5) {
     chosen.fetches_ahead = false;
     chosen.wide_lead = 2;
-    chosen.least_unspread = least_long_frame;
+    chosen.least_unspread = least_long_frame + max_small_frame;  // Room for a whole segment's header.
     chosen.least_unannexed = 32 * 1024;
+    chosen.max_prepared_near = 4096 + max_small_frame;
     chosen.least_cleared = least_string_copy;
   }
   return chosen;
