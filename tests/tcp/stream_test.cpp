@@ -90,6 +90,26 @@ TEST_CASE("a lone send leaves at once, and a send that is held for a burst stays
   }
 }
 
+TEST_CASE("a pair of long sends leaves at once, and a deep burst of them arrives whole") {
+  linked t(plain_tcp);
+  const std::string data = pattern(GENERATE(17000U, 23000U, 40000U, 85000U));
+  // So that the sockets' buffers have grown and the last burst is a short one.
+  for (int count = 0; count < 3; ++count) t.transfer(t.ab, t.b, 1 << 20);
+  t.transfer(t.ab, t.b, 8);
+  std::vector<ucxx::request> sends;
+  sends.reserve(40);
+  for (std::uint64_t index = 0; index < 40; ++index) {
+    sends.push_back(t.ab.send(ucxx::tag{index}, data));
+    if (index < 2) CHECK(sends.back().ended());
+  }
+  for (std::uint64_t index = 0; index < sends.size(); ++index) {
+    std::string got = blank(data.size());
+    CHECK(t.succeed(t.b.recv(ucxx::any_tag, got)).tag == ucxx::tag{index});
+    CHECK(same(got, data));
+  }
+  t.succeed(sends);
+}
+
 TEST_CASE("an answer is never held back, although it follows a send at once") {
   linked t(plain_tcp);
   ucxx::request sync = t.ab.send_sync(ucxx::tag{1}, {});

@@ -83,6 +83,8 @@ class reader {
   /// Holds the longest header that a frame_sink must see.
   static constexpr std::size_t least_start = 64;
   static constexpr std::size_t peek_size = 512;
+  /// Copying a frame of up to this length costs less than another read.
+  static constexpr std::size_t max_copied = block / 4 * 3;
 
   struct buffer {
     // NOLINTNEXTLINE(*-avoid-c-arrays): only the pages that data fills are touched
@@ -150,9 +152,10 @@ class reader {
       const auto head = load<prefix>(bytes);
       const const_bytes body = bytes.subspan(sizeof head);
       taker.expect(head);
-      expects_long_ = sizeof head + head.length > least_long;
+      const bool is_long = sizeof head + head.length > least_long;
+      expects_long_ = head.length > max_copied;
       const bool whole = body.size() >= head.length;
-      if (!whole && (!expects_long_ || body.size() < least_start)) break;
+      if (!whole && (!is_long || body.size() < least_start)) break;
       stalled_ = !taker.wants_more() ||
                  !(whole ? take(head.id, body.first(head.length), taker) : begin(head, body, taker));
       if (!stalled_) bytes = body.subspan(std::min<std::size_t>(head.length, body.size()));
