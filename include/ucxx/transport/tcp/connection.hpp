@@ -10,8 +10,7 @@
 #include <ucxx/transport/tcp/agenda.hpp>
 #include <ucxx/transport/tcp/approach.hpp>
 #include <ucxx/transport/tcp/merger.hpp>
-#include <ucxx/transport/tcp/probes.hpp>
-#include <ucxx/transport/tcp/receipt.hpp>
+#include <ucxx/transport/tcp/outlet.hpp>
 #include <ucxx/transport/tcp/session.hpp>
 
 namespace ucxx::impl::tcp {
@@ -20,7 +19,7 @@ namespace ucxx::impl::tcp {
 class connection final : public connection_base, public list_node, watcher {
  public:
   connection(agenda& shared, worker_id remote, bool is_stock) noexcept
-      : agenda_(shared), remote_(remote), receipt_(is_stock), probes_(is_stock) {
+      : agenda_(shared), remote_(remote), out_(line_, is_stock) {
     stock = is_stock;
     repeats = true;
     peer_interface = interfaces::max_count;  // Unknown, and none of the peer's.
@@ -43,15 +42,9 @@ class connection final : public connection_base, public list_node, watcher {
     if (merger_.is_invited()) [[unlikely]]
       try_to_leave();
     if (connection* next = merger_.successor()) return next->send(out);
-    if (!has_room()) return send_result::retry;
+    if (state_ == state::ended || !out_.has_room(may_write())) return send_result::retry;
     try {
-      settle_welcome();
-      if (bursts_.may_hold(out, out_.unwritten(), agenda_) || !may_write()) {
-        out_.append(out);
-      } else {
-        out_.write(line_, out);
-        bursts_.note_write();
-      }
+      out_.send(out, may_write(), agenda_);
     } catch (const std::bad_alloc&) {
       if (!std::exchange(lacks_memory_, true))
         warn("a TCP frame waits to be sent", "there is no memory for it");
@@ -59,7 +52,6 @@ class connection final : public connection_base, public list_node, watcher {
       return send_result::retry;
     }
     lacks_memory_ = false;
-    receipt_.note(out, out_);
     if (agenda_.hot == nullptr || agenda_.hot->remote_ != remote_) agenda_.hot = this;
     agenda_.note_traffic();
     if (out_.corked()) enlist();
@@ -73,10 +65,9 @@ class connection final : public connection_base, public list_node, watcher {
     if (connection* next = merger_.successor()) return next->confirm();
     const connection* twin = merger_.twin();
     if (state_ == state::ended || (twin != nullptr && twin->state_ == state::ended))
-      return receipt_.has_awaited(line_, out_);
-    if (receipt_.has_all(line_, out_)) return true;
-    // A peer that is making progress answers at once. Its kernel alone would take 40 ms.
-    if (receipt_.ask()) probes_.want();
+      return out_.awaited_arrived();
+    if (out_.all_arrived()) return true;
+    out_.ask_for_receipt();
     enlist();
     return false;
   }
@@ -90,13 +81,13 @@ class connection final : public connection_base, public list_node, watcher {
   /// Ends a session with a stock client or server, once that has read all that was sent.
   void hang_up() noexcept {
     if (!session_ || std::exchange(session_->ending, true)) return;
-    probes_.want();
+    out_.probe();
     enlist();
   }
 
   bool ping() noexcept {
-    if (probes_.is_wanted() || probes_.is_unanswered()) return false;
-    probes_.want();
+    if (out_.is_probing()) return false;
+    out_.probe();
     enlist();
     return true;
   }
@@ -129,15 +120,15 @@ class connection final : public connection_base, public list_node, watcher {
   /// Unless the dialer waits for it, the answer goes only with the first frame back. If the dialer has
   /// exited, it would make its kernel drop all that is not here yet.
   void welcome(bool at_once) {
-    owes_welcome_ = true;
-    if (at_once) settle_welcome();
+    out_.owe_welcome();
+    if (at_once) out_.settle_welcome();
   }
 
   /// For a connection that this worker has dialed, when the peer proves to have dialed too.
   void meet_twin(connection& accepted, bool invites) noexcept {
     if (merger_.twin() != nullptr) return;
     merger::pair(merger_, *this, accepted.merger_, accepted);
-    if (invites && make_room()) say(conn_event::invite);
+    if (invites && out_.make_room()) say(conn_event::invite);
   }
 
   void accompany(socket&& handshake, bool as_server, time_point give_up) {
@@ -180,7 +171,7 @@ class connection final : public connection_base, public list_node, watcher {
       events.flushed(*this);
       ++count;
     }
-    if (state_ == state::open && receipt_.collect(line_, out_)) {
+    if (state_ == state::open && out_.collect_receipt()) {
       events.confirmed(*this);
       ++count;
     }
@@ -194,8 +185,7 @@ class connection final : public connection_base, public list_node, watcher {
     if (lacks_memory_) return after(memory_interval);
     if (is_dialing()) return approach_->due();
     if (!may_write() || out_.error() || out_.blocked()) return never;
-    if (has_output()) return {};
-    return probes_.is_unanswered() ? never : receipt_.due();
+    return has_output() ? time_point() : out_.receipt_due();
   }
 
   /// Called eight times within `patience`.
@@ -249,27 +239,15 @@ class connection final : public connection_base, public list_node, watcher {
     }
   };
 
-  static constexpr std::size_t event_size = sizeof(prefix) + sizeof(conn_event);
-  /// What may be sent before the peer has answered, while another of its addresses might have to get it all.
-  static constexpr std::size_t max_retained = std::size_t{1} << 20;
-
   [[nodiscard]] bool is_dialing() const noexcept { return state_ == state::connecting && approach_; }
   [[nodiscard]] bool may_write() const noexcept {
     return state_ == state::open && !(session_ && session_->is_muted());
   }
-  [[nodiscard]] bool has_output() const noexcept {
-    return out_.unwritten() != 0 || out_.corked() || holds_ || probes_.are_due();
-  }
-
-  [[nodiscard]] bool has_room() const noexcept {
-    if (state_ == state::ended || out_.error() || out_.blocked()) return false;
-    if (out_.retaining() && out_.given() >= max_retained) return false;
-    return may_write() || out_.unwritten() < burst_gauge::batch_size;
-  }
+  [[nodiscard]] bool has_output() const noexcept { return holds_ || out_.has_output(); }
 
   [[nodiscard]] bool needs_tending() const noexcept {
     if (state_ != state::open) return is_dialing();
-    return in_.stalled() || lacks_memory_ || (!out_.error() && (has_output() || receipt_.wanted()));
+    return in_.stalled() || lacks_memory_ || (!out_.error() && (has_output() || out_.wants_receipt()));
   }
 
   void enlist() noexcept {
@@ -285,24 +263,8 @@ class connection final : public connection_base, public list_node, watcher {
     enlist();
   }
 
-  void settle_welcome() {
-    if (owes_welcome_) out_.append({conn, bytes_of(conn_event::ack_and_send)});
-    owes_welcome_ = false;
-  }
-
-  /// For the transport's own frames. False if there is no memory.
-  bool make_room(std::size_t size = event_size) noexcept {
-    try {
-      settle_welcome();
-      out_.reserve(size);
-      return true;
-    } catch (const std::bad_alloc&) {
-      return false;
-    }
-  }
-
   void say(conn_event event) noexcept {
-    out_.append({conn, bytes_of(event)});
+    out_.say(event);
     enlist();
   }
 
@@ -310,30 +272,23 @@ class connection final : public connection_base, public list_node, watcher {
   /// The other gets as large a buffer, so that what could be sent without new memory still can.
   [[gnu::noinline]] void try_to_leave() noexcept {
     connection& next = *merger_.twin();
-    const bool settled = may_write() && !out_.retaining() && !has_output() && !receipt_.wanted();
-    if (!settled || !receipt_.has_all(line_, out_) || !next.make_room(out_.capacity() + event_size) ||
-        !make_room())
+    const bool settled = may_write() && !out_.retaining() && !has_output() && !out_.wants_receipt();
+    if (!settled || !out_.all_arrived() || !next.out_.make_room(out_.capacity() + outlet::event_size) ||
+        !out_.make_room())
       return;
     say(conn_event::leave);
-    out_.flush(line_);
+    out_.flush();
     next.say(conn_event::follow);
     merger_.leave();
   }
 
   unsigned flush() {
-    const std::uint64_t before = out_.written();
-    if (probes_.are_due() && !out_.blocked()) {
-      if (make_room(probes::max_size)) {
-        probes_.write_to(out_);
-      } else {
-        lacks_memory_ = true;
-      }
-    }
-    out_.flush(line_);
+    if (!out_.add_due_probes()) lacks_memory_ = true;
+    const bool moved = out_.flush();
     const std::uint32_t interest =
         (in_.stalled() || agenda_.unwatched == this ? 0U : EPOLLIN) | (out_.blocked() ? EPOLLOUT : 0U);
     if (std::exchange(interest_, interest) != interest) line_.watch(interest, this);
-    return out_.written() != before ? 1 : 0;
+    return moved ? 1 : 0;
   }
 
   bool advance_dial() {
@@ -352,13 +307,10 @@ class connection final : public connection_base, public list_node, watcher {
     if (id == keepalive) return;
     if (id == conn)
       take_event(body.size() < sizeof(conn_event) ? conn_event{} : load<conn_event>(body), events);
-    if (id == put) probes_.take_probe(body);
-    if (id == put_ack && probes_.is_unanswered()) {
-      receipt_.note_read(probes_.take_answer());
-      if (session_ && session_->ending && !probes_.is_wanted()) {
-        if (session_->is_closed_by_peer()) events.parted(*this);
-        session_->close();
-      }
+    if (id == put) out_.take_probe(body);
+    if (id == put_ack && out_.take_answer() && session_ && session_->ending && !out_.is_probing()) {
+      if (session_->is_closed_by_peer()) events.parted(*this);
+      session_->close();
     }
     enlist();
   }
@@ -435,15 +387,11 @@ class connection final : public connection_base, public list_node, watcher {
   bool admitted_ = true;       ///< False while a worker that we dialed has yet to answer.
   bool holds_ = false;         ///< It has answered `posted` since it last reported `flushed`.
   bool lacks_memory_ = false;  ///< A frame found none lately, so the worker must wake to try again.
-  bool owes_welcome_ = false;
-  bool suspect_ = false;  ///< The previous `check` found an answer owing.
+  bool suspect_ = false;       ///< The previous `check` found an answer owing.
   std::uint32_t interest_ = 0;
   socket line_;
   reader in_;
-  writer out_;
-  burst_gauge bursts_;
-  receipt receipt_;
-  probes probes_;
+  outlet out_;
   merger merger_;
   std::optional<session> session_;
   std::unique_ptr<approach> approach_;  ///< While it dials, or may have to again.
