@@ -132,7 +132,7 @@ class connection : public connection_base, public list_node {
       if (is_short) continue;
       give_back();
       bytes += next.body.size();
-      if (bytes >= max_batch && !out_.distance().far()) break;
+      if (bytes >= in_.max_batch() && !out_.distance().far()) break;
     }
     if (state == consumer::state::corrupt) events.lost(*this, "its ring holds a corrupt frame");
     give_back();
@@ -184,10 +184,6 @@ class connection : public connection_base, public list_node {
   [[nodiscard]] UCXX_TRIVIAL const process& peer() const noexcept { return peer_; }
 
  private:
-  /// A peer can refill the ring as fast as it is emptied, and our own sends would wait until it had no more.
-  /// Between chiplets, though, copying one way at a time is faster.
-  static constexpr std::size_t max_batch = bulk_size / 2;
-
   [[nodiscard]] ring_pair& rings() const noexcept { return *reinterpret_cast<ring_pair*>(memory_.data()); }
 
   [[nodiscard]] annex* annex_for(bool dialer_writes) const noexcept {

@@ -110,6 +110,7 @@ class consumer {
   }
 
   [[nodiscard]] UCXX_TRIVIAL std::uint64_t cells_passed() const noexcept { return cells_; }
+  [[nodiscard]] UCXX_TRIVIAL std::size_t max_batch() const noexcept { return tuned_.max_batch; }
   [[nodiscard]] UCXX_TRIVIAL ring& shared() const noexcept { return *ring_; }
 
  private:

@@ -32,6 +32,9 @@ struct tuning {
   /// The longest burst whose lines are taken while idle, for a consumer that shares a cache. Past this it
   /// gains nothing, and in an exchange it holds up the peer's frames.
   std::uint32_t max_prepared_near = 72 * 1024;
+  /// The bytes that a poll takes. A peer can refill the ring as fast as it is emptied, and our own sends
+  /// would wait until it had no more. Between chiplets, though, copying one way at a time is faster.
+  std::uint32_t max_batch = bulk_size / 2;
   /// From this length, clearing lines takes them sooner than a store to each.
   std::uint32_t least_cleared = UINT32_MAX;
 };
@@ -54,6 +57,7 @@ constexpr tuning tuning_for(processor kind) noexcept {
     chosen.least_unspread = least_long_frame + max_small_frame;  // Room for a whole segment's header.
     chosen.least_unannexed = 32 * 1024;
     chosen.max_prepared_near = 4096 + max_small_frame;
+    chosen.max_batch = bulk_size;
     chosen.least_cleared = least_string_copy;
   }
   return chosen;
