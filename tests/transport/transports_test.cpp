@@ -99,7 +99,7 @@ TEST_CASE("a poll returns although the peer refills the ring as fast as it is em
   receiver.service(events);
   REQUIRE(events.send());
   for (int poll = 0; poll < 100 && events.frames == 0; ++poll) receiver.progress(events);
-  CHECK(events.frames * events.payload.size() == bulk_size / 2);
+  CHECK(events.frames * events.payload.size() == tuning_for(ucxx::impl::this_processor()).max_batch);
 }
 
 TEST_CASE("the distance gauge follows its readings, though half of the long ones are hidden") {
