@@ -28,13 +28,7 @@ UCXX_FAST_PATH inline short_send send_on_lane(engine& worker, peer& to, const fr
   if constexpr (sizeof...(Rest) != 0) {
     if (to.lane.position != position) return send_on_lane<Rest...>(worker, to, out, position + 1);
   }
-  // A frame for each, or one that needs it in memory would have it put there for all.
-  const frame own{out.id,
-                  {out.header.data(), out.header.size()},
-                  {out.payload.data(), out.payload.size()},
-                  {out.trailer.data(), out.trailer.size()},
-                  out.awaited};
-  const send_result result = static_cast<typename First::connection*>(to.lane.connection)->send(own);
+  const send_result result = static_cast<typename First::connection*>(to.lane.connection)->send(rebuilt(out));
   // Frames leave a connection in order, so only a rail could still hold an earlier one.
   if (result == send_result::done && (!multirail_transport<First> || to.holding == 0)) [[likely]]
     return short_send::gone;

@@ -283,6 +283,25 @@ TEST_CASE("a burst of short active messages keeps its order around those that ha
   });
 }
 
+TEST_CASE("a poll stops copying active messages after 4 KiB, but only if their handler runs next") {
+  linked t({.name = "shm", .transports = "shm"});
+  const bool has_handler = GENERATE(true, false);
+  std::size_t handled = 0;
+  const auto count = [&](worker::active_message&) { ++handled; };
+  if (has_handler) t.b.on(handler, count);
+  t.transfer(t.ab, t.b, 1);
+  const std::string data = pattern(1024);
+  for (int sent = 0; sent < 20; ++sent) t.ab.send(handler, {}, data).wait();
+  t.ab.send(tag{1}, {}).wait();
+  t.b.progress();  // After an idle poll, this may take only one.
+  const std::size_t before = handled;
+  t.b.progress();
+  CHECK(handled - before == (has_handler ? 4 : 0));
+  CHECK(t.b.peek(tag{1}).has_value());
+  t.b.on(handler, count);
+  t.until([&] { return handled == 20; });
+}
+
 TEST_CASE("a handler may replace itself") {
   each_setup([](linked& t) {
     std::string calls;

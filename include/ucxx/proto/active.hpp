@@ -164,8 +164,7 @@ class am_service final : public service, offer_listener {
     const const_bytes user_header = body.take_back(head.header_size);
     am_arrival& arrival = make_arrival(from, head, endpoint, body.rest().size(), user_header);
     copy_bytes(arrival.storage.data(), body.rest().data(), body.rest().size());
-    handlers.enqueue(arrival);
-    if (engine_.callbacks_follow && handlers.has_handler(head.id)) copied_ += arrival.storage.size();
+    if (handlers.enqueue(arrival) && engine_.callbacks_follow) copied_ += arrival.storage.size();
     engine_.in.sated = engine_.was_idle || copied_ >= max_batch;
     if (engine_.in.sated) copied_ = 0;
   }
@@ -241,7 +240,11 @@ class am_service final : public service, offer_listener {
   static step on_filled(engine& worker, operation& filling) noexcept {
     auto& arrival = assembly::owner_of<am_arrival>(filling);
     auto& self = worker.use<am_service>();
-    filling.status == success ? self.handlers.enqueue(arrival) : self.discard(arrival);
+    if (filling.status == success) {
+      self.handlers.enqueue(arrival);
+    } else {
+      self.discard(arrival);
+    }
     return step::handled;
   }
 

@@ -231,3 +231,13 @@ struct scaling_limits {
 enum class claim_set : std::uint8_t { ours, theirs };
 
 }  // namespace ucxx::inline v1
+
+namespace ucxx::impl {
+
+/// A copy for a path that needs the frame in memory, so that the other paths can keep theirs in registers.
+UCXX_FAST_PATH inline frame rebuilt(const frame& out) noexcept {
+  const auto& [id, header, payload, trailer, awaited, continued] = out;
+  return {id, fresh(header), fresh(payload), fresh(trailer), awaited, continued};
+}
+
+}  // namespace ucxx::impl

@@ -41,12 +41,15 @@ class mailboxes {
     while (!waiting.empty()) engine_.ops.make_due(waiting.pop_front());
   }
 
-  /// Its mailbox must exist.
-  void enqueue(am_arrival& arrival) noexcept {
-    if (engine_.closed) [[unlikely]]
-      return arrival.drop(engine_);
+  /// Its mailbox must exist. Returns whether its handler is now due.
+  bool enqueue(am_arrival& arrival) noexcept {
+    if (engine_.closed) [[unlikely]] {
+      arrival.drop(engine_);
+      return false;
+    }
     mailbox& box = *boxes_[arrival.id];
     (box.handler != nullptr ? engine_.ops.ready : box.backlog).push_back(arrival);
+    return box.handler != nullptr;
   }
 
   void dispatch(am_arrival& arrival) {

@@ -74,9 +74,8 @@ class consumer {
     const std::uint32_t start = cells_ % 2;
     // It stops before the ring's last slot, where the turn may start again from 0.
     const std::uint32_t end = std::min(max_run * std::max(step, 2U), 2 * (slots_to_wrap() - 1));
-    std::uint32_t area = step > 2 ? slot::wide : 0;
-    if (step == 1) area = slot::half;
-    const std::uint64_t word = slot::word_for(turn_at(cells_), last.id, last.body.size(), area);
+    const std::uint64_t word =
+        slot::word_for(turn_at(cells_), last.id, last.body.size(), slot::mark_for(step));
     std::uint32_t count = 0;
     const cell* next = from + start;
     // Acquire: the frame's bytes were written before its turn.

@@ -96,18 +96,16 @@ class producer {
 
   UCXX_FAST_PATH bool push_aside(const frame& out) noexcept {
     std::uint64_t word = 0;
-    // A new frame, so that the short path need not lay one out in memory.
-    if (out.header.size() != sizeof word || !out.trailer.empty() || out.continued)
-      return push_in_general(
-          {out.id, fresh(out.header), fresh(out.payload), fresh(out.trailer), false, out.continued});
+    if (out.header.size() != sizeof word || !out.trailer.empty()) return push_in_general(rebuilt(out));
     std::memcpy(&word, out.header.data(), sizeof word);
-    return push_with_word(out.id, word, out.payload);
+    return push_with_word(out.id, word, out.payload, out.continued);
   }
 
   /// For the commonest shape, a tag and its data. Knowing it makes a stream up to a fifth faster.
   [[gnu::noinline, gnu::flatten]] bool push_with_word(std::uint8_t id, std::uint64_t word,
-                                                      const_bytes payload) noexcept {
-    return push_by_size({id, {reinterpret_cast<const std::byte*>(&word), sizeof word}, payload});
+                                                      const_bytes payload, bool continued) noexcept {
+    const const_bytes header(reinterpret_cast<const std::byte*>(&word), sizeof word);
+    return push_by_size({.id = id, .header = header, .payload = payload, .continued = continued});
   }
 
   [[gnu::noinline, gnu::flatten]] bool push_in_general(const frame& out) noexcept {

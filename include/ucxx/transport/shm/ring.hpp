@@ -72,6 +72,12 @@ struct alignas(cache_line) slot {
     return static_cast<std::uint32_t>((sizeof(std::uint64_t) + size + cache_line - 1) / cache_line);
   }
 
+  /// What stands in place of an area, for a frame that lies in so many cells.
+  UCXX_TRIVIAL static constexpr std::uint32_t mark_for(std::uint32_t cells) noexcept {
+    if (cells == 1) return half;
+    return cells > 2 ? wide : 0;
+  }
+
   cell first;
   cell second;
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #include <ucxx/base/list.hpp>
 #include <ucxx/transport/tcp/reader.hpp>
@@ -23,6 +24,26 @@ struct agenda {
 
   /// A few hundred microseconds of reading a quiet socket. Then an idle transport costs the others nothing.
   void note_traffic() noexcept { lively_polls = 1024; }
+
+  /// Makes it the hot one. Returns whether it is now to leave the epoll set.
+  bool note_read(connection& link) noexcept {
+    constexpr unsigned long_streak = 64;  // Enough to repay two calls of epoll_ctl.
+    streak = std::exchange(hot, &link) == &link ? streak + 1 : 0;
+    note_traffic();
+    if (streak < long_streak || unwatched != nullptr) return false;
+    unwatched = &link;
+    return true;
+  }
+
+  void watch_all() noexcept {
+    unwatched = nullptr;
+    streak = 0;
+  }
+
+  void forget(const connection& link) noexcept {
+    if (hot == &link) hot = nullptr;
+    if (unwatched == &link) unwatched = nullptr;
+  }
 };
 
 }  // namespace ucxx::impl::tcp

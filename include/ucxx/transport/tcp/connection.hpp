@@ -12,6 +12,7 @@
 #include <ucxx/transport/tcp/merger.hpp>
 #include <ucxx/transport/tcp/outlet.hpp>
 #include <ucxx/transport/tcp/session.hpp>
+#include <ucxx/transport/tcp/sorter.hpp>
 
 namespace ucxx::impl::tcp {
 
@@ -28,8 +29,7 @@ class connection final : public connection_base, public list_node, watcher {
   connection& operator=(const connection&) = delete;
   ~connection() {
     unlink();
-    if (agenda_.hot == this) agenda_.hot = nullptr;
-    if (agenda_.unwatched == this) agenda_.unwatched = nullptr;
+    agenda_.forget(*this);
     // Closing with unread bytes sends a reset, from which the peer would not learn what has arrived.
     // The twin goes next, but the peer may give both up at the first sign.
     for (const connection* each : {this, merger_.twin()}) {
@@ -138,8 +138,7 @@ class connection final : public connection_base, public list_node, watcher {
 
   /// For the unwatched one. It takes effect when it is next tended.
   void watch_again() noexcept {
-    agenda_.unwatched = nullptr;
-    agenda_.streak = 0;
+    agenda_.watch_all();
     enlist();
   }
 
@@ -147,13 +146,12 @@ class connection final : public connection_base, public list_node, watcher {
   [[gnu::noinline, gnu::flatten]] unsigned pull(transport_events& events) noexcept {
     if (state_ != state::open) return 0;
     return guarded(events, [&] {
-      taker to{*this, events};
+      sorter<connection> to{*this, events};
       const auto [size, error] = in_.pull(line_, agenda_.scratch, to);
       if (error) return turn_to_next_address(events, cause_of(out_.error() ? out_.error() : error));
-      if (in_.stalled()) enlist();
-      if (size == 0) return 0U;
-      note_read();
-      return 1U;
+      const bool leaves_epoll = size != 0 && agenda_.note_read(*this);
+      if (leaves_epoll || in_.stalled()) enlist();
+      return size != 0 ? 1U : 0U;
     });
   }
 
@@ -203,41 +201,26 @@ class connection final : public connection_base, public list_node, watcher {
     return lose(events, "its host stopped answering (UCXX_KEEPALIVE_TIMEOUT)");
   }
 
+  // For the sorter.
+
+  [[nodiscard]] bool is_admitted() const noexcept { return admitted_; }
+  [[nodiscard]] bool awaits_twin() const noexcept { return merger_.awaits_twin(); }
+  void note_shortage() noexcept { lacks_memory_ = true; }
+
+  [[gnu::noinline]] void take_own(std::uint8_t id, const_bytes body, transport_events& events) {
+    if (id == keepalive) return;
+    if (id == conn)
+      take_event(body.size() < sizeof(conn_event) ? conn_event{} : load<conn_event>(body), events);
+    if (id == put) out_.take_probe(body);
+    if (id == put_ack && out_.take_answer() && session_ && session_->ending && !out_.is_probing()) {
+      if (session_->is_closed_by_peer()) events.parted(*this);
+      session_->close();
+    }
+    enlist();
+  }
+
  private:
   enum class state : std::uint8_t { connecting, open, ended };
-
-  /// Sorts what the reader finds: the transport's own frames stay here, and the rest go to the worker.
-  struct taker {
-    connection& link;
-    transport_events& events;
-
-    void expect(prefix head) const {
-      if (!link.admitted_ && head.id != conn)
-        throw std::runtime_error("what answers there is not that worker");
-      if (head.length > (link.stock ? max_stock_frame : max_frame))
-        throw std::runtime_error("it announced a frame that is too long");
-    }
-    [[nodiscard]] bool wants_more() const noexcept {
-      return link.stock ? events.sink()->wants_more(link) : !link.merger_.awaits_twin();
-    }
-    void take(std::uint8_t id, const_bytes body) const {
-      if (id >= conn && id <= keepalive) return link.take_own(id, body, events);
-      events.received(link, id, body);
-    }
-    [[nodiscard]] std::optional<frame_cursor> begin(std::uint8_t id, const_bytes start,
-                                                    std::size_t size) const {
-      return events.sink()->begin(link, id, start, size);
-    }
-    void refuse() const noexcept { events.sink()->refuse(link); }
-    [[nodiscard]] bool has_refused() const noexcept {
-      link.lacks_memory_ = link.lacks_memory_ || link.refused;
-      return std::exchange(link.refused, false);
-    }
-    [[nodiscard]] mutable_bytes room(frame_cursor at) const noexcept { return events.sink()->room(link, at); }
-    void append(frame_cursor& at, const_bytes bytes) const noexcept {
-      events.sink()->append(link, at, bytes);
-    }
-  };
 
   [[nodiscard]] bool is_dialing() const noexcept { return state_ == state::connecting && approach_; }
   [[nodiscard]] bool may_write() const noexcept {
@@ -252,15 +235,6 @@ class connection final : public connection_base, public list_node, watcher {
 
   void enlist() noexcept {
     if (!linked() && state_ != state::ended) agenda_.tended.push_back(*this);
-  }
-
-  void note_read() noexcept {
-    constexpr unsigned long_streak = 64;  // Enough to repay two calls of epoll_ctl.
-    agenda_.streak = std::exchange(agenda_.hot, this) == this ? agenda_.streak + 1 : 0;
-    agenda_.note_traffic();
-    if (agenda_.streak < long_streak || agenda_.unwatched != nullptr) return;
-    agenda_.unwatched = this;
-    enlist();
   }
 
   void say(conn_event event) noexcept {
@@ -301,18 +275,6 @@ class connection final : public connection_base, public list_node, watcher {
     out_.retain(!approach_->exhausted());
     if (!out_.retaining()) approach_.reset();
     return true;
-  }
-
-  [[gnu::noinline]] void take_own(std::uint8_t id, const_bytes body, transport_events& events) {
-    if (id == keepalive) return;
-    if (id == conn)
-      take_event(body.size() < sizeof(conn_event) ? conn_event{} : load<conn_event>(body), events);
-    if (id == put) out_.take_probe(body);
-    if (id == put_ack && out_.take_answer() && session_ && session_->ending && !out_.is_probing()) {
-      if (session_->is_closed_by_peer()) events.parted(*this);
-      session_->close();
-    }
-    enlist();
   }
 
   void take_event(conn_event event, transport_events& events) noexcept {

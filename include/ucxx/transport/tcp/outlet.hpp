@@ -16,7 +16,8 @@ class outlet : writer {
   static constexpr std::size_t event_size = sizeof(prefix) + sizeof(conn_event);
 
   /// The socket may be replaced, or be none yet.
-  outlet(socket& line, bool is_stock) noexcept : line_(line), receipt_(is_stock), probes_(is_stock) {}
+  outlet(socket& line, bool is_stock) noexcept
+      : line_(line), receipt_(line, *this, is_stock), probes_(is_stock) {}
 
   using writer::blocked, writer::capacity, writer::corked, writer::error, writer::trim, writer::unwritten;
   using writer::retain, writer::retaining, writer::rewind;
@@ -35,7 +36,7 @@ class outlet : writer {
       write(line_, out);
       bursts_.note_write();
     }
-    receipt_.note(out, *this);
+    receipt_.note(out);
   }
 
   /// The welcome goes before whatever is sent next.
@@ -78,8 +79,8 @@ class outlet : writer {
 
   // What the peer is known to have.
 
-  [[nodiscard]] bool all_arrived() const noexcept { return receipt_.has_all(line_, *this); }
-  [[nodiscard]] bool awaited_arrived() const noexcept { return receipt_.has_awaited(line_, *this); }
+  [[nodiscard]] bool all_arrived() const noexcept { return receipt_.has_all(); }
+  [[nodiscard]] bool awaited_arrived() const noexcept { return receipt_.has_awaited(); }
 
   /// A peer that is making progress answers the probe at once. Its kernel alone would take 40 ms.
   void ask_for_receipt() noexcept {
@@ -87,7 +88,7 @@ class outlet : writer {
   }
   [[nodiscard]] bool wants_receipt() const noexcept { return receipt_.wanted(); }
   /// True once, when it has come.
-  bool collect_receipt() noexcept { return receipt_.collect(line_, *this); }
+  bool collect_receipt() noexcept { return receipt_.collect(); }
   /// When to look for it again, unless the socket is sure to report it.
   [[nodiscard]] time_point receipt_due() const noexcept {
     return probes_.is_unanswered() ? never : receipt_.due();

@@ -13,25 +13,22 @@ namespace ucxx::impl::tcp {
 class receipt {
  public:
   /// Stock UCX throws away what it has not read when an endpoint fails, so its kernel's word is not enough.
-  explicit receipt(bool must_be_read) noexcept : read_(must_be_read ? 0 : UINT64_MAX) {}
+  receipt(const socket& line, const writer& stream, bool must_be_read) noexcept
+      : line_(line), stream_(stream), read_(must_be_read ? 0 : UINT64_MAX) {}
 
   /// The peer has read all up to that position of the stream.
   void note_read(std::uint64_t position) noexcept { read_ = std::max(read_, position); }
 
   /// After the worker's frame has been given to the writer.
-  void note(const frame& out, const writer& stream) noexcept {
-    all_ = stream.given();
+  void note(const frame& out) noexcept {
+    all_ = stream_.given();
     if (out.awaited) awaited_ = all_;
   }
 
-  [[nodiscard]] bool has_all(const socket& line, const writer& stream) const noexcept {
-    return read_ >= awaited_ && has_reached(all_, line, stream);
-  }
+  [[nodiscard]] bool has_all() const noexcept { return read_ >= awaited_ && has_reached(all_); }
 
   /// Answers and notices matter no more once the peer has gone.
-  [[nodiscard]] bool has_awaited(const socket& line, const writer& stream) const noexcept {
-    return read_ >= awaited_ && has_reached(awaited_, line, stream);
-  }
+  [[nodiscard]] bool has_awaited() const noexcept { return read_ >= awaited_ && has_reached(awaited_); }
 
   /// Waits from now on for all that has been sent. False if it was waiting for just that.
   bool ask() noexcept {
@@ -50,17 +47,19 @@ class receipt {
   }
 
   /// True once, when what was asked for has happened.
-  bool collect(const socket& line, const writer& stream) noexcept {
-    if (!wanted() || read_ < wanted_read_ || !has_reached(wanted_, line, stream)) return false;
+  bool collect() noexcept {
+    if (!wanted() || read_ < wanted_read_ || !has_reached(wanted_)) return false;
     wanted_ = 0;
     return true;
   }
 
  private:
-  static bool has_reached(std::uint64_t position, const socket& line, const writer& stream) noexcept {
-    return position == 0 || (line && stream.written() >= position + line.unacknowledged());
+  [[nodiscard]] bool has_reached(std::uint64_t position) const noexcept {
+    return position == 0 || (line_ && stream_.written() >= position + line_.unacknowledged());
   }
 
+  const socket& line_;
+  const writer& stream_;
   time_point asked_;
 
   // Positions in the stream.
