@@ -16,7 +16,10 @@ ucxx::config copying_fast() {
 }
 
 struct copier : two {
-  explicit copier(const ucxx::config& chosen = copying_fast()) : two(chosen) { spin(); }
+  explicit copier(const ucxx::config& chosen = copying_fast(), const std::vector<card>& cards = {{}, {}})
+      : two(chosen, cards) {
+    spin();
+  }
 
   [[nodiscard]] std::size_t locked() const { return adapter(a).locked(); }
 
@@ -50,6 +53,18 @@ TEST_CASE("a buffer is used where it is registered, and else copied or registere
     t.succeed(t.ab.flush());
     CHECK(same(t.memory.substr(0, data.size()), data));
   }
+}
+
+TEST_CASE("the area is registered with the interface that the access goes through, and no other") {
+  copier t(copying_fast(), {{.bandwidth = 1e9}, {}});
+  const std::string data = pattern(20000);
+  std::string got = blank(data.size());
+  t.succeed(t.remote.put(0, data));
+  t.succeed(t.ab.flush());
+  t.succeed(t.remote.get(0, got));
+  CHECK(same(got, data));
+  CHECK(t.locked() == bounce_area::size);
+  CHECK(two::adapter(t.a).cards[1].access_bytes == 2 * data.size());
 }
 
 TEST_CASE("more puts and gets than there is room to copy all arrive, with or without locked memory") {

@@ -221,3 +221,25 @@ TEST_CASE(
     });
   });
 }
+
+TEST_CASE("puts and gets that are copied still carry the right bytes while a forked child lives") {
+  run(2, [](rank& self) {
+    bytes memory(20 * kib);
+    const ucxx::region region = self.worker.expose(memory);
+    const ucxx::remote_region remote = self.attach(1 - self.index, region);
+    const auto round_trip = [&](unsigned seed) {
+      bytes got(memory.size());
+      remote.put(0, pattern(memory.size(), seed)).wait();
+      self.peer().flush().wait();
+      remote.get(0, got).wait();
+      self.job.barrier();
+      expect(got == pattern(got.size(), seed) && memory == got);
+      self.job.barrier();
+    };
+    round_trip(1);
+    const child copy([](const child& parent) { parent.hear(); });
+    round_trip(2);
+    copy.nudge();
+    expect(copy.join() == 0);
+  });
+}
