@@ -196,7 +196,7 @@ class asio_loop final : public event_loop, public std::enable_shared_from_this<a
 };
 
 /// The handler, with the outcome of a request that has ended.
-template <class Handler>
+template <std::move_constructible Handler>
 auto with_outcome(Handler handler, request& ended) {
   std::error_code error;
   const completion done = ended.wait(error);
@@ -204,7 +204,7 @@ auto with_outcome(Handler handler, request& ended) {
                              error ? boost::system::error_code(error) : boost::system::error_code(), done);
 }
 
-template <class Handler>
+template <std::move_constructible Handler>
 class asio_wait_of final : public callback, public asio_wait {
  public:
   asio_wait_of(request&& started, Handler&& handler, const boost::asio::any_io_executor& home)
@@ -235,7 +235,7 @@ class asio_wait_of final : public callback, public asio_wait {
 };
 
 struct start_asio_wait {
-  template <class Handler>
+  template <std::move_constructible Handler>
   void operator()(Handler handler, request pending) const {
     engine* worker = request_access::has_engine(pending) ? &request_access::engine_of(pending) : nullptr;
     auto* loop = static_cast<asio_loop*>(worker != nullptr ? worker->ops.bell.loop : nullptr);
@@ -252,7 +252,7 @@ struct start_asio_wait {
     if (slot.is_connected()) slot.template emplace<asio_wait::canceler>(wait);
   }
 
-  template <class Handler>
+  template <std::move_constructible Handler>
   static void refuse(Handler handler, request pending) {
     pending = {};
     const boost::system::error_code error(make_error_code(errc::invalid_argument));

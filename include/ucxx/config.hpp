@@ -40,7 +40,7 @@ struct config {
   /// If set, replaces rendezvous_threshold towards other hosts. UCXX_RNDV_THRESH=intra:X,inter:Y
   std::optional<threshold> inter_node_rendezvous_threshold = impl::none<threshold>;
   /// Replaces an automatic rendezvous_threshold under the fast-completion hint. UCXX_RNDV_SEND_NBR_THRESH
-  threshold fast_completion_threshold = std::size_t{256} << 10;
+  threshold fast_completion_threshold = protocol_settings{}.fast_completion_threshold;
   /// How a rendezvous moves its data. UCXX_RNDV_SCHEME
   ucxx::rendezvous_scheme rendezvous_scheme = ucxx::rendezvous_scheme::automatic;
   /// The percentage taken off the estimated cost of a rendezvous, 0 to below 100. UCXX_RNDV_PERF_DIFF

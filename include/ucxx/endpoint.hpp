@@ -113,7 +113,7 @@ class basic_endpoint {
         use<impl::stream_service>().read(state(), target(std::forward<Buffer>(buffer)), false, chosen));
   }
 
-  /// Opens a region of the peer's by its key. Throws errc::invalid_key.
+  /// Opens a region of the peer's by its key. Throws errc::invalid_key or errc::out_of_resources.
   [[nodiscard]] remote_region attach(const_bytes key) const { return {ref_, key}; }
 
   /// The same for a stock UCX peer, whose key says nothing of the region's place. Stock UCX checks no access,

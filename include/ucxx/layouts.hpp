@@ -7,6 +7,7 @@
 #include <cstring>
 #include <span>
 
+#include <ucxx/base/concepts.hpp>
 #include <ucxx/base/copy.hpp>
 #include <ucxx/data.hpp>
 
@@ -63,7 +64,7 @@ class iov : impl::layout {
 
  private:
   /// It remembers where it stopped, so a message of many pieces and many fragments is walked once.
-  template <class Visit>
+  template <impl::callable<impl::byte_of<piece>*, std::size_t, std::size_t> Visit>
   void walk(std::size_t offset, std::size_t size, Visit visit) const noexcept {
     if (offset < piece_start_) piece_index_ = piece_start_ = 0;
     for (std::size_t done = 0; done < size;) {
@@ -126,7 +127,7 @@ class strided : impl::layout {
  private:
   using byte = std::conditional_t<std::is_const_v<T>, const std::byte, std::byte>;
 
-  template <class Flat, class Copy>
+  template <class Flat, impl::callable<byte*, Flat*, std::size_t> Copy>
   void walk(std::size_t offset, std::span<Flat> flat, Copy copy) const noexcept {
     if (flat.empty()) return;
     // Copies, since the stores below could alias the members as far as the compiler knows.

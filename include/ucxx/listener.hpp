@@ -7,6 +7,7 @@
 #include <string_view>
 #include <utility>
 
+#include <ucxx/base/handler_slot.hpp>
 #include <ucxx/base/replace.hpp>
 #include <ucxx/connection_request.hpp>
 
@@ -21,8 +22,8 @@ class reception : public task {
   reception& operator=(const reception&) = delete;
   virtual ~reception() {
     unlink();
-    if (handler_ != nullptr) owner->ops.drop_caller();
-    delete handler_;
+    if (!handler_.empty()) owner->ops.drop_caller();
+    handler_.reset();
   }
 
   engine_ref owner;
@@ -42,9 +43,9 @@ class reception : public task {
 
   template <std::invocable<Request&> Function>
   void set_handler(Function function) {
-    handler* old = impl::replace(handler_, new handler_of<Function>(std::move(function)));
-    if (old == nullptr) owner->ops.add_caller();
-    if (old != running_) delete old;
+    const bool is_first = handler_.empty();
+    handler_.reset(new handler_of<Function>(std::move(function)));
+    if (is_first) owner->ops.add_caller();
     schedule();
   }
 
@@ -102,7 +103,7 @@ class reception : public task {
   }
 
   void schedule() noexcept {
-    if (handler_ != nullptr && arrived_ != taken_ && !linked() && !owner->closed) owner->ops.make_due(*this);
+    if (!handler_.empty() && arrived_ != taken_ && !linked() && !owner->closed) owner->ops.make_due(*this);
   }
 
   void run(engine& /*worker*/) override {
@@ -110,15 +111,7 @@ class reception : public task {
     schedule();
     if (!next) return;
     const hold kept(*this);
-    // The handler may replace itself.
-    struct turn {
-      reception& self;
-      ~turn() {
-        if (handler* ran = impl::replace(self.running_, nullptr); ran != self.handler_) delete ran;
-      }
-    } const current{*this};
-    running_ = handler_;
-    running_->call(*next);
+    handler_.call(*next);
   }
 
   void drop(engine& /*worker*/) noexcept override {}
@@ -126,8 +119,7 @@ class reception : public task {
   pointer_map<arrival> callers_;  ///< By their number in order of arrival.
   std::uint64_t arrived_ = 0;
   std::uint64_t taken_ = 0;
-  handler* handler_ = nullptr;
-  handler* running_ = nullptr;
+  handler_slot<handler> handler_;
   unsigned holds_ = 1;
   bool dismissed_ = false;
 };

@@ -38,7 +38,7 @@ struct counter_increment {
 /// store to a region that has been released fails either its own request or the next flush to end.
 class remote_region {
  public:
-  /// Throws errc::invalid_key.
+  /// Throws errc::invalid_key, or errc::out_of_resources if it cannot connect or has no room for the mapping.
   remote_region(const impl::endpoint_ref& endpoint, const_bytes key_bytes) : endpoint_(endpoint) {
     impl::region_key key = impl::region_key::unpack(key_bytes);
     impl::peer& owner = endpoint.state().remote;

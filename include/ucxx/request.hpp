@@ -110,7 +110,8 @@ class UCXX_MUST_USE request {
   }
 
   /// Gives the request up for a callback, which runs inside a later `progress` or `wait`, even if the
-  /// operation has ended already. If the worker is destroyed first, it is dropped without being run.
+  /// operation has ended already. If the worker is destroyed first, it is dropped without being run. An
+  /// empty request has no worker, and calls it at once.
   template <std::invocable<std::error_code, completion> Function>
   void then(Function function) && {
     if (!engine_) return static_cast<void>(std::move(function)(error(), result()));

@@ -232,7 +232,7 @@ namespace ucxx::impl {
 
 /// How the library's drivers of a worker look inside it.
 struct worker_access {
-  template <class Traits, class... Transports>
+  template <worker_traits Traits, checked_transport... Transports>
   static engine& engine_of(basic_worker<Traits, Transports...>& worker) noexcept {
     return *worker.engine_;
   }

@@ -47,6 +47,7 @@ TEST_CASE("a list rejects an entry with a part missing, and names it") {
   CHECK(refusal([](entry& e) { e.length = 0; }).code == errc::invalid_argument);
   CHECK(support::contains(refusal([](entry& e) { e.length = 0; }).what, "entry 1 "));
   CHECK(refusal([](entry& e) { e.key = e.key.first(20); }).code == errc::invalid_key);
+  CHECK(support::contains(refusal([](entry& e) { e.key = e.key.first(20); }).what, "entry 1 "));
   CHECK(refusal([](entry& e) { e.remote_offset = 33; }).code == errc::out_of_range);
   CHECK(refusal([](entry& e) { e.remote_offset = SIZE_MAX; }).code == errc::out_of_range);
   CHECK(refusal([](entry& e) { e = ucxx::device::counter_entry(e.key, 4); }).code == errc::misaligned);

@@ -9,6 +9,10 @@ from checks import ROOT, run_checks
 from includes import included_by
 
 HEIGHTS = {"base": 0, "address": 1, "transport": 2, "proto": 3, "top": 4, "device": 5, "bootstrap": 5}
+# Within proto/. Whatever is not named here is a protocol.
+PROTOCOL = 2
+PROTO_HEIGHTS = (dict.fromkeys(("select", "settings", "match"), 0) | dict.fromkeys(("core", "types", "wire"), 1)
+                 | dict.fromkeys(("rails", "offload", "calls", "ucx", "device"), 3) | {"protocol_list": 4})
 UMBRELLA = "ucxx/ucxx.hpp"
 # cuda.hpp has no code. It brings the protocols for device memory, which no other program should have to compile.
 BUNDLED = ("ucxx/transport/cuda.hpp", "ucxx/proto/device/equip.hpp")
@@ -36,6 +40,13 @@ def points_down(header: str, included: str) -> bool:
     if header == UMBRELLA or (header, included) == BUNDLED or not included.startswith("ucxx/"):
         return True
     return layer(header) == layer(included) or HEIGHTS[layer(included)] < HEIGHTS[layer(header)]
+
+
+def points_down_in_proto(header: str, included: str) -> bool:
+    if not header.startswith("ucxx/proto/") or not included.startswith("ucxx/proto/"):
+        return True
+    own, other = (PROTO_HEIGHTS.get(PurePosixPath(name.split("/")[2]).stem, PROTOCOL) for name in (header, included))
+    return other <= own
 
 
 def keeps_transports_apart(header: str, included: str) -> bool:
@@ -67,6 +78,7 @@ def uses_the_full_path(_header: str, included: str) -> bool:
 # Each rule comes with an include that it must refuse, so that one which stopped matching would not pass.
 RULES: dict[str, tuple[Rule, str, str]] = {
     "a layer includes only those below it": (points_down, "ucxx/proto/a.hpp", "ucxx/config.hpp"),
+    "so does a layer within proto/": (points_down_in_proto, "ucxx/proto/core/a.hpp", "ucxx/proto/tagged.hpp"),
     "no transport includes another": (keeps_transports_apart, "ucxx/transport/shm/a.hpp", "ucxx/transport/self.hpp"),
     "protocols and the top level name no transport": (names_no_transport, "ucxx/a.hpp", "ucxx/transport/shm.hpp"),
     "the address codec includes nothing of the OS": (avoids_the_os, "ucxx/address/a.hpp", "unistd.h"),

@@ -83,8 +83,6 @@ static_assert(has_rows(table_of({linear("A", {10, 1}, infinite, 20), linear("B",
 // Gaps.
 constexpr std::array<candidate, 2> apart{{{.name = "A", .cost = {0, 100, {.local_cpu = {10, 1}}}},
                                           {.name = "B", .cost = {200, 1000, {.local_cpu = {10, 1}}}}}};
-static_assert(!impl::build_gapless_table(apart, false));
-static_assert(impl::build_gapless_table(std::array{linear("A", {})}, false));
 static_assert(has_rows(impl::build_table(apart, false),
                        {{"A", 100}, {"none", 199}, {"B", 1000}, {"none", max}}));
 static_assert(has_rows(table_of({}), {{"none", max}}) && has_rows(threshold_table{}, {{"none", max}}));

@@ -195,3 +195,30 @@ TEST_CASE("a callback may destroy the listener that is being waited on") {
   alone.post([&] { listener.reset(); });
   CHECK(thrown_by([&] { static_cast<void>(listener->next(now() + patience)); }).code == ucxx::errc::closed);
 }
+
+TEST_CASE("progress returns although a callback destroys the listener whose turn was last") {
+  workers t(plain_tcp, patient());
+  std::optional<worker::listener> listener = t.b.listen("127.0.0.1", 0);
+  const endpoint to_a = t.b_to_a();
+  std::future<endpoint> calling = call(t.a, listener->port());
+  driver server;
+  server.drive(t.b);
+  const auto& ready = ucxx::impl::worker_access::engine_of(t.b).ops.ready;
+  int calls = 0;
+  std::function<void()> again = [&] {
+    to_a.flush().then([&](std::error_code, ucxx::completion) {
+      listener.reset();
+      if (++calls < 100) again();
+    });
+  };
+  again();
+  listener->on_request([](worker::connection_request&) { FAIL("its listener is gone"); });
+  // It polls, but runs no callback.
+  for (const auto limit = now() + patience; &ready.front() == &ready.back() && now() < limit;)
+    static_cast<void>(t.b.peek(ucxx::any_tag));
+  REQUIRE(&ready.front() != &ready.back());
+  t.b.progress();
+  CHECK(calls == 1);
+  server.until([&] { return calls == 100; });
+  CHECK(thrown_by([&] { calling.get(); }).code == ucxx::errc::unreachable);
+}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <ctime>
 
 namespace ucxx::impl {
 
@@ -24,6 +25,10 @@ template <class Rep, class Period>
 time_point after(std::chrono::duration<Rep, Period> span) noexcept {
   if (span >= std::chrono::duration<double>(century)) return never;
   return span > span.zero() ? after(std::chrono::ceil<duration>(span)) : clock::now();
+}
+
+inline timespec as_timespec(duration span) noexcept {
+  return {span.count() / std::nano::den, span.count() % std::nano::den};
 }
 
 }  // namespace ucxx::impl

@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <system_error>
 
 namespace ucxx::inline v1 {
@@ -98,6 +99,14 @@ namespace ucxx::impl {
 /// Spares each caller the code that makes and destroys a string.
 [[noreturn, gnu::cold, gnu::noinline]] inline void raise(errc code, const char* cause) {
   raise(code, std::string(cause));
+}
+
+/// Throws the error again, with what it concerns in front.
+[[noreturn, gnu::cold]] inline void raise_about(std::string subject, const std::system_error& error) {
+  std::string_view cause = error.what();
+  const std::string ending = std::string(": ").append(error.code().message());
+  if (cause.ends_with(ending)) cause.remove_suffix(ending.size());
+  throw std::system_error(error.code(), subject.append(": ").append(cause));
 }
 
 /// Throws for the system call that has just failed. Exhaustion gets one code, whichever call met it.

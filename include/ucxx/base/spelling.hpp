@@ -42,6 +42,26 @@ constexpr bool one_of(std::string_view word, std::string_view words) noexcept {
   return false;
 }
 
+/// A setting that is "all", a list, or ^ and a list to leave out.
+struct choice_list {
+  constexpr explicit choice_list(std::string_view setting) noexcept
+      : excludes(trim(setting).starts_with('^')), names(trim(setting).substr(excludes ? 1 : 0)) {}
+
+  /// For something that has two names.
+  [[nodiscard]] constexpr bool chooses(std::string_view name, std::string_view other) const noexcept {
+    return (one_of("all", names) || one_of(name, names) || one_of(other, names)) != excludes;
+  }
+  [[nodiscard]] constexpr bool chooses(std::string_view name) const noexcept { return chooses(name, name); }
+
+  bool excludes;
+  std::string_view names;
+};
+
+/// An IPv6 address may be typed in brackets.
+constexpr std::string_view bare_host(std::string_view host) noexcept {
+  return host.starts_with('[') && host.ends_with(']') ? host.substr(1, host.size() - 2) : host;
+}
+
 /// How many letters must be added, dropped, replaced or swapped with a neighbour to turn `a` into `b`.
 /// Case is ignored, and so is whatever follows the 63rd letter.
 constexpr std::size_t edit_distance(std::string_view a, std::string_view b) noexcept {

@@ -114,8 +114,8 @@ class meeting {
   }
 
   void sleep_or_expire(std::uint32_t state, time_point deadline) const noexcept {
-    if (const auto left = (deadline - clock::now()).count(); left > 0) {
-      const timespec longest{left / std::nano::den, left % std::nano::den};
+    if (const duration left = deadline - clock::now(); left > duration::zero()) {
+      const timespec longest = as_timespec(left);
       futex(FUTEX_WAIT, state, &longest);
     } else if (gate_->state.compare_exchange_strong(state, state | expired, std::memory_order_relaxed)) {
       futex(FUTEX_WAKE, INT_MAX);  // Relaxed, as the bit publishes nothing.
@@ -126,7 +126,7 @@ class meeting {
     ::syscall(SYS_futex, &gate_->state, operation, value, longest, nullptr, 0);
   }
 
-  template <class Call, class Byte>
+  template <class Byte, callable<int, Byte*, std::size_t, off_t> Call>
   void transfer(Call call, const char* name, Byte* data, std::size_t size, std::size_t offset) const {
     for (std::size_t done = 0; done < size;) {
       const ssize_t count = call(blobs_.get(), data + done, size - done, static_cast<off_t>(offset + done));

@@ -16,14 +16,6 @@ namespace ucxx::impl {
 template <class T>
 concept lone_value = plain_value<T> && !std::ranges::range<T>;
 
-/// Throws the error again with the rank in front, as an address alone does not say whose it is.
-[[noreturn, gnu::cold]] inline void raise_for_rank(const std::system_error& error, std::size_t rank) {
-  const std::string_view cause = error.what();
-  const std::string ending = text(": %s", error.code().message().c_str());
-  const std::size_t size = cause.size() - (cause.ends_with(ending) ? ending.size() : 0);
-  throw std::system_error(error.code(), text("rank %zu: %.*s", rank, static_cast<int>(size), error.what()));
-}
-
 }  // namespace ucxx::impl
 
 namespace ucxx::inline v1 {
@@ -140,7 +132,8 @@ template <worker_traits Traits, transport... Transports, bootstrap Bootstrap>
   try {
     while (peers.size() < size) peers.push_back(connect(peers.size()));
   } catch (const std::system_error& error) {
-    impl::raise_for_rank(error, peers.size());
+    // An address alone does not say whose it is.
+    impl::raise_about(impl::text("rank %zu", peers.size()), error);
   }
 
   const auto rank = static_cast<std::size_t>(ranks.rank());

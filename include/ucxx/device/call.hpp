@@ -39,7 +39,7 @@ struct signal {
 };
 
 /// `Pieces` gives the piece for each index below `count`.
-template <class Pieces>
+template <callable<unsigned> Pieces>
 struct call {
   const entry* entries;
   unsigned entry_count;

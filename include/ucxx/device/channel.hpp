@@ -54,6 +54,7 @@ struct alignas(128) channel {
 
   /// `done`, or why the channel is broken.
   [[nodiscard]] UCXX_HOST_DEVICE status health() const noexcept {
+    // Acquire: what the call that broke it off had stored comes before whatever we do about that.
     return static_cast<status>(load_acquire<scope::gpu>(&broken));
   }
 
@@ -103,6 +104,7 @@ struct alignas(128) channel {
 
   /// For a call that cannot do its part. Waits on the channel end with `reason` from now on.
   UCXX_HOST_DEVICE verdict break_off(status reason) noexcept {
+    // Release: whoever learns of the break, here or at the relay, sees what this call had posted.
     store_release<scope::gpu>(&broken, static_cast<word>(reason));
     if (relay != nullptr) store_release<scope::system>(&relay->stopped, static_cast<word>(reason));
     return verdict::of(reason);
@@ -111,7 +113,7 @@ struct alignas(128) channel {
   /// For each block's leader, once its block has done its share of a grid-level call. The last to come calls
   /// `finish`. None waits for another, so the launch need not be cooperative. The verdict's number is what
   /// `grid_calls` will then be.
-  template <class Finish>
+  template <callable Finish>
   [[nodiscard]] UCXX_HOST_DEVICE verdict arrive(const position& place, Finish finish) noexcept {
     // A block that the previous launch lacked is behind. No call ends without it, so `ended` is its number.
     const word ended = load_acquire<scope::gpu>(&grid_calls);

@@ -113,7 +113,7 @@ class list_view {
     return outcome;
   }
 
-  template <level Level, class Pieces>
+  template <level Level, impl::callable<unsigned> Pieces>
   UCXX_HOST_DEVICE status run(Pieces pieces, unsigned count, const impl::kernel::signal& counter,
                               unsigned channel, flags how, request* tracker) const noexcept {
     using team = impl::kernel::team<Level>;

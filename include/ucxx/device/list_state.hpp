@@ -142,6 +142,16 @@ class list_state final : public relay_client {
     raise(code, text("entry %zu of a memory list %s", destinations_.size(), why));
   }
 
+  /// Names the entry in the error that `step` may throw.
+  template <std::invocable Step>
+  [[nodiscard]] std::invoke_result_t<Step> with_name(Step step) const {
+    try {
+      return step();
+    } catch (const std::system_error& error) {
+      raise_about(text("entry %zu of a memory list", destinations_.size()), error);
+    }
+  }
+
   entry admit(const device::entry& given, const memory_space& space, bool direct,
               std::vector<const_bytes>& keys) {
     if (given.key.empty()) reject(errc::invalid_argument, "has no key");
@@ -152,7 +162,7 @@ class list_state final : public relay_client {
     if (local != nullptr && put == nullptr)
       reject(errc::invalid_argument, "has a local buffer that no kernel can read");
 
-    const region_key key = region_key::unpack(given.key);
+    const region_key key = with_name([&] { return region_key::unpack(given.key); });
     if (given.remote_offset > key.size || given.length > key.size - given.remote_offset)
       reject(errc::out_of_range, "reaches beyond its region");
     if (local != nullptr && space.carrier_for(static_cast<const std::byte*>(local) + given.length - 1) != put)
@@ -166,7 +176,8 @@ class list_state final : public relay_client {
     const auto place = static_cast<std::size_t>(std::ranges::find_if(keys, same) - keys.begin());
     if (place == keys.size()) {
       keys.push_back(given.key);
-      attached& added = regions_.emplace_back(attached{owners_[peer].endpoint.attach(given.key), nullptr});
+      attached& added = regions_.emplace_back(
+          attached{with_name([&] { return owners_[peer].endpoint.attach(given.key); }), nullptr});
       if (direct) added.mapped = space.map(added.region);
     }
     std::byte* const mapped = regions_[place].mapped;

@@ -76,11 +76,13 @@ class relay {
   /// The first failure since the previous call, or the reason why the channel has stopped.
   [[nodiscard]] std::error_code take_error() noexcept {
     if (unreported_) return impl::replace(unreported_, {});
+    // Acquire: pairs with `break_off` and `stop`, so that the posts before either are seen.
     const auto reason = static_cast<status>(load_acquire<scope::system>(&report_->stopped));
     if (reason == status::done) return {};
     return reason == status::closed ? errc::closed : errc::timed_out;
   }
 
+  /// Release: a kernel that finds it stopped sees every ticket that was completed before.
   void stop() noexcept { store_release<scope::system>(&report_->stopped, static_cast<word>(status::closed)); }
 
  private:
@@ -189,6 +191,7 @@ class relay {
     through.fault = error;
     if (!unreported_) unreported_ = error;
     failed_peers_ |= only(peer);
+    // Release: a kernel that sees `faulted` finds the peer's fault.
     store_release<scope::system>(&faults_[peer], verdict::of(status_of(error), through.first_ticket).bits);
     store_release<scope::system>(&report_->faulted, 1);
   }

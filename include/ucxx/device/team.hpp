@@ -92,7 +92,7 @@ class team {
   }
 
   /// The leader alone calls `decide`, and all return its verdict. What it has acquired, all have.
-  template <class Decide>
+  template <callable Decide>
   UCXX_HOST_DEVICE static verdict follow(Decide decide) noexcept {
     return {broadcast(leads() ? decide().bits : 0)};
   }

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include <ucxx/base/concepts.hpp>
 #include <ucxx/device/machine.hpp>
 
 namespace ucxx::inline v1::device {
@@ -75,7 +76,7 @@ using device::status;
 
 /// Calls `poll` until it returns anything but `pending`. It has one last call after the time is up, as a
 /// kernel may lose the GPU to another process for all of it.
-template <class Poll>
+template <callable Poll>
 UCXX_HOST_DEVICE status poll_for(std::int64_t nanoseconds, Poll poll) noexcept {
   const std::int64_t start = nanoseconds_now();
   for (bool late = false;; late = nanoseconds_now() - start >= nanoseconds) {

@@ -2,6 +2,7 @@
 // `assembling`.
 #pragma once
 
+#include <ucxx/base/address_ranges.hpp>
 #include <ucxx/proto/core/engine.hpp>
 
 namespace ucxx::impl::assembly {
@@ -39,7 +40,7 @@ inline operation& begin_buffered(engine& worker, peer& from, std::uint64_t messa
   op.held_by = operation::holder::hook;
   op.data = buffer.data();
   op.size = buffer.size();
-  op.word = reinterpret_cast<std::uintptr_t>(owner);
+  op.word = number_of(owner);
   begin(from, op, message);
   return op;
 }

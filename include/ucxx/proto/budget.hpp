@@ -29,8 +29,10 @@ class budget final : public service {
   }
 
   void hold_back_if_full(peer& source) noexcept {
-    if (full() && !source.throttled) [[unlikely]]
-      throttle(source, true);
+    if (!full() || source.throttled) [[likely]]
+      return;
+    any_throttled_ = true;
+    throttle(source, true);
   }
 
   void release(void* buffer, std::size_t size) noexcept {
@@ -63,11 +65,11 @@ class budget final : public service {
 
   [[gnu::cold]] void throttle(peer& source, bool on) noexcept {
     source.throttled = on;
-    any_throttled_ = on;
     engine_.out.notify(source, wire::throttle, wire::bytes_of(std::uint8_t{on}));
   }
 
   [[gnu::noinline]] void lift() noexcept {
+    any_throttled_ = false;
     for (peer& each : engine_.peers.known) {
       if (each.throttled) throttle(each, false);
     }

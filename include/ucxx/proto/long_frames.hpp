@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include <ucxx/base/address_ranges.hpp>
 #include <ucxx/base/concepts.hpp>
 #include <ucxx/proto/assembly.hpp>
 #include <ucxx/proto/core/engine.hpp>
@@ -33,8 +34,7 @@ class long_frame_service final : public service, frame_sink {
     wire::reader body(start);
     frame_cursor at{
         id, first ? body.take<wire::first_header>().message : body.take<wire::fragment_header>().owner};
-    if (whole)
-      at.owner = reinterpret_cast<std::uintptr_t>(&connection);  // As good as any id that no sender uses.
+    if (whole) at.owner = number_of(&connection);  // As good as any id that no sender uses.
     guarded(connection, is_repeatable(id), [&](const link& from) {
       whole ? begin_whole(*from.remote, at, start, size) : engine_.in.dispatch(from, id, start);
     });

@@ -1,6 +1,7 @@
 // Tagged messages that came before their receive: keeping them, and handing them over when it comes.
 #pragma once
 
+#include <ucxx/base/address_ranges.hpp>
 #include <ucxx/base/concepts.hpp>
 #include <ucxx/base/inlining.hpp>
 #include <ucxx/proto/assembly.hpp>
@@ -44,7 +45,7 @@ class unexpected_store {
                                                     &message, on_filled);
       filling.multi_send = queue_.size() > 1;
       message.kind = partial;
-      message.address = reinterpret_cast<std::uintptr_t>(&filling);
+      message.address = number_of(&filling);
       return filling;
     });
   }

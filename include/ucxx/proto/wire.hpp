@@ -1,4 +1,4 @@
-// Frame ids and headers. Those below 64 are UCX's, byte for byte. docs/protocols.md lists the exchanges.
+// Frame ids and headers. Those below 64 are UCX's, byte for byte. docs/architecture.md lists the exchanges.
 #pragma once
 
 #include <bit>

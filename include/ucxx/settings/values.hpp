@@ -7,6 +7,7 @@
 #include <ucxx/base/spelling.hpp>
 #include <ucxx/base/units.hpp>
 #include <ucxx/config.hpp>
+#include <ucxx/proto/select/rails.hpp>
 
 namespace ucxx::impl {
 
@@ -92,7 +93,7 @@ inline bool parse_flush_read(std::string_view text, flush_read& mode) noexcept {
   return true;
 }
 
-constexpr bool valid_rails(unsigned count) noexcept { return count >= 1 && count <= 4; }
+constexpr bool valid_rails(unsigned count) noexcept { return count >= 1 && count <= max_rails; }
 
 inline bool parse_rails(std::string_view text, unsigned& count) noexcept {
   return parse_count(text, count) && valid_rails(count);

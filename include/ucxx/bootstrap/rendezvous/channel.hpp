@@ -68,8 +68,7 @@ inline std::string framed_failure(errc code, const std::string& cause) {
 /// Sleeps until one of the descriptors is ready. False if the deadline comes first.
 inline bool await_any(pollfd* watched, std::size_t count, time_point deadline) {
   for (;;) {
-    const auto left = std::max(deadline - clock::now(), duration::zero()).count();
-    const timespec longest{left / std::nano::den, left % std::nano::den};
+    const timespec longest = as_timespec(std::max(deadline - clock::now(), duration::zero()));
     const int ready = ::ppoll(watched, count, &longest, nullptr);
     if (ready >= 0) return ready > 0;
     if (errno != EINTR) raise_errno("ppoll");

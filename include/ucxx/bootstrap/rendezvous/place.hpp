@@ -10,6 +10,7 @@
 #include <string_view>
 #include <system_error>
 
+#include <ucxx/base/spelling.hpp>
 #include <ucxx/base/text.hpp>
 #include <ucxx/bootstrap/rendezvous/channel.hpp>
 
@@ -17,8 +18,7 @@ namespace ucxx::impl::rendezvous {
 
 class place {
  public:
-  place(std::string_view host, std::uint16_t port) : host_(host), port_(std::to_string(port)) {
-    if (host.starts_with('[') && host.ends_with(']')) host_ = host.substr(1, host.size() - 2);
+  place(std::string_view host, std::uint16_t port) : host_(bare_host(host)), port_(std::to_string(port)) {
     if (host == "localhost") host_ = "127.0.0.1";
   }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <ucxx/base/concepts.hpp>
-#include <ucxx/base/replace.hpp>
+#include <ucxx/base/handler_slot.hpp>
 #include <ucxx/base/vector.hpp>
 #include <ucxx/proto/active/arrival.hpp>
 
@@ -25,7 +25,7 @@ class mailboxes {
   }
 
   [[nodiscard]] bool has_handler(std::uint16_t id) const noexcept {
-    return exists(id) && boxes_[id]->handler != nullptr;
+    return exists(id) && !boxes_[id]->handler.empty();
   }
 
   /// What came before there was a handler. The first call for an id makes its mailbox, and may throw.
@@ -35,9 +35,9 @@ class mailboxes {
   template <extends<am_handler> Handler, class Function>
   void set_handler(std::uint16_t id, Function&& function) {
     list<task>& waiting = backlog(id);
-    am_handler* old = impl::replace(boxes_[id]->handler, new Handler(std::forward<Function>(function)));
-    if (old == nullptr) engine_.ops.add_caller();
-    retire(old);
+    const bool is_first = !has_handler(id);
+    boxes_[id]->handler.reset(new Handler(std::forward<Function>(function)));
+    if (is_first) engine_.ops.add_caller();
     while (!waiting.empty()) engine_.ops.make_due(waiting.pop_front());
   }
 
@@ -48,33 +48,23 @@ class mailboxes {
       return false;
     }
     mailbox& box = *boxes_[arrival.id];
-    (box.handler != nullptr ? engine_.ops.ready : box.backlog).push_back(arrival);
-    return box.handler != nullptr;
+    (box.handler.empty() ? box.backlog : engine_.ops.ready).push_back(arrival);
+    return !box.handler.empty();
   }
 
-  void dispatch(am_arrival& arrival) {
-    struct turn {
-      am_handler*& running;
-      am_handler* own;
-      ~turn() {
-        if (impl::replace(running, nullptr) != own) delete own;
-      }
-    } const current{running_, boxes_[arrival.id]->handler};
-    running_ = current.own;
-    current.own->call(engine_, arrival);
-  }
+  void dispatch(am_arrival& arrival) { boxes_[arrival.id]->handler.call(engine_, arrival); }
 
   void close() noexcept {
     for (mailbox* box : boxes_) {
       if (box == nullptr) continue;
-      retire(impl::replace(box->handler, nullptr));
+      box->handler.reset();
       while (!box->backlog.empty()) box->backlog.pop_front().drop(engine_);
     }
   }
 
  private:
   struct mailbox {
-    am_handler* handler = nullptr;
+    handler_slot<am_handler> handler;
     list<task> backlog;
   };
 
@@ -88,18 +78,8 @@ class mailboxes {
     return *boxes_[id];
   }
 
-  /// A handler may replace itself, and is then deleted when it returns.
-  void retire(am_handler* old) noexcept {
-    if (old == running_) {
-      running_ = nullptr;
-    } else {
-      delete old;
-    }
-  }
-
   engine& engine_;
   vector<mailbox*> boxes_;
-  am_handler* running_ = nullptr;
 };
 
 }  // namespace ucxx::impl

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include <ucxx/base/order.hpp>
+#include <ucxx/base/address_ranges.hpp>
 #include <ucxx/base/shared_block.hpp>
 #include <ucxx/base/vector.hpp>
 #include <ucxx/proto/core/peer.hpp>
@@ -14,33 +14,26 @@ namespace ucxx::impl {
 class own_blocks {
  public:
   void add(const shared_block& block) {
-    const entry added{address_of(block.bytes().data()), block.bytes().size(), block.name()};
+    const entry added{number_of(block.bytes().data()), block.bytes().size(), block.name()};
     entries_.insert(first_after(entries_, added.start), added);
   }
 
   void remove(const shared_block& block) noexcept {
-    entries_.erase(first_after(entries_, address_of(block.bytes().data())) - 1);
+    entries_.erase(first_after(entries_, number_of(block.bytes().data())) - 1);
   }
 
   /// Where the operation's buffer lies. The nonce is 0 if that is in no block.
   [[nodiscard]] wire::block_place place_of(const operation& op) const noexcept {
     if (entries_.empty() || op.packed) [[likely]]
       return {};
-    const std::size_t next = first_after(entries_, address_of(op.data));
-    if (next == 0) return {};
-    const entry& block = entries_[next - 1];
-    const std::uint64_t offset = address_of(op.data) - block.start;
-    if (offset > block.size || op.size > block.size - offset) return {};
-    return {block.name.nonce, block.name.file, offset};
+    const entry* block = range_around(entries_, number_of(op.data), op.size);
+    if (block == nullptr) return {};
+    return {block->name.nonce, block->name.file, number_of(op.data) - block->start};
   }
 
   [[nodiscard]] buffer_kind kind_of(const operation& op) const noexcept {
     if (op.packed) return buffer_kind::packed;
     return place_of(op).nonce != 0 ? buffer_kind::shared : buffer_kind::contiguous;
-  }
-
-  static std::uint64_t address_of(const std::byte* data) noexcept {
-    return reinterpret_cast<std::uintptr_t>(data);
   }
 
  private:

@@ -36,7 +36,7 @@ class dialect {
   virtual endpoint_state& for_replies(endpoint_state& implicit) noexcept = 0;
 
   /// The stock endpoint that sent on that link has closed.
-  virtual void parted(const link& over) noexcept = 0;
+  virtual void parted(link& over) noexcept = 0;
 
   /// Whether the loss of that link means only that, and not the loss of its peer.
   [[nodiscard]] virtual bool can_spare(const link& over) const noexcept = 0;

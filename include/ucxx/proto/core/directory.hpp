@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include <ucxx/base/address_ranges.hpp>
 #include <ucxx/base/pointer_map.hpp>
 #include <ucxx/base/random.hpp>
 #include <ucxx/base/replace.hpp>
@@ -118,7 +119,7 @@ class directory {
   static void close_spent_links(peer& with) noexcept {
     for (const link& each : with.links) {
       if (!each.spent) continue;
-      const auto key = reinterpret_cast<std::uintptr_t>(each.connection);
+      const auto key = number_of(each.connection);
       each.transport->close(*each.connection);
       with.links.erase(key);
     }
@@ -224,7 +225,7 @@ class directory {
     const link added{&to, transports_.members()[position].open, &connection,
                      static_cast<std::uint8_t>(position), connection.auxiliary ? link_set{} : link::lane_bit};
     route& path = route_over(added, attributes);
-    connection.owner = &to.links.emplace(reinterpret_cast<std::uintptr_t>(&connection), added);
+    connection.owner = &to.links.emplace(number_of(&connection), added);
     if (to.failure != success) {
       // Burying it again closes this link too, which is how the peer learns that it is not welcome back.
       if (impl::replace(to.buried, false)) --graves_;

@@ -94,7 +94,7 @@ class engine final : public service_set {
   }
 
   /// A frame handler that is a member function of a service.
-  template <class Service, void (Service::*Handler)(peer&, wire::reader)>
+  template <extends<service> Service, void (Service::*Handler)(peer&, wire::reader)>
   static void member(engine& self, const link& from, wire::reader body) {
     (self.use<Service>().*Handler)(*from.remote, body);
   }
@@ -292,17 +292,20 @@ class engine final : public service_set {
     }
   }
 
+  /// Stands behind the tasks that are due. None of those could mark the end, as a callback may destroy it.
+  struct last_in_line final : task {
+    ~last_in_line() { unlink(); }
+    void run(engine& /*owner*/) override {}
+    void drop(engine& /*owner*/) noexcept override {}
+  };
+
   unsigned run_ready() {
     const flag_scope calling(in_callback);
+    last_in_line last;
+    ops.ready.push_back(last);
     unsigned count = 0;
     // If one destroys the worker, that drops the rest.
-    for (const task* last = &ops.ready.back(); !ops.ready.empty();) {
-      task& next = ops.ready.pop_front();
-      const bool was_last = &next == last;
-      next.run(*this);
-      ++count;
-      if (was_last) break;
-    }
+    for (; last.linked() && &ops.ready.front() != &last; ++count) ops.ready.pop_front().run(*this);
     return count;
   }
 

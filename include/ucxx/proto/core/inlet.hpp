@@ -142,13 +142,13 @@ class inlet final : transport_events {
   bool lets_go(link& over, bool denied) noexcept {
     if (over.bit != 0 || (over.user != nullptr && !over.user->lets_go(denied))) return false;
     over.user = nullptr;
-    over.spent = over.remote->has_spent_links = true;
+    over.spend();
     ops_.flag(*over.remote->implicit);
     return true;
   }
 
   void parted(connection_base& connection) noexcept override {
-    if (const auto* over = static_cast<const link*>(connection.owner)) peers_.stock->parted(*over);
+    if (auto* over = static_cast<link*>(connection.owner)) peers_.stock->parted(*over);
   }
 
   engine& owner_;

@@ -135,8 +135,11 @@ struct link {
   connection_base* connection;
   std::uint8_t position;    ///< Of the transport, in the stack's type list.
   link_set bit = lane_bit;  ///< 0 for an auxiliary one that carries no messages.
-  bool spent = false;       ///< Such a one is lost, and has yet to be closed.
+  bool spent = false;       ///< It is of no more use, and has yet to be closed.
   link_user* user = nullptr;
+
+  /// Has it closed when one of the peer's endpoints is next reviewed, which is outside its transport's poll.
+  void spend() noexcept;
 };
 
 /// A peer's place among those that are failing, or among the buried.
@@ -246,6 +249,8 @@ struct peer : list_node {
     short_active = usable ? path->short_active : 0;
   }
 };
+
+inline void link::spend() noexcept { spent = remote->has_spent_links = true; }
 
 inline endpoint_state::endpoint_state(peer& to, std::uint64_t own_id) noexcept
     : remote(to), id(own_id), remote_id(to.stock ? 0 : endpoint_id::counterpart(own_id)) {

@@ -14,7 +14,7 @@
 namespace ucxx::impl {
 
 inline void sleep_on(pollfd* descriptors, nfds_t count, duration longest) noexcept {
-  const timespec timeout{longest.count() / std::nano::den, longest.count() % std::nano::den};
+  const timespec timeout = as_timespec(longest);
   ::ppoll(descriptors, count, &timeout, nullptr);
 }
 

@@ -87,7 +87,7 @@ class device_mappings {
     return {.process = process_,
             .allocation = {within.id, within.base},
             .size = within.size,
-            .offset = own_blocks::address_of(data) - within.base,
+            .offset = number_of(data) - within.base,
             .handle = *handle};
   }
 

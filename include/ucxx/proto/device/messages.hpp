@@ -102,11 +102,7 @@ inline void invite_with_ticket(device_transfer& receive) {
   auto& op = static_cast<receive_operation&>(receive.op);
   if (op.status != success) return release_sender(worker, op);
   const wire::device_ticket ticket = receive.shared.mappings.ticket_for(receive.allocation, receive.data);
-  const wire::rtr_header header{op.remote, worker.ops.id_of(op), 0, op.size, 0};
-  op.writable = ticket.size != 0;
-  op.offset = 0;
-  op.phase = phase::awaiting_data;
-  worker.out.notify(op.endpoint->remote, wire::rtr, wire::bytes_of(header), wire::bytes_of(ticket));
+  send_rtr(worker, op, 0, wire::bytes_of(ticket), ticket.size != 0);
 }
 
 inline void accept(device_transfer& receive, bool from_host) noexcept {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <vector>
 
-#include <ucxx/base/order.hpp>
+#include <ucxx/base/address_ranges.hpp>
 #include <ucxx/proto/core/staging.hpp>
 #include <ucxx/proto/device/transfer.hpp>
 #include <ucxx/proto/rma/target.hpp>
@@ -29,27 +29,22 @@ class device_rma_target {
   /// As rma_target::expose. It sets up what accesses need now, as they may come while a kernel waits for
   /// them.
   std::uint64_t expose(mutable_bytes memory, const device_allocation& within) {
-    const std::uint64_t base = next_base_ + own_blocks::address_of(memory.data()) % spacing;
-    if (memory.size() > UINT64_MAX - 2 * spacing - base)
-      raise(errc::out_of_resources, "the addresses for regions are used up");
     if (!memory.empty()) {
       shared_.copier().open_queues(within.device);
       if (area_ == nullptr) area_ = shared_.copier().pin(within.device, area_size);
       shared_.pinned.reserve(shared_.copier(), within.device);
     }
-    regions_.push_back({base, memory, within});
-    next_base_ = (base + memory.size()) / spacing * spacing + spacing;
-    return base;
+    return regions_.add(memory, {{}, within});
   }
 
   /// Afterwards no copy of this worker's touches the region.
   void withdraw(std::uint64_t base) noexcept {
-    const std::size_t index = first_after(regions_, base) - 1;
-    if (engine_.devices != nullptr && engine_.is_in_own_process() && !regions_[index].memory.empty()) {
+    const region& gone = *regions_.find(base, 0);
+    if (engine_.devices != nullptr && engine_.is_in_own_process() && gone.size != 0) {
       settle();
-      attempt([&] { shared_.copier().drain(regions_[index].within.device, copy_queue::from_device); });
+      attempt([&] { shared_.copier().drain(gone.within.device, copy_queue::from_device); });
     }
-    regions_.erase(index);
+    regions_.remove(base);
   }
 
   [[nodiscard]] bool has_unconfirmed() const noexcept { return !unconfirmed_.empty(); }
@@ -70,7 +65,7 @@ class device_rma_target {
     wire::reader body = whole;
     const auto header = body.take<wire::put_header>();
     const const_bytes bytes = body.rest();
-    const region* found = bytes.empty() ? nullptr : locate(header.address, bytes.size());
+    const region* found = bytes.empty() ? nullptr : regions_.find(header.address, bytes.size());
     if (found == nullptr) return pass_on(host_put_, from, whole);
     wire::require(bytes.size() <= area_size, "a put is longer than any frame");
     std::byte* target = found->at(header.address);
@@ -90,7 +85,7 @@ class device_rma_target {
   void on_get(const link& from, wire::reader whole, advance_function reply) {
     const auto header = wire::reader(whole).take<wire::get_header>();
     const region* found =
-        header.request != 0 && header.size != 0 ? locate(header.address, header.size) : nullptr;
+        header.request != 0 && header.size != 0 ? regions_.find(header.address, header.size) : nullptr;
     if (found == nullptr) return pass_on(host_get_, from, whole);
     settle();
     operation& op = engine_.ops.create_internal(*from.remote, reply);
@@ -110,7 +105,7 @@ class device_rma_target {
 
   step send_reply(operation& op) {
     // The region may be released while the reply waits for room.
-    if (locate(op.word, op.size) != nullptr) {
+    if (regions_.find(op.word, op.size) != nullptr) {
       const step outcome =
           send_pieces(engine_, op, {op.endpoint->remote.segment_size()}, [&](const_bytes data) {
             const wire::fragment_header header{op.remote, op.offset};
@@ -129,7 +124,7 @@ class device_rma_target {
   void on_atomic(const link& from, wire::reader whole) {
     wire::reader body = whole;
     const auto header = body.take<wire::atomic_header>();
-    const region* found = locate(header.address, header.width);
+    const region* found = regions_.find(header.address, header.width);
     if (found == nullptr) return pass_on(host_atomic_, from, whole);
     const atomic_request request = read_atomic(header, body);
     settle();
@@ -150,14 +145,8 @@ class device_rma_target {
   }
 
  private:
-  struct region {
-    std::uint64_t start = 0;
-    mutable_bytes memory;
+  struct region : exposed_range {
     device_allocation within;
-
-    [[nodiscard]] std::byte* at(std::uint64_t address) const noexcept {
-      return memory.data() + (address - start);
-    }
   };
 
   struct store {
@@ -179,14 +168,6 @@ class device_rma_target {
   void pass_on(handler host, const link& from, wire::reader body) {
     settle();
     host(engine_, from, body);
-  }
-
-  [[nodiscard]] const region* locate(std::uint64_t address, std::uint64_t size) const noexcept {
-    const std::size_t next = first_after(regions_, address);
-    if (next == 0) return nullptr;
-    const region& found = regions_[next - 1];
-    const std::uint64_t offset = address - found.start;
-    return offset <= found.memory.size() && size <= found.memory.size() - offset ? &found : nullptr;
   }
 
   void start_run() noexcept {
@@ -217,8 +198,7 @@ class device_rma_target {
   handler host_put_;
   handler host_get_;
   handler host_atomic_;
-  vector<region> regions_;  ///< By base.
-  std::uint64_t next_base_ = first_device_base + spacing;
+  region_table<region> regions_{first_device_base, UINT64_MAX - 2 * spacing, spacing};
 
   // The gathered puts. The bytes of the area from `started_` to `filled_` belong at `run_`.
   std::byte* area_ = nullptr;

@@ -186,7 +186,7 @@ inline device_allocation locate_buffer(device_copier& copier, const device_exten
   if (found.device < 0 || buffer.on_host)
     raise(errc::invalid_argument, "the span is not one of device memory");
   // A buffer of another kind may well span several ranges that were mapped side by side.
-  if (found.exportable && buffer.size > found.size - (own_blocks::address_of(buffer.data) - found.base))
+  if (found.exportable && buffer.size > found.size - (number_of(buffer.data) - found.base))
     raise(errc::out_of_range, "the span runs past the end of its allocation");
   return found;
 }

@@ -3,6 +3,7 @@
 
 #include <bit>
 
+#include <ucxx/base/address_ranges.hpp>
 #include <ucxx/base/clock.hpp>
 #include <ucxx/base/copy.hpp>
 #include <ucxx/base/mapping.hpp>
@@ -40,7 +41,7 @@ class bounce_area {
   /// Points the access at what was lent for it.
   void redirect(remote_access& access, loan held, std::size_t interface) const noexcept {
     access.local = {start_of(held), access.local.size()};
-    access.registered = {address_of(access.local.data()), pins_[interface].get()->local_key};
+    access.registered = {number_of(access.local.data()), pins_[interface].get()->local_key};
   }
 
   /// For an access that is done.
@@ -55,10 +56,6 @@ class bounce_area {
   void close() noexcept { pins_ = {}; }
 
  private:
-  static std::uint64_t address_of(const std::byte* data) noexcept {
-    return reinterpret_cast<std::uintptr_t>(data);
-  }
-
   [[nodiscard]] std::byte* start_of(loan held) const noexcept {
     return pages_.data() +
            static_cast<std::size_t>(std::countr_zero(static_cast<std::uint64_t>(held))) * unit;
@@ -79,7 +76,7 @@ class bounce_area {
       if (pages_.data() == nullptr) pages_ = mapping(size);
       while (pins_.size() <= interface) pins_.push_back({});
       pins_[interface] = owned<pin>(adapter_.register_memory(
-          interface, {pages_.data(), size}, memory_rights::destination, address_of(pages_.data())));
+          interface, {pages_.data(), size}, memory_rights::destination, number_of(pages_.data())));
       return true;
     } catch (const std::exception& error) {
       if (impl::replace(next_attempt_, after(std::chrono::seconds(1))) == time_point())

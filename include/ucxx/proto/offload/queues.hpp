@@ -4,6 +4,7 @@
 // application's, have connections of their own, the channels, and such a mistake costs no message.
 #pragma once
 
+#include <ucxx/base/address_ranges.hpp>
 #include <ucxx/proto/offload/queue.hpp>
 
 namespace ucxx::impl {
@@ -13,7 +14,7 @@ class access_queues {
   access_queues(engine& owner, adapter& through) noexcept : engine_(owner), adapter_(through) {}
 
   access_queue& of_rail(link& over) {
-    access_queue& queue = find(*over.remote, reinterpret_cast<std::uintptr_t>(&over)).queue;
+    access_queue& queue = find(*over.remote, number_of(&over)).queue;
     over.user = &queue;
     queue.over = &over;
     return queue;
@@ -47,23 +48,23 @@ class access_queues {
   }
 
   void forget(const operation& op) noexcept {
-    if (of_peer* found = peers_.find(key_of(op.endpoint->remote))) {
+    if (of_peer* found = peers_.find(number_of(&op.endpoint->remote))) {
       for (entry& each : found->queues) each.queue.forget(op);
     }
   }
 
   void bury(const peer& lost) noexcept {
-    of_peer* found = peers_.find(key_of(lost));
+    of_peer* found = peers_.find(number_of(&lost));
     if (found == nullptr) return;
     for (entry& each : found->queues) each.queue.forget_all();
-    peers_.erase(key_of(lost));
+    peers_.erase(number_of(&lost));
   }
 
   void shut_down() noexcept { bounce_.close(); }
 
   [[nodiscard]] unsigned channels_to(const peer& with) const noexcept {
     unsigned count = 0;
-    if (const of_peer* found = peers_.find(key_of(with))) {
+    if (const of_peer* found = peers_.find(number_of(&with))) {
       for (const entry& each : found->queues)
         count += each.through.open && each.queue.over != nullptr ? 1 : 0;
     }
@@ -85,11 +86,9 @@ class access_queues {
     pointer_map<entry> queues;
   };
 
-  static std::uint64_t key_of(const peer& with) noexcept { return reinterpret_cast<std::uintptr_t>(&with); }
-
   entry& find(peer& with, std::uint64_t key) {
-    of_peer* known = peers_.find(key_of(with));
-    if (known == nullptr) known = &peers_.emplace(key_of(with), with);
+    of_peer* known = peers_.find(number_of(&with));
+    if (known == nullptr) known = &peers_.emplace(number_of(&with), with);
     entry* found = known->queues.find(key);
     return found != nullptr ? *found : known->queues.emplace(key, engine_, adapter_, bounce_);
   }

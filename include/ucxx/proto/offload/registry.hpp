@@ -4,7 +4,7 @@
 // registration.
 #pragma once
 
-#include <ucxx/base/order.hpp>
+#include <ucxx/base/address_ranges.hpp>
 #include <ucxx/proto/core/engine.hpp>
 #include <ucxx/proto/offload/adapter.hpp>
 
@@ -51,7 +51,7 @@ class pinned_memory final : public attachment {
   ~pinned_memory() = default;
 
   [[nodiscard]] std::uint64_t offset_of(const std::byte* inside) const noexcept {
-    return own_blocks::address_of(inside) - own_blocks::address_of(memory_.data());
+    return number_of(inside) - number_of(memory_.data());
   }
 
   const engine& engine_;
@@ -70,7 +70,7 @@ class registry {
   /// Peers name its first byte by `base`, which no later region has: a stale key cannot reach one of those.
   pinned_memory& add_region(std::uint64_t base, mutable_bytes memory) {
     by_start_.make_room();
-    const std::uint64_t start = own_blocks::address_of(memory.data());
+    const std::uint64_t start = number_of(memory.data());
     entry& added = by_base_.emplace(base, start, base);
     by_start_.insert(first_after(by_start_, start), added);
     return *(added.memory = new pinned_memory(engine_, adapter_, memory, memory_rights::all, base));
@@ -97,7 +97,7 @@ class registry {
 
   /// Of regions that overlap, it looks only at the one that starts last.
   [[nodiscard]] pinned_memory* region_around(const operation& op) const noexcept {
-    const std::size_t next = op.packed ? 0 : first_after(by_start_, own_blocks::address_of(op.data));
+    const std::size_t next = op.packed ? 0 : first_after(by_start_, number_of(op.data));
     pinned_memory* found = next != 0 ? region_at(by_start_[next - 1].base) : nullptr;
     return found != nullptr && found->contains(op) ? found : nullptr;
   }
@@ -109,9 +109,9 @@ class registry {
       impl::replace(held, nullptr)->dispose(engine_.memory);
     if (held == nullptr) {
       pinned_memory* region = region_around(op);
-      held = region != nullptr ? &region->share()
-                               : new pinned_memory(engine_, adapter_, {op.data, op.size}, rights,
-                                                   own_blocks::address_of(op.data));
+      held = region != nullptr
+                 ? &region->share()
+                 : new pinned_memory(engine_, adapter_, {op.data, op.size}, rights, number_of(op.data));
     }
     return *static_cast<pinned_memory*>(held);
   }

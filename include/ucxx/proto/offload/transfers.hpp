@@ -10,6 +10,8 @@
 
 namespace ucxx::impl {
 
+static_assert(max_rails <= wire::key_set::capacity);
+
 class offloaded_transfers {
  public:
   offloaded_transfers(engine& owner, registry& memory, access_queues& queues) noexcept

@@ -4,6 +4,7 @@
 // Such a run of stripes begins and ends on the lane, which thus orders it among all other frames.
 #pragma once
 
+#include <ucxx/base/address_ranges.hpp>
 #include <ucxx/base/text.hpp>
 #include <ucxx/proto/rails/bundle.hpp>
 #include <ucxx/proto/rails/sequencer.hpp>
@@ -49,10 +50,10 @@ class rail_service final : public service, striper {
   }
 
   void bury(peer& lost) noexcept override {
-    peer_state* state = peers_.find(key_of(lost));
+    peer_state* state = peers_.find(number_of(&lost));
     if (state == nullptr) return;
     state->arrivals.drop_all();
-    peers_.erase(key_of(lost));
+    peers_.erase(number_of(&lost));
   }
 
  private:
@@ -68,13 +69,12 @@ class rail_service final : public service, striper {
 
   static constexpr std::size_t max_header = max_protocol_header / 2;
 
-  static std::uint64_t key_of(const peer& with) noexcept { return reinterpret_cast<std::uintptr_t>(&with); }
   static peer_state& state_of(engine& worker, const link& from) {
     return worker.use<rail_service>().state_of(*from.remote);
   }
   peer_state& state_of(peer& with) {
-    peer_state* found = peers_.find(key_of(with));
-    return found != nullptr ? *found : peers_.emplace(key_of(with), engine_, with);
+    peer_state* found = peers_.find(number_of(&with));
+    return found != nullptr ? *found : peers_.emplace(number_of(&with), engine_, with);
   }
 
   bool send(peer& to, const frame& out, bool is_first) noexcept override {

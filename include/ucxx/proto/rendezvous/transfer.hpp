@@ -77,7 +77,7 @@ class buffer_description {
     const link_attributes& link = op.endpoint->remote.path->link;
     if (link.can_map) wire_.place = worker.blocks.place_of(op);
     if (op.packed || op.size == 0 || (!link.can_copy && wire_.place.nonce == 0)) return;
-    address_ = own_blocks::address_of(op.data);
+    address_ = number_of(op.data);
     size_ = wire_.place.nonce != 0 ? sizeof wire_ : sizeof wire_.key;
   }
 
@@ -111,13 +111,20 @@ inline void release_sender(engine& worker, receive_operation& op) noexcept {
   worker.ops.end(op);
 }
 
-/// Sends RTR. The sender writes the buffer if it is described and within its reach, and else sends DATA.
-inline step invite_data(engine& worker, operation& op, const buffer_description& buffer) {
-  const wire::rtr_header header{op.remote, worker.ops.id_of(op), buffer.address(), op.size, 0};
-  static_cast<receive_operation&>(op).writable = buffer.address() != 0;
+/// `description` says how the sender may write the buffer, if it is `writable`.
+inline void send_rtr(engine& worker, receive_operation& op, std::uint64_t address, const_bytes description,
+                     bool writable) {
+  const wire::rtr_header header{op.remote, worker.ops.id_of(op), address, op.size, 0};
+  op.writable = writable;
   op.offset = 0;
   op.phase = phase::awaiting_data;
-  worker.out.notify(op.endpoint->remote, wire::rtr, wire::bytes_of(header), buffer.bytes());
+  worker.out.notify(op.endpoint->remote, wire::rtr, wire::bytes_of(header), description);
+}
+
+/// The sender writes the buffer if it is described and within its reach, and else sends DATA.
+inline step invite_data(engine& worker, operation& op, const buffer_description& buffer) {
+  send_rtr(worker, static_cast<receive_operation&>(op), buffer.address(), buffer.bytes(),
+           buffer.address() != 0);
   return step::awaiting;
 }
 

@@ -3,10 +3,9 @@
 
 #include <algorithm>
 
-#include <ucxx/base/order.hpp>
-#include <ucxx/base/vector.hpp>
 #include <ucxx/proto/core/fragments.hpp>
 #include <ucxx/proto/rma/atomics.hpp>
+#include <ucxx/proto/rma/region_table.hpp>
 
 namespace ucxx::impl {
 
@@ -21,27 +20,14 @@ class rma_target final : public service {
     owner.handle(wire::atomic_request, engine::member<self, &self::on_atomic>);
   }
 
-  /// Returns the address by which frames name its first byte. That is no pointer, though aligned like one,
-  /// and is never given out again, so a stale key cannot reach a later region.
-  std::uint64_t expose(mutable_bytes memory) {
-    const std::uint64_t base = next_base_ + own_blocks::address_of(memory.data()) % spacing;
-    if (memory.size() > max_base - base)
-      raise(errc::out_of_resources, "the addresses for regions are used up");
-    regions_.push_back({base, memory});
-    next_base_ = (base + memory.size()) / spacing * spacing + spacing;
-    return base;
-  }
-
-  void withdraw(std::uint64_t base) noexcept { regions_.erase(first_after(regions_, base) - 1); }
+  /// Returns the address by which frames name its first byte.
+  std::uint64_t expose(mutable_bytes memory) { return regions_.add(memory); }
+  void withdraw(std::uint64_t base) noexcept { regions_.remove(base); }
 
   /// Null unless the whole range lies in one region.
   [[nodiscard]] std::byte* locate(std::uint64_t address, std::uint64_t size) const noexcept {
-    const std::size_t next = first_after(regions_, address);
-    if (next == 0) return nullptr;
-    const region& found = regions_[next - 1];
-    const std::uint64_t offset = address - found.start;
-    if (offset > found.memory.size() || size > found.memory.size() - offset) return nullptr;
-    return found.memory.data() + offset;
+    const exposed_range* found = regions_.find(address, size);
+    return found != nullptr ? found->at(address) : nullptr;
   }
 
   /// Takes the next bytes of a put that has `left` to go, and answers it after the last. They may have been
@@ -71,13 +57,7 @@ class rma_target final : public service {
   }
 
  private:
-  struct region {
-    std::uint64_t start;
-    mutable_bytes memory;
-  };
-
-  static constexpr std::uint64_t spacing = 64 << 10;  ///< No page is larger.
-  static constexpr std::uint64_t max_base = std::uint64_t{1} << 63;
+  static constexpr std::uint64_t largest_page = 64 << 10;
 
   void on_put(peer& from, wire::reader body) {
     const auto header = body.take<wire::put_header>();
@@ -125,16 +105,15 @@ class rma_target final : public service {
   void on_atomic(peer& from, wire::reader body) {
     const auto header = body.take<wire::atomic_header>();
     const atomic_request request = read_atomic(header, body);
-    std::byte* target = locate(header.address, header.width);
-    if (target == nullptr) return refuse(from, header.endpoint, header.request);
-    const std::uint64_t base = regions_[first_after(regions_, header.address) - 1].start;
-    if (engine_.offload != nullptr && engine_.offload->relay_atomic(from, header, request, base)) return;
-    answer_atomic(from, header, apply_atomic(target, request));
+    const exposed_range* found = regions_.find(header.address, header.width);
+    if (found == nullptr) return refuse(from, header.endpoint, header.request);
+    if (engine_.offload != nullptr && engine_.offload->relay_atomic(from, header, request, found->start))
+      return;
+    answer_atomic(from, header, apply_atomic(found->at(header.address), request));
   }
 
   engine& engine_;
-  vector<region> regions_;  ///< By base.
-  std::uint64_t next_base_ = spacing;
+  region_table<exposed_range> regions_{0, first_device_base, largest_page};
 };
 
 }  // namespace ucxx::impl

@@ -184,14 +184,4 @@ class table_builder {
   return table_builder(candidates, multi_send).build();
 }
 
-/// The same without the placeholder: a size that no candidate can send fails the whole selection.
-template <std::convertible_to<slice<candidate>> Candidates>
-[[nodiscard]] constexpr auto build_gapless_table(const Candidates& candidates, bool multi_send) {
-  std::optional table = build_table(candidates, multi_send);
-  for (const threshold_table::entry& each : *table) {
-    if (!each.valid) return decltype(table)();
-  }
-  return table;
-}
-
 }  // namespace ucxx::impl

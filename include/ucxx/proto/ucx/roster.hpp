@@ -40,7 +40,6 @@ struct stock_worker {
   /// Each stock endpoint dials a connection of its own. This has the id of its counterpart, by that link's
   /// key.
   pointer_map<std::uint64_t> counterparts;
-  vector<std::uint64_t> spent_links;  ///< To be closed, once the transport is not being polled.
 
   operation* timer = nullptr;
 };

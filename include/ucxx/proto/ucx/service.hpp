@@ -49,7 +49,6 @@ class stock_service final : public service, dialect {
     if (other->in_session) return guarded(other->remote, [&] { hang_up_if_closed(*other); });
     if (&endpoint != other->remote.implicit) return;
     end_orphaned_receives(engine_, other->remote);
-    close_spent_links(*other);
   }
 
   void bury(peer& lost) noexcept override {
@@ -118,7 +117,7 @@ class stock_service final : public service, dialect {
            over.remote->assembling.empty();
   }
 
-  void parted(const link& over) noexcept override {
+  void parted(link& over) noexcept override {
     guarded(*over.remote, [&] {
       stock_worker& other = roster_.of(*over.remote);
       if (other.in_session) return end_stream(engine_, over, other.session.own_id);
@@ -127,7 +126,7 @@ class stock_service final : public service, dialect {
           lose_counterpart(engine_, over, *endpoint);
         other.counterparts.erase(key_of(over));
       }
-      if (!is_lane(over)) other.spent_links.push_back(key_of(over));
+      if (!is_lane(over)) over.spend();
       engine_.ops.flag(*other.remote.implicit);
       for (question& open : other.questions)
         open.rounds_left = std::min(open.rounds_left, rounds_after_parting);
@@ -200,16 +199,6 @@ class stock_service final : public service, dialect {
                        remote.waiting.empty() && remote.assembling.empty() && endpoint.fenced.empty() &&
                        endpoint.stores_confirmed == endpoint.stores_sent;
     quiet ? lane_of(other).hang_up() : start_round(other);
-  }
-
-  static void close_spent_links(stock_worker& other) noexcept {
-    for (const std::uint64_t key : other.spent_links) {
-      const link* spent = other.remote.links.find(key);
-      if (spent == nullptr) continue;
-      spent->transport->close(*spent->connection);
-      other.remote.links.erase(key);
-    }
-    other.spent_links.clear();
   }
 
   engine& engine_;

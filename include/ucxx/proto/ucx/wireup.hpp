@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include <ucxx/base/address_ranges.hpp>
 #include <ucxx/base/replace.hpp>
 #include <ucxx/proto/endpoints.hpp>
 #include <ucxx/proto/ucx/roster.hpp>
@@ -12,9 +13,7 @@
 
 namespace ucxx::impl::ucx {
 
-inline std::uint64_t key_of(const link& each) noexcept {
-  return reinterpret_cast<std::uintptr_t>(each.connection);
-}
+inline std::uint64_t key_of(const link& each) noexcept { return number_of(each.connection); }
 
 inline constexpr const char* modes_differ =
     "UCXX_UCX_ERROR_MODE (config::ucx_error_mode) is not the error mode of its endpoint";

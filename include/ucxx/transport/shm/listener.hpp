@@ -79,8 +79,7 @@ class listener {
   }
 
   [[nodiscard]] bool is_invited(const hello& greeting) const noexcept {
-    return greeting.magic == hello::expected_magic &&
-           std::memcmp(&greeting.token, &token_, sizeof token_) == 0;
+    return greeting.magic == hello::expected_magic && same_token(greeting.token, token_);
   }
 
   descriptor socket_;

@@ -82,21 +82,19 @@ inline std::vector<device> host_devices() {
   return found;
 }
 
-/// Those that config::net_devices names: "all", a list, or ^ and a list to leave out. Throws
-/// errc::unsupported if there is none.
+/// Those that config::net_devices names. Throws errc::unsupported if there is none.
 inline std::vector<device> choose_devices(const std::vector<device>& present, std::string_view setting) {
-  const bool exclusion = trim(setting).starts_with('^');
-  const std::string_view list = trim(setting).substr(exclusion ? 1 : 0);
+  const choice_list list(setting);
   std::string names;
   std::vector<device> chosen;
   for (const device& each : present) {
     if (!one_of(each.name, names)) names.append(names.empty() ? "" : ", ").append(each.name);
-    if ((one_of(each.name, list) || one_of("all", list)) != exclusion) chosen.push_back(each);
+    if (list.chooses(each.name)) chosen.push_back(each);
   }
   const std::string mistake = text("UCXX_NET_DEVICES is \"%s\", and the devices with an address are: %s",
                                    std::string(setting).c_str(), names.empty() ? "none" : names.c_str());
   if (chosen.empty()) raise(errc::unsupported, mistake);
-  for (std::string_view rest = exclusion ? "" : list; !rest.empty();) {
+  for (std::string_view rest = list.excludes ? "" : list.names; !rest.empty();) {
     const std::string_view name = take_item(rest);
     const bool of_rdma = name.find(':') != std::string_view::npos ||
                          ::access(("/sys/class/infiniband/" + std::string(name)).c_str(), F_OK) == 0;

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <ucxx/base/spelling.hpp>
 #include <ucxx/transport/tcp/socket.hpp>
 
 namespace ucxx::impl::tcp {
@@ -13,7 +14,7 @@ namespace ucxx::impl::tcp {
 /// An empty host is every address of this one, for a listener. Throws errc::unreachable. It may wait for DNS.
 inline std::vector<ip_endpoint> resolve(hub& owner, std::string_view host, std::uint16_t port) {
   using resolver = asio::ip::tcp::resolver;
-  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  host = bare_host(host);
   asio_error error;
   std::vector<ip_endpoint> places;
   for (const auto& found : resolver(owner.io).resolve(host, std::to_string(port), resolver::passive, error)) {

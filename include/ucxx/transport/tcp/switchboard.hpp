@@ -51,7 +51,8 @@ class switchboard {
     const heard_greeting heard = read_greeting({space.data(), caller.peek(space).size});
     if (heard.found != heard_greeting::verdict::whole) return heard.found == heard_greeting::verdict::junk;
     const auto& [request, listens_at, introduction] = heard.content;
-    if (introduction ? introduction->to != id_ || introduction->token != token_ : !welcomes_stock(caller))
+    if (introduction ? introduction->to != id_ || !same_token(introduction->token, token_)
+                     : !welcomes_stock(caller))
       return true;
     if (request.keyed != 0) return hear_expected(caller, request.number, heard.size);
     const worker_id from = introduction ? worker_id{introduction->from} : name_of(listens_at);

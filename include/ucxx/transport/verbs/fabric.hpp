@@ -20,12 +20,9 @@
 
 namespace ucxx::impl::verbs {
 
-/// Whether config::net_devices ("all", a list, or ^ and a list to leave out) lets this port be used.
+/// Whether config::net_devices lets this port be used.
 inline bool is_chosen(std::string_view setting, const char* device, unsigned port) {
-  const bool exclusion = trim(setting).starts_with('^');
-  const std::string_view list = trim(setting).substr(exclusion ? 1 : 0);
-  return (one_of("all", list) || one_of(device, list) || one_of(text("%s:%u", device, port), list)) !=
-         exclusion;
+  return choice_list(setting).chooses(device, text("%s:%u", device, port));
 }
 
 using gid = std::array<std::uint8_t, 16>;

@@ -66,6 +66,17 @@ class port_set {
     if (!poller_.watch(fd, EPOLLIN, owner)) raise_errno("epoll_ctl");
   }
 
+  /// Makes a part on its first use, which most workers never come to, and adds its descriptor.
+  template <std::default_initializable Part>
+  Part& need(std::unique_ptr<Part>& part) const {
+    if (!part) {
+      auto made = std::make_unique<Part>();
+      watch(made->descriptor());
+      part = std::move(made);
+    }
+    return *part;
+  }
+
   /// Takes what made the descriptor readable. `report` gets the index of a port, and an event of its device.
   /// Returns whether one of the caller's own descriptors is readable.
   template <std::invocable<std::size_t, device_event> Report>

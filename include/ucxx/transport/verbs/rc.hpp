@@ -125,7 +125,7 @@ class rc {
 
   [[nodiscard]] door listen(std::string_view host, std::uint16_t port,
                             impl::verbs::cm::doorman::listener called) {
-    return need(switchboard_).listen(host, port, std::move(called));
+    return ports_.need(switchboard_).listen(host, port, std::move(called));
   }
 
   [[nodiscard]] static std::uint16_t port_of(const impl::verbs::cm::doorman& listening) noexcept {
@@ -133,7 +133,7 @@ class rc {
   }
 
   [[nodiscard]] call dial(std::string_view host, std::uint16_t port) {
-    return need(switchboard_).dial(host, port);
+    return ports_.need(switchboard_).dial(host, port);
   }
 
  private:
@@ -168,17 +168,6 @@ class rc {
   }
 
   void schedule(const session& link) noexcept { due_ = std::min(due_, link.due()); }
-
-  /// Makes a part on its first use, which most workers never come to.
-  template <std::default_initializable Part>
-  Part& need(std::unique_ptr<Part>& part) {
-    if (!part) {
-      auto made = std::make_unique<Part>();
-      ports_.watch(made->descriptor());
-      part = std::move(made);
-    }
-    return *part;
-  }
 
   [[gnu::noinline, gnu::flatten]] unsigned tend(transport_events& events) noexcept {
     unsigned count = 0;
@@ -228,7 +217,8 @@ class rc {
     if (!words.door.is_sound() || !over.device.why_unreachable(words.device).empty()) return;
     if (words.kind == note_kind::answer) return turn_away(over, words, note_kind::closed);
     if (words.kind != note_kind::request || words.cookie % 2 == 0) return;
-    if (words.to != id_ || words.token != token_) return turn_away(over, words, note_kind::refused);
+    if (words.to != id_ || !impl::same_token(words.token, token_))
+      return turn_away(over, words, note_kind::refused);
     try {
       session& link = add(over, words.device, words.door, words.cookie, words.path);
       link.prepare(words);
@@ -262,7 +252,7 @@ class rc {
     agenda_.outgoing.release();
     due_ = impl::never;
     for (const auto& [cookie, link] : sessions_) {
-      if (link->due() <= now) link->tick(now, [&]() -> auto& { return need(manager_); });
+      if (link->due() <= now) link->tick(now, [&]() -> auto& { return ports_.need(manager_); });
       schedule(*link);
     }
     // Their buffers may be what another is waiting for.

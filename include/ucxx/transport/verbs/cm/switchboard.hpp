@@ -7,6 +7,7 @@
 #include <deque>
 #include <functional>
 
+#include <ucxx/base/spelling.hpp>
 #include <ucxx/transport/verbs/cm/call.hpp>
 
 namespace ucxx::impl::verbs::cm {
@@ -14,7 +15,7 @@ namespace ucxx::impl::verbs::cm {
 /// An empty host is every address of this one, for a listener. Throws errc::unreachable. It may wait for DNS.
 inline std::vector<place> resolve(std::string_view host, std::uint16_t port) {
   if (host.empty()) return {{{}, port}};  // IPv6's wildcard takes IPv4 too.
-  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  host = bare_host(host);
   const std::string name(host);
   addrinfo wanted{};
   wanted.ai_socktype = SOCK_STREAM;

@@ -17,7 +17,6 @@ class session final : public connection {
         patience_(patience),
         period_(std::min<duration>(std::chrono::seconds(1), patience / 8)) {}
 
-  [[nodiscard]] std::uint64_t cookie() const noexcept { return cookie_; }
   /// When `tick` is next to be called.
   [[nodiscard]] time_point due() const noexcept { return due_; }
   [[nodiscard]] bool is_finished() const noexcept { return status() == state::closed && due_ == never; }

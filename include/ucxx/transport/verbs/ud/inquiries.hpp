@@ -22,13 +22,8 @@ class inquiries {
     if (theirs.port == 0) return;
     if (knocks_.count(id) == max_open) knocks_.erase(knocks_.lower_bound(id));
     try {
-      if (!manager_) {
-        auto made = std::make_unique<verbs::cm::manager>();
-        ports_.watch(made->descriptor());
-        manager_ = std::move(made);
-      }
       const auto added = knocks_.emplace(std::piecewise_construct, std::tuple(id),
-                                         std::tie(*manager_, own, theirs, queue_pair));
+                                         std::tie(ports_.need(manager_), own, theirs, queue_pair));
       if (added->second.result() != answer::none) knocks_.erase(added);
     } catch (const std::exception&) {
       return;  // The next check asks again.

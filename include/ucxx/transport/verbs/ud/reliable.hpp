@@ -104,19 +104,12 @@ class reliable {
     if (link != nullptr && link->own_interface == from) link->arrive(head, packet, events);
   }
 
-  /// It takes as long wherever they differ.
-  [[nodiscard]] bool is_our_token(const admission_token& quoted) const noexcept {
-    std::byte difference{};
-    for (std::size_t i = 0; i < quoted.size(); ++i) difference |= quoted[i] ^ hub_.token[i];
-    return difference == std::byte{};
-  }
-
   [[gnu::noinline]] void answer(std::size_t from, const_bytes body, bool takes_callers) noexcept {
     greeting hello;
     if (!take(body, hello) || hello.connection == 0 ||
         body.size() < 0U + hello.device_size + hello.address_size)
       return;
-    const bool invited = is_our_token(hello.token);
+    const bool invited = same_token(hello.token, hub_.token);
     if (const auto known = callers_.find(hello.connection); invited && known != callers_.end())
       return known->second->greet(hello);
     const const_bytes device = body.first(hello.device_size);
