@@ -1,6 +1,7 @@
 // Frames in a stream of bytes: cut anywhere, gathered in bursts, and safe once they count as sent.
 #include <random>
 #include <sstream>
+#include <thread>
 
 #include "tcp/support.hpp"
 
@@ -90,18 +91,28 @@ TEST_CASE("a lone send leaves at once, and a send that is held for a burst stays
   }
 }
 
-TEST_CASE("a pair of long sends leaves at once, and a deep burst of them arrives whole") {
+TEST_CASE("a few long sends leave at once in every step, even after short ones") {
+  linked t(plain_tcp);
+  const std::string data = pattern(GENERATE(17000U, 40000U));
+  std::string got = blank(data.size());
+  // So that the sockets' buffers have grown.
+  for (int count = 0; count < 3; ++count) t.transfer(t.ab, t.b, 1 << 20);
+  for (int step = 0; step < 20; ++step) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    for (int count = 0; count < 3; ++count) t.succeed(t.ab.send(ucxx::tag{2}, {}));
+    for (int count = 0; count < 4; ++count) REQUIRE(t.ab.send(ucxx::tag{1}, data).ended());
+    for (int count = 0; count < 4; ++count) t.succeed(t.b.recv(ucxx::tag{1}, got));
+  }
+  CHECK(same(got, data));
+}
+
+TEST_CASE("a stream of long sends arrives whole and in order") {
   linked t(plain_tcp);
   const std::string data = pattern(GENERATE(17000U, 23000U, 40000U, 85000U));
-  // So that the sockets' buffers have grown and the last burst is a short one.
   for (int count = 0; count < 3; ++count) t.transfer(t.ab, t.b, 1 << 20);
-  t.transfer(t.ab, t.b, 8);
   std::vector<ucxx::request> sends;
-  sends.reserve(40);
-  for (std::uint64_t index = 0; index < 40; ++index) {
-    sends.push_back(t.ab.send(ucxx::tag{index}, data));
-    if (index < 2) CHECK(sends.back().ended());
-  }
+  sends.reserve(100);
+  for (std::uint64_t index = 0; index < 100; ++index) sends.push_back(t.ab.send(ucxx::tag{index}, data));
   for (std::uint64_t index = 0; index < sends.size(); ++index) {
     std::string got = blank(data.size());
     CHECK(t.succeed(t.b.recv(ucxx::any_tag, got)).tag == ucxx::tag{index});

@@ -17,9 +17,9 @@ class burst_gauge {
 
   [[nodiscard]] bool may_hold(const frame& out, std::size_t held, const agenda& worker) noexcept {
     const bool same_poll = std::exchange(poll_, worker.polls) == worker.polls;
-    if (!same_poll) last_count_ = std::exchange(count_, 0);
-    const bool is_deep = std::max(count_++, last_count_) >= least_deep;
-    if (out.size() > (is_deep ? max_held_in_deep_burst : max_held_frame)) return false;
+    if (!same_poll) in_poll_.restart();
+    if (in_burst_.current != 0 && !is_under_way()) in_burst_.restart();
+    if (out.size() > max_held_frame && !may_hold_long(out.size(), worker)) return false;
     if (held + out.size() > batch_size) return false;
     if (worker.delivering) return true;
     if (!out.awaited || !same_poll) return false;
@@ -27,19 +27,40 @@ class burst_gauge {
     return now - std::exchange(last_send_, now) < gap;
   }
 
+  [[nodiscard]] bool is_under_way() const noexcept { return clock::now() - last_send_ < pause; }
+
   /// After a write, which may itself take as long as the gap.
   void note_write() noexcept { last_send_ = clock::now(); }
 
  private:
   /// Copying a longer frame pays only if several others share its write.
   static constexpr std::size_t max_held_frame = std::size_t{16} << 10;
-  static constexpr std::size_t max_held_in_deep_burst = batch_size / 3;
-  static constexpr std::uint64_t least_deep = 3;
+  static constexpr std::size_t max_held_in_stream = batch_size / 3;
+  static constexpr std::uint64_t least_sharing = 3;
+  /// A shorter burst of long frames is likely to be a halo, which should travel while its sender computes.
+  static constexpr std::uint64_t least_stream = 3 * batch_size;
   static constexpr duration gap = std::chrono::microseconds(10);
+  /// What ends a stream. Its sender may also have to read.
+  static constexpr duration pause = 10 * gap;
+
+  /// A count that begins again now and then. The next is likely to resemble the last.
+  struct tally {
+    std::uint64_t current = 0;
+    std::uint64_t last = 0;
+
+    void restart() noexcept { last = std::exchange(current, 0); }
+    std::uint64_t add(std::uint64_t more) noexcept { return std::max(current += more, last); }
+  };
+
+  bool may_hold_long(std::size_t size, const agenda& worker) noexcept {
+    if (size > max_held_in_stream) return false;
+    const bool is_stream = in_burst_.add(size) > least_stream;
+    return in_poll_.add(1) >= least_sharing && (is_stream || worker.delivering);
+  }
 
   std::uint64_t poll_ = UINT64_MAX;
-  std::uint64_t count_ = 0;       ///< Frames since that poll.
-  std::uint64_t last_count_ = 0;  ///< In the burst before, which the next is likely to resemble.
+  tally in_poll_;   ///< Long frames.
+  tally in_burst_;  ///< Their bytes.
   time_point last_send_;
 };
 

@@ -90,10 +90,10 @@ class writer {
     error_.clear();
   }
 
-  /// Frees a large buffer if nothing has been written since the previous call.
+  /// Frees a large buffer if it has had little to do since the previous call.
   void trim() noexcept {
-    if (std::exchange(written_at_trim_, written_) != written_ || end_ != 0 || capacity_ <= 2 * least_uncopied)
-      return;
+    const std::uint64_t carried = written_ - std::exchange(written_at_trim_, written_);
+    if (carried > capacity_ / 4 || end_ != 0 || capacity_ <= 2 * least_uncopied) return;
     bytes_.reset();
     capacity_ = 0;
   }
