@@ -22,8 +22,6 @@ UCXX_TRIVIAL inline T fresh(T value) noexcept {
 }
 
 UCXX_FAST_PATH inline std::span<const std::byte> fresh(const std::span<const std::byte>& bytes) noexcept {
-  // Hiding a length that the compiler knows would cost the copy its fixed size.
-  if (__builtin_constant_p(bytes.size())) return {bytes.data(), bytes.size()};
   return {fresh(bytes.data()), fresh(bytes.size())};
 }
 

@@ -237,6 +237,17 @@ namespace ucxx::impl {
 /// A copy for a path that needs the frame in memory, so that the other paths can keep theirs in registers.
 UCXX_FAST_PATH inline frame rebuilt(const frame& out) noexcept {
   const auto& [id, header, payload, trailer, awaited, continued] = out;
+  return {id,
+          {header.data(), header.size()},
+          {payload.data(), payload.size()},
+          {trailer.data(), trailer.size()},
+          awaited,
+          continued};
+}
+
+/// The same for one that may only just have been written. Its sizes are then no constants to the compiler.
+UCXX_FAST_PATH inline frame fresh(const frame& out) noexcept {
+  const auto& [id, header, payload, trailer, awaited, continued] = out;
   return {id, fresh(header), fresh(payload), fresh(trailer), awaited, continued};
 }
 

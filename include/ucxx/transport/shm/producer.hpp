@@ -96,7 +96,7 @@ class producer {
 
   UCXX_FAST_PATH bool push_aside(const frame& out) noexcept {
     std::uint64_t word = 0;
-    if (out.header.size() != sizeof word || !out.trailer.empty()) return push_in_general(rebuilt(out));
+    if (out.header.size() != sizeof word || !out.trailer.empty()) return push_in_general(fresh(out));
     std::memcpy(&word, out.header.data(), sizeof word);
     return push_with_word(out.id, word, out.payload, out.continued);
   }
