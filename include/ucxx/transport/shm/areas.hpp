@@ -34,8 +34,10 @@ struct area {
 
   // Three ways to take lines from the consumer's cache. The last two need them to be free.
 
+  /// It stops at the wrap.
   void prefetch(std::uint32_t start, std::uint32_t length) const noexcept {
-    for (std::uint32_t done = 0; done < length; done += cache_line) prefetch_for_write(at(start + done));
+    const std::byte* const end = bytes + std::min(start % bulk_size + length, bulk_size);
+    for (const std::byte* line = at(start); line < end; line += cache_line) prefetch_for_write(line);
   }
 
   void touch(std::uint32_t start, std::uint32_t length) const noexcept {

@@ -153,18 +153,18 @@ class consumer {
       return {};
     bytes_ = whole_lines(position + size);
     const std::byte* const bulk = bulk_area(*ring_, annex_, area);
-    const std::uint32_t start = position & ~std::uint32_t{cache_line - 1};
-    const std::uint32_t length = bytes_ - start;
-    if (size < tuned_.least_unfetched) fetch(bulk, start, length);
+    const std::byte* const first = bulk + (offset & ~std::uint32_t{cache_line - 1});
+    if (size < tuned_.least_unfetched) fetch(first, bulk + offset + size);
     // In a burst, the next frames are likely to be like this one.
-    if (size <= max_small_frame && tuned_.fetches_ahead && is_published(cells_ + 4))
-      fetch(bulk, start + 2 * length, length);
+    if (tuned_.fetches_ahead && size <= max_small_frame && is_published(cells_ + 4)) {
+      const std::uint32_t length = whole_lines(size);
+      if (offset + 3 * length <= bulk_size) fetch(first + 2 * length, first + 3 * length);
+    }
     return {bulk + offset, size};
   }
 
-  static void fetch(const std::byte* bulk, std::uint32_t start, std::uint32_t length) noexcept {
-    for (std::uint32_t at = 0; at < length; at += cache_line)
-      __builtin_prefetch(bulk + (start + at) % bulk_size);
+  static void fetch(const std::byte* line, const std::byte* end) noexcept {
+    for (; line < end; line += cache_line) __builtin_prefetch(line);
   }
 
   // These take the number of a cell, counted from the ring's first use, and are about its slot.
