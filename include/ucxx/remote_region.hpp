@@ -116,6 +116,11 @@ class remote_region {
         sweep_.copy(bytes.data(), memory + offset, bytes.size(), offset);
         if (memory_.is_still_there()) return done(bytes.size());
       }
+      impl::engine& worker = endpoint_.worker();
+      if (impl::operation* op = impl::asks_nothing(chosen)
+                                    ? impl::rma_initiator::get_now(worker, memory_, offset, bytes)
+                                    : nullptr)
+        return impl::request_access::of(worker, op);
     }
     return post({.kind = impl::op_kind::get, .offset = offset},
                 impl::to_payload<impl::direction::in>(std::forward<Buffer>(buffer)), chosen);

@@ -81,6 +81,17 @@ TEST_CASE("a pool hands a released block out again, and wastes at most an eighth
   memory.release(second, footprint);
 }
 
+TEST_CASE("sizes that share a block in a pool have the same footprint") {
+  impl::pool memory;
+  std::map<void*, std::size_t> footprints;
+  for (std::size_t size = 1; size < 70'000; size += 7) {
+    void* block = memory.allocate(size);
+    REQUIRE(footprints.try_emplace(block, impl::pool::footprint(size)).first->second ==
+            impl::pool::footprint(size));
+    memory.release(block, size);
+  }
+}
+
 TEST_CASE("a pool takes its block back when a constructor throws") {
   impl::pool memory;
   auto& first = memory.create<fussy>(false);

@@ -185,6 +185,21 @@ TEST_CASE("bursts of short stores through two endpoints all land, and each flush
   });
 }
 
+TEST_CASE("more gets than the way to the owner holds all arrive, before a put behind their fence") {
+  each_region([](linked& t, target& r) {
+    const std::string data = pattern(sized(3000UL, 300) * 10);
+    std::ranges::copy(bytes_of(data), r.region.data());
+    std::string got = blank(data.size());
+    for (std::size_t at = 0; at < got.size(); at += 10) r.remote.get(at, std::span(&got[at], 10)).detach();
+    t.ab.fence();
+    const std::string zeros = blank(data.size());
+    r.remote.put(0, zeros).detach();
+    t.succeed(t.ab.flush());
+    CHECK(same(got, data));
+    CHECK(same(r.content().substr(0, zeros.size()), zeros));
+  });
+}
+
 TEST_CASE("an access out of range or misaligned fails at the caller and touches nothing") {
   each_region([](linked& t, target& r) {
     const std::string data = pattern(16);

@@ -41,8 +41,7 @@ class pool {
   /// The bytes that a request for `size` really takes.
   static constexpr std::size_t footprint(std::size_t size) noexcept {
     if (size <= max_small) return small_footprint(size);
-    const std::size_t step = std::bit_floor(size - 1) / steps_per_doubling;
-    return size > max_cached ? size : (size + step - 1) & ~(step - 1);
+    return size > max_cached ? size : large_class(size).size;
   }
 
   [[nodiscard]] UCXX_FAST_PATH void* allocate(std::size_t size) {
@@ -96,10 +95,18 @@ class pool {
     return size == 0 ? granule : (size + granule - 1) & ~(granule - 1);
   }
 
-  static constexpr std::size_t large_class(std::size_t size) noexcept {
-    const auto top_bit = static_cast<std::size_t>(std::bit_width(size - 1) - 1);
-    const std::size_t steps = (size - 1) * steps_per_doubling >> top_bit;
-    return small_classes + (top_bit - std::countr_zero(max_small) - 1) * steps_per_doubling + steps;
+  struct size_class {
+    std::size_t index;
+    std::size_t size;
+  };
+
+  UCXX_FAST_PATH static constexpr size_class large_class(std::size_t size) noexcept {
+    constexpr auto least_shift = static_cast<unsigned>(std::countr_zero(max_small / steps_per_doubling));
+    // The builtin, as std::bit_width also tests for 0.
+    const unsigned shift = 63U ^ static_cast<unsigned>(__builtin_clzll((size - 1) / steps_per_doubling));
+    const std::size_t steps = (size - 1) >> shift;
+    return {small_classes + (shift - least_shift) * steps_per_doubling + steps - steps_per_doubling,
+            (steps + 1) << shift};
   }
 
   static void* take(block*& head, [[maybe_unused]] std::size_t size) noexcept {
@@ -130,17 +137,19 @@ class pool {
   }
 
   [[gnu::noinline]] void release_large(void* memory, std::size_t size) noexcept {
-    size = footprint(size);
-    if (size > max_cached - cached_) return ::operator delete(memory, heap_alignment);
-    cached_ += size;
-    give(free_[large_class(size)], memory, size);
+    const size_class kind = large_class(size);
+    if (size > max_cached || kind.size > max_cached - cached_)
+      return ::operator delete(memory, heap_alignment);
+    cached_ += kind.size;
+    give(free_[kind.index], memory, kind.size);
   }
 
   [[gnu::noinline]] void* allocate_large(std::size_t size) {
-    size = footprint(size);
-    if (size > max_cached || free_[large_class(size)] == nullptr) return ::operator new(size, heap_alignment);
-    cached_ -= size;
-    return take(free_[large_class(size)], size);
+    if (size > max_cached) return ::operator new(size, heap_alignment);
+    const size_class kind = large_class(size);
+    if (free_[kind.index] == nullptr) return ::operator new(kind.size, heap_alignment);
+    cached_ -= kind.size;
+    return take(free_[kind.index], kind.size);
   }
 
   array<block*, small_classes + steps_per_doubling * std::countr_zero(max_cached / max_small)> free_{};

@@ -112,10 +112,6 @@ class tag_service final : public service, offer_listener {
   }
 
  private:
-  UCXX_FAST_PATH static bool asks_nothing(const options& chosen) noexcept {
-    return chosen.deadline == never && chosen.storage == nullptr && !chosen.multi_send;
-  }
-
   /// Nothing to look through or connect: the usual case in a program that posts ahead.
   UCXX_FAST_PATH bool can_just_post(const engine& worker, const peer* source) const noexcept {
     const bool watched = source == nullptr || (source->connected() && source->failure == success);

@@ -37,7 +37,8 @@ struct frame {
   UCXX_FAST_PATH void copy_to(std::byte* out) const noexcept {
     impl::copy_header(out, header);
     impl::copy_bytes(out + header.size(), payload.data(), payload.size());
-    impl::copy_bytes(out + header.size() + payload.size(), trailer.data(), trailer.size());
+    if (!trailer.empty())
+      impl::copy_bytes(out + header.size() + payload.size(), trailer.data(), trailer.size());
   }
 };
 

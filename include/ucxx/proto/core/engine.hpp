@@ -301,6 +301,10 @@ class engine final : public service_set {
 
   unsigned run_ready() {
     const flag_scope calling(in_callback);
+    if (&ops.ready.front() == &ops.ready.back()) {
+      ops.ready.pop_front().run(*this);
+      return 1;
+    }
     last_in_line last;
     ops.ready.push_back(last);
     unsigned count = 0;

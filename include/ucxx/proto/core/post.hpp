@@ -20,6 +20,11 @@ struct payload {
   }
 };
 
+/// Whether an operation may take a short path that knows of no options.
+UCXX_FAST_PATH inline bool asks_nothing(const options& chosen) noexcept {
+  return chosen.deadline == never && chosen.storage == nullptr && !chosen.multi_send;
+}
+
 [[gnu::noinline, gnu::flatten]] inline void add_extras(engine& worker, operation& op, payload content,
                                                        time_point deadline) noexcept {
   try {

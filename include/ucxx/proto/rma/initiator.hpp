@@ -67,7 +67,7 @@ class rma_initiator final : public service {
     return op;
   }
 
-  // Two short paths, which make no operation. False leaves the access to `post`.
+  // Short paths. These two make no operation, and false leaves the access to `post`.
 
   [[gnu::noinline, gnu::flatten]] static bool put_now(engine& worker, const remote_memory& region,
                                                       std::uint64_t offset, const_bytes data) noexcept {
@@ -93,6 +93,31 @@ class rma_initiator final : public service {
                       wire::bytes_of(atomic.operand).first(atomic.width),
                       {},
                       true});
+  }
+
+  /// For a get whose request can go at once. Null leaves it to `post`.
+  [[gnu::noinline, gnu::flatten]] static operation* get_now(engine& worker, const remote_memory& region,
+                                                            std::uint64_t offset,
+                                                            mutable_bytes buffer) noexcept {
+    endpoint_state& endpoint = *region.endpoint;
+    if (buffer.empty() || region.check(offset, buffer.size()) != success || region.gates.data.open ||
+        !region.can_store_now() || endpoint.remote.stock || worker.closed)
+      return nullptr;
+    operation* op = nullptr;
+    try {
+      op = &worker.ops.create(op_kind::get);
+      const wire::get_header header{region.base + offset, buffer.size(), endpoint.remote_id,
+                                    worker.ops.id_of(*op), 0};
+      if (worker.out.send_now(endpoint.remote, {wire::get_request, wire::bytes_of(header), {}, {}, true})) {
+        await_reply(worker, *op, endpoint, buffer);
+        return op;
+      }
+    } catch (const std::bad_alloc&) {
+      if (op == nullptr) return nullptr;
+    }
+    worker.ops.end(*op);
+    worker.ops.release(*op);
+    return nullptr;
   }
 
   /// Carries out in frames what is left of an access.
@@ -145,6 +170,18 @@ class rma_initiator final : public service {
     if (endpoint.remote.stock || !worker.out.send_now(endpoint.remote, out)) return false;
     ++endpoint.stores_sent;
     return true;
+  }
+
+  static void await_reply(engine& worker, operation& op, endpoint_state& endpoint,
+                          mutable_bytes buffer) noexcept {
+    op.data = buffer.data();
+    op.size = buffer.size();
+    op.phase = phase::awaiting_reply;
+    op.emulated = true;
+    ++endpoint.emulating;
+    worker.ops.bind(op, endpoint);
+    endpoint.remote.waiting.push_back(op);
+    worker.ops.bell.stir();
   }
 
   static bool is_quiet(const endpoint_state& endpoint) noexcept {

@@ -25,7 +25,7 @@ class rma_target final : public service {
   void withdraw(std::uint64_t base) noexcept { regions_.remove(base); }
 
   /// Null unless the whole range lies in one region.
-  [[nodiscard]] std::byte* locate(std::uint64_t address, std::uint64_t size) const noexcept {
+  [[nodiscard, gnu::flatten]] std::byte* locate(std::uint64_t address, std::uint64_t size) const noexcept {
     const exposed_range* found = regions_.find(address, size);
     return found != nullptr ? found->at(address) : nullptr;
   }

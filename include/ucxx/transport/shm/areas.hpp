@@ -25,7 +25,8 @@ struct area {
     std::byte* const target = at(position);
     copy_header(target, out.header);
     copy_to_cached(target + out.header.size(), out.payload.data(), out.payload.size());
-    copy_bytes(target + out.size() - out.trailer.size(), out.trailer.data(), out.trailer.size());
+    if (!out.trailer.empty())
+      copy_bytes(target + out.size() - out.trailer.size(), out.trailer.data(), out.trailer.size());
   }
 
   void write_around_cache(const frame& out, std::uint32_t position) const noexcept {
