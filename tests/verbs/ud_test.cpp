@@ -14,6 +14,10 @@ using ucxx::errc;
 using ucxx::request;
 using ucxx::tag;
 
+// A fragment as long as a frame would have to be copied together from its packets.
+static_assert(!ucxx::impl::nominal_link<ucxx::ud>().long_frames &&
+              ucxx::impl::nominal_link<hosted_tcp>().long_frames);
+
 constexpr setup ud_setup{.name = "ud", .transports = "ud"};
 
 ucxx::config on_port(std::size_t index, ucxx::config chosen = patient()) {

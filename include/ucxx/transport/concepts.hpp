@@ -106,7 +106,8 @@ concept claiming_transport = transport<T> && requires(typename T::connection& co
   { connection.claims(set) } -> std::same_as<std::span<std::atomic<std::uint64_t>>>;
 };
 
-/// Sends through buffers that die with this process, and reads a stream of bytes through the frame_sink.
+/// Sends through buffers that die with this process. If it reads a stream of bytes, it may use the
+/// frame_sink.
 template <class T>
 concept buffering_transport = transport<T> && requires(typename T::connection& connection) {
   /// Whether all that was sent has reached the peer's host. If not, transport_events::confirmed follows. Once

@@ -254,8 +254,7 @@ class directory {
     if (over.stock) over.max_frame = over.frames.segment_size = dialect::max_frame;
     over.frames.segment_size = fit_segment(over.frames.segment_size, over.max_frame);
     const bool is_nominal = over.frames.segment_size == lane.transport->nominal().frames.segment_size;
-    over.long_frames =
-        long_frames && is_nominal && !over.stock && !over.can_offload && lane.transport->buffers();
+    over.long_frames = over.long_frames && long_frames && is_nominal && !over.stock;
     over.growing_frames = growing_frames && is_nominal && over.can_claim;
     over.can_copy = lane.transport->why_no_copy(*lane.connection).empty();
     return protocols_.route_for(over);

@@ -65,6 +65,10 @@ constexpr std::uint32_t fit_segment(std::size_t wanted, std::size_t max_frame) n
       std::min(std::max<std::size_t>(wanted, 1), max_frame - max_protocol_header));
 }
 
+/// It cuts a long frame into packets, and must copy those together again.
+template <class T>
+concept cuts_frames = T::cuts_frames;
+
 /// A link over `T` at its best.
 template <transport T>
 constexpr link_attributes nominal_link() noexcept {
@@ -78,6 +82,7 @@ constexpr link_attributes nominal_link() noexcept {
   link.frames.segment_size = fit_segment(link.frames.segment_size, link.max_frame);
   if constexpr (copying_transport<T>) link.copy = T::copy;
   link.can_offload = offloading_transport<T>;
+  link.long_frames = buffering_transport<T> && !offloading_transport<T> && !cuts_frames<T>;
   if constexpr (offloading_transport<T>) link.registering = T::registering;
   return link;
 }

@@ -19,6 +19,7 @@ class reliable {
   static constexpr std::size_t max_short = 960;
   static constexpr std::size_t max_frame = ud::max_frame;
   static constexpr bool multirail = true;
+  static constexpr bool cuts_frames = true;
 
   explicit reliable(const transport_context& context)
       : hub_(context),
