@@ -27,6 +27,12 @@ def build(open_mpi: Path) -> Path:
     return program
 
 
+def speedup(ways: dict[str, list[float]], rival: str) -> float:
+    """Each batch is compared with ucxx's of the same turn, as the machine's speed changes between turns."""
+    ours = ways["ucxx tuned" if rival.endswith(" tuned") else "ucxx"]
+    return statistics.median(theirs / own for own, theirs in zip(ours, ways[rival]))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sides", nargs="*", type=int, default=[16, 128, 1024, 2048], metavar="SIDE",
@@ -48,13 +54,14 @@ def main() -> None:
         command = [*mpirun, *flags.split(), str(program), *map(str, arguments.sides)]
         for line in subprocess.check_output(command, env=ENVIRONMENT, text=True).splitlines():
             workload, way, seconds = line.split("|")
-            samples[workload][way if way == "ucxx" else way + suffix].append(float(seconds) * 1e6)
+            samples[workload][way + suffix].append(float(seconds) * 1e6)
 
     print(f"| {'Halo':24}|" + "".join(f"{name:>15} |" for name in COLUMNS) + " Speed-up |")
     print(f"|{'-' * 25}|" + f"{'-' * 15}:|" * len(COLUMNS) + "---------:|")
     for workload, ways in samples.items():
         times = [statistics.median(ways[name]) for name in COLUMNS]
-        print(f"| {workload:24}|" + "".join(f"{time:15.2f} |" for time in times) + f"{min(times[1:]) / times[0]:9.2f} |")
+        least = min(speedup(ways, rival) for rival in COLUMNS[1:])
+        print(f"| {workload:24}|" + "".join(f"{time:15.2f} |" for time in times) + f"{least:9.2f} |")
 
 
 if __name__ == "__main__":
