@@ -23,7 +23,6 @@ class reception : public task {
   virtual ~reception() {
     unlink();
     if (!handler_.empty()) owner->ops.drop_caller();
-    handler_.reset();
   }
 
   engine_ref owner;

@@ -91,14 +91,16 @@ TEST_CASE("a lone send leaves at once, and a send that is held for a burst stays
   }
 }
 
-TEST_CASE("a few long sends leave at once in every step, even after short ones") {
+TEST_CASE("a few long sends leave at once in every step, even after short ones and an earlier stream") {
   linked t(plain_tcp);
   const std::string data = pattern(GENERATE(17000U, 40000U));
   std::string got = blank(data.size());
   // So that the sockets' buffers have grown.
   for (int count = 0; count < 3; ++count) t.transfer(t.ab, t.b, 1 << 20);
+  for (int count = 0; count < 100; ++count) t.ab.send(ucxx::tag{3}, data).detach();
+  t.succeed(t.ab.flush());
   for (int step = 0; step < 20; ++step) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    std::this_thread::sleep_for(std::chrono::milliseconds(step == 0 ? 3 : 1));
     for (int count = 0; count < 3; ++count) t.succeed(t.ab.send(ucxx::tag{2}, {}));
     for (int count = 0; count < 4; ++count) REQUIRE(t.ab.send(ucxx::tag{1}, data).ended());
     for (int count = 0; count < 4; ++count) t.succeed(t.b.recv(ucxx::tag{1}, got));

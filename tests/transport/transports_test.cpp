@@ -100,7 +100,7 @@ TEST_CASE("a poll returns although the peer refills the ring as fast as it is em
   REQUIRE(events.send());
   for (int poll = 0; poll < 100 && events.frames == 0; ++poll) receiver.progress(events);
   const bool takes_a_ringful = ucxx::impl::this_processor() >= ucxx::impl::processor::zen5;
-  CHECK(events.frames * events.payload.size() == (takes_a_ringful ? 256U : 128U) * 1024);
+  CHECK(events.frames * events.payload.size() == (takes_a_ringful ? 256UL : 128UL) * 1024);
 }
 
 TEST_CASE("the distance gauge follows its readings, though half of the long ones are hidden") {

@@ -301,6 +301,7 @@ class engine final : public service_set {
 
   unsigned run_ready() {
     const flag_scope calling(in_callback);
+    // A lone one is usual, and the marker would add to its latency.
     if (&ops.ready.front() == &ops.ready.back()) {
       ops.ready.pop_front().run(*this);
       return 1;

@@ -72,7 +72,7 @@ class rma_initiator final : public service {
   [[gnu::noinline, gnu::flatten]] static bool put_now(engine& worker, const remote_memory& region,
                                                       std::uint64_t offset, const_bytes data) noexcept {
     if (data.empty() || region.check(offset, data.size()) != success) return false;
-    if (region.gates.data.open && region.can_store_now())
+    if (region.gates.data.open && region.can_send_now())
       return worker.offload->put_now(*region.endpoint, region.gates.data, region.base + offset, data);
     if (!region.takes_short_store(data.size())) return false;
     const wire::put_header header{region.base + offset, region.endpoint->remote_id, 0};
@@ -101,20 +101,11 @@ class rma_initiator final : public service {
                                                             mutable_bytes buffer) noexcept {
     endpoint_state& endpoint = *region.endpoint;
     if (buffer.empty() || region.check(offset, buffer.size()) != success || region.gates.data.open ||
-        !region.can_store_now() || endpoint.remote.stock || worker.closed)
+        !region.can_send_now() || endpoint.remote.stock || worker.closed)
       return nullptr;
-    operation* op = nullptr;
-    try {
-      op = &worker.ops.create(op_kind::get);
-      const wire::get_header header{region.base + offset, buffer.size(), endpoint.remote_id,
-                                    worker.ops.id_of(*op), 0};
-      if (worker.out.send_now(endpoint.remote, {wire::get_request, wire::bytes_of(header), {}, {}, true})) {
-        await_reply(worker, *op, endpoint, buffer);
-        return op;
-      }
-    } catch (const std::bad_alloc&) {
-      if (op == nullptr) return nullptr;
-    }
+    // No access_operation, as nothing is left for an adapter or a fence to decide.
+    operation* op = make_operation(worker, op_kind::get, payload::of(buffer), {});
+    if (op == nullptr || ask_now(worker, *op, endpoint, region.base + offset)) return op;
     worker.ops.end(*op);
     worker.ops.release(*op);
     return nullptr;
@@ -172,16 +163,22 @@ class rma_initiator final : public service {
     return true;
   }
 
-  static void await_reply(engine& worker, operation& op, endpoint_state& endpoint,
-                          mutable_bytes buffer) noexcept {
-    op.data = buffer.data();
-    op.size = buffer.size();
+  static bool ask_now(engine& worker, operation& op, endpoint_state& endpoint,
+                      std::uint64_t address) noexcept {
+    try {
+      const wire::get_header header{address, op.size, endpoint.remote_id, worker.ops.id_of(op), 0};
+      if (!worker.out.send_now(endpoint.remote, {wire::get_request, wire::bytes_of(header), {}, {}, true}))
+        return false;
+    } catch (const std::bad_alloc&) {
+      return false;
+    }
     op.phase = phase::awaiting_reply;
     op.emulated = true;
     ++endpoint.emulating;
     worker.ops.bind(op, endpoint);
-    endpoint.remote.waiting.push_back(op);
+    worker.out.settle(op, step::awaiting);
     worker.ops.bell.stir();
+    return true;
   }
 
   static bool is_quiet(const endpoint_state& endpoint) noexcept {

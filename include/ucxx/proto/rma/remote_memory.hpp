@@ -36,15 +36,15 @@ struct remote_memory {
     return usable ? block.bytes().data() : nullptr;
   }
 
-  /// Whether a store that is not made in place has no fence to wait for, and no error to report.
-  [[nodiscard]] bool can_store_now() const noexcept {
+  /// Whether an access that is not made in place has no fence to wait for, and no error to report.
+  [[nodiscard]] bool can_send_now() const noexcept {
     return block.bytes().empty() && endpoint->open && endpoint->fenced.empty() &&
            endpoint->remote.failure == success;
   }
 
   /// Whether one of that many bytes would go in one frame at once.
   [[nodiscard]] bool takes_short_store(std::size_t count) const noexcept {
-    return count < endpoint->remote.short_active && !gates.data.open && !adapter_atomics && can_store_now();
+    return count < endpoint->remote.short_active && !gates.data.open && !adapter_atomics && can_send_now();
   }
 
   /// After reading in place: a region that is released meanwhile reads as zeros, which must not pass for

@@ -157,7 +157,7 @@ class consumer {
     if (size < tuned_.least_unfetched) fetch(first, bulk + offset + size);
     // In a burst, the next frames are likely to be like this one.
     if (tuned_.fetches_ahead && size <= max_small_frame && is_published(cells_ + 4)) {
-      const std::uint32_t length = whole_lines(size);
+      const std::size_t length = whole_lines(size);
       if (offset + 3 * length <= bulk_size) fetch(first + 2 * length, first + 3 * length);
     }
     return {bulk + offset, size};

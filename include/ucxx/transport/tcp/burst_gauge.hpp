@@ -18,7 +18,7 @@ class burst_gauge {
   [[nodiscard]] bool may_hold(const frame& out, std::size_t held, const agenda& worker) noexcept {
     const bool same_poll = std::exchange(poll_, worker.polls) == worker.polls;
     if (!same_poll) in_poll_.restart();
-    if (in_burst_.current != 0 && !is_under_way()) in_burst_.restart();
+    if (in_burst_.current + in_burst_.last != 0) notice_pause();
     if (out.size() > max_held_frame && !may_hold_long(out.size(), worker)) return false;
     if (held + out.size() > batch_size) return false;
     if (worker.delivering) return true;
@@ -27,7 +27,8 @@ class burst_gauge {
     return now - std::exchange(last_send_, now) < gap;
   }
 
-  [[nodiscard]] bool is_under_way() const noexcept { return clock::now() - last_send_ < pause; }
+  /// Whether a write of held frames belongs to their burst. A wait for room does not end that.
+  [[nodiscard]] bool goes_on(bool was_blocked) const noexcept { return was_blocked || silence() < pause; }
 
   /// After a write, which may itself take as long as the gap.
   void note_write() noexcept { last_send_ = clock::now(); }
@@ -42,6 +43,8 @@ class burst_gauge {
   static constexpr duration gap = std::chrono::microseconds(10);
   /// What ends a stream. Its sender may also have to read.
   static constexpr duration pause = 10 * gap;
+  /// After this, the last burst says nothing of the next.
+  static constexpr duration long_pause = 20 * pause;
 
   /// A count that begins again now and then. The next is likely to resemble the last.
   struct tally {
@@ -51,6 +54,14 @@ class burst_gauge {
     void restart() noexcept { last = std::exchange(current, 0); }
     std::uint64_t add(std::uint64_t more) noexcept { return std::max(current += more, last); }
   };
+
+  [[nodiscard]] duration silence() const noexcept { return clock::now() - last_send_; }
+
+  void notice_pause() noexcept {
+    const duration passed = silence();
+    if (passed >= pause) in_burst_.restart();
+    if (passed >= long_pause) in_burst_ = {};
+  }
 
   bool may_hold_long(std::size_t size, const agenda& worker) noexcept {
     if (size > max_held_in_stream) return false;

@@ -73,8 +73,7 @@ class outlet : writer {
   /// Returns whether the socket took anything.
   bool flush() noexcept {
     const std::uint64_t before = written();
-    // Neither this write nor a wait for room ends a burst.
-    const bool in_burst = unwritten() != 0 && (blocked() || bursts_.is_under_way());
+    const bool in_burst = unwritten() != 0 && bursts_.goes_on(blocked());
     writer::flush(line_);
     if (in_burst) bursts_.note_write();
     return written() != before;
