@@ -77,6 +77,33 @@ TEST_CASE("a sleeper looks again before it relies on the doorbell") {
   CHECK(transport.prepare_sleep() == store_delay);
 }
 
+TEST_CASE("silent rings stay polled among a few, and among many only while they are sent on") {
+  struct deaf final : ucxx::transport_events {
+    bool received(ucxx::connection_base& /*from*/, std::uint8_t /*id*/,
+                  ucxx::const_bytes /*body*/) noexcept override {
+      return true;
+    }
+    void accepted(ucxx::connection_base& /*link*/, ucxx::worker_id /*from*/) noexcept override {}
+    void flushed(ucxx::connection_base& /*link*/) noexcept override {}
+    void lost(ucxx::connection_base& /*link*/, std::string_view /*reason*/) noexcept override {}
+  } events;
+  const auto [count, polled] = GENERATE(std::pair(8, 4), std::pair(9, 1));
+  ucxx::shm transport({.id = ucxx::impl::random_value<ucxx::worker_id>()});
+  const ucxx::transport_context other{.id = ucxx::impl::random_value<ucxx::worker_id>()};
+  const ucxx::shm listening(other);
+  std::vector<ucxx::shm::connection*> links;
+  links.reserve(9);
+  for (int made = 0; made < count; ++made)
+    links.push_back(&transport.connect({listening.interfaces()[0], other.id, other.token}));
+  for (int review = 0; review < 70; ++review) {
+    REQUIRE(links.front()->send({1}) == ucxx::send_result::done);
+    for (int poll = 0; poll < 8192; ++poll) transport.progress(events);
+    std::this_thread::sleep_for(store_delay);
+  }
+  CHECK(links.front()->linked());
+  CHECK(std::ranges::count_if(links, [](const auto* link) { return link->linked(); }) == polled);
+}
+
 TEST_CASE("a poll returns although the peer refills the ring as fast as it is emptied") {
   struct refiller final : ucxx::transport_events {
     ucxx::shm::connection* peer = nullptr;

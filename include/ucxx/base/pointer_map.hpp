@@ -28,6 +28,8 @@ class key_index {
 
   list<entry> entries;
 
+  [[nodiscard]] UCXX_TRIVIAL std::size_t size() const noexcept { return size_; }
+
   [[nodiscard]] entry* find(std::uint64_t key) noexcept {
     entry* at = bucket_of(key);
     while (at != nullptr && at->key != key) at = at->chained;
@@ -99,6 +101,7 @@ class pointer_map {
   UCXX_TRIVIAL ~pointer_map() { clear(); }
 
   [[nodiscard]] UCXX_TRIVIAL bool empty() const noexcept { return index_.entries.empty(); }
+  [[nodiscard]] UCXX_TRIVIAL std::size_t size() const noexcept { return index_.size(); }
   [[nodiscard]] iterator begin() const noexcept { return {index_.entries.begin()}; }
   [[nodiscard]] UCXX_TRIVIAL const list_node* end() const noexcept { return index_.entries.end(); }
 

@@ -147,6 +147,10 @@ class shm {
   static constexpr unsigned sweeps_per_review = 8192;
   /// Polling this many idle rings costs less than a doorbell would.
   static constexpr unsigned always_polled = 4;
+  /// With more connections, one that is silent for so many reviews is unlikely to be a neighbour's, and is
+  /// not among those.
+  static constexpr std::size_t max_few = std::size_t{2} * always_polled;
+  static constexpr std::uint32_t least_silent = 64;
   /// It bounds the memory. With more busy rings than this, their own areas overflow a core's cache.
   static constexpr unsigned max_annexes = 4;
   static constexpr std::chrono::nanoseconds retry_interval = std::chrono::milliseconds(5);
@@ -236,7 +240,9 @@ class shm {
     unsigned idle = 0;
     unsigned work = 0;
     for (connection& link : polled_) {
-      if (!link.stayed_idle() || ++idle <= always_polled) continue;
+      if (!link.stayed_idle()) continue;
+      const bool is_bystander = connections_.size() > max_few && link.silent_reviews() >= least_silent;
+      if (!is_bystander && ++idle <= always_polled) continue;
       const bool reliable = link.request_wake();
       if (link.has_work()) {
         link.unpark();

@@ -165,8 +165,14 @@ class connection : public connection_base, public list_node {
 
   /// Whether no frame has come since the previous call.
   [[nodiscard]] bool stayed_idle() noexcept {
-    return impl::replace(cells_at_review_, in_.cells_passed()) == in_.cells_passed();
+    const bool idle = impl::replace(cells_at_review_, in_.cells_passed()) == in_.cells_passed();
+    const bool sent = impl::replace(slots_at_review_, out_.slots_used()) != out_.slots_used();
+    silent_reviews_ = idle && !sent ? silent_reviews_ + 1 : 0;
+    return idle;
   }
+
+  /// For how many of those calls nothing has gone either way.
+  [[nodiscard]] UCXX_TRIVIAL std::uint32_t silent_reviews() const noexcept { return silent_reviews_; }
 
   /// Returns whether it starts to write to its annex now.
   bool open_annex() noexcept {
@@ -253,6 +259,8 @@ class connection : public connection_base, public list_node {
   connection* replies_ = this;
   worker_id remote_;
   std::uint64_t cells_at_review_ = 0;
+  std::uint32_t slots_at_review_ = 0;
+  std::uint32_t silent_reviews_ = 0;
   std::uint64_t refused_cell_ = UINT64_MAX;
   time_point reliable_from_;
   list<connection>& polled_;

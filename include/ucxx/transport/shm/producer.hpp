@@ -75,6 +75,7 @@ class producer {
   void use(annex& more) noexcept { areas_.use(more); }
   [[nodiscard]] UCXX_TRIVIAL bool uses_annex() const noexcept { return areas_.uses_annex(); }
 
+  [[nodiscard]] UCXX_TRIVIAL std::uint32_t slots_used() const noexcept { return slots_.turn(); }
   [[nodiscard]] UCXX_TRIVIAL const distance_gauge& distance() const noexcept { return distance_; }
   [[nodiscard]] UCXX_TRIVIAL ring& shared() const noexcept { return slots_.shared(); }
 

@@ -21,6 +21,8 @@ class slot_writer {
   [[nodiscard]] UCXX_TRIVIAL ring& shared() const noexcept { return *ring_; }
   [[nodiscard]] UCXX_TRIVIAL const tuning& tuned() const noexcept { return tuned_; }
 
+  [[nodiscard]] UCXX_TRIVIAL std::uint32_t turn() const noexcept { return turn_; }
+
   /// While it is closed there is no room.
   void set_open(bool open) noexcept {
     open_ = open;
