@@ -26,7 +26,7 @@ inline constexpr array<transport_spellings, 7> transport_aliases{{
     {"cuda_ipc", "cuda_ipc, cuda"},
 }};
 
-constexpr bool is_exclusion(std::string_view list) noexcept { return trim(list).starts_with('^'); }
+constexpr bool is_exclusion(std::string_view list) noexcept { return choice_list(list).excludes; }
 
 /// An exclusion may repeat its ^ before each name.
 constexpr std::string_view take_transport(std::string_view& list, bool exclusion) noexcept {

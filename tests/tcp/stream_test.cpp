@@ -108,13 +108,18 @@ TEST_CASE("a few long sends leave at once in every step, even after short ones a
   CHECK(same(got, data));
 }
 
-TEST_CASE("a stream of long sends arrives whole and in order") {
+TEST_CASE("the first two of a stream of long sends leave at once, and all arrive whole and in order") {
   linked t(plain_tcp);
   const std::string data = pattern(GENERATE(17000U, 23000U, 40000U, 85000U));
+  // So that the sockets' buffers have grown and the last burst is a short one.
   for (int count = 0; count < 3; ++count) t.transfer(t.ab, t.b, 1 << 20);
+  t.transfer(t.ab, t.b, 8);
   std::vector<ucxx::request> sends;
   sends.reserve(100);
-  for (std::uint64_t index = 0; index < 100; ++index) sends.push_back(t.ab.send(ucxx::tag{index}, data));
+  for (std::uint64_t index = 0; index < 100; ++index) {
+    sends.push_back(t.ab.send(ucxx::tag{index}, data));
+    if (index < 2) CHECK(sends.back().ended());
+  }
   for (std::uint64_t index = 0; index < sends.size(); ++index) {
     std::string got = blank(data.size());
     CHECK(t.succeed(t.b.recv(ucxx::any_tag, got)).tag == ucxx::tag{index});

@@ -61,6 +61,17 @@ constexpr bool address_round_trips() {
 
 static_assert(address_round_trips<ucxx::address_v1>() && address_round_trips<ucxx::address_v2>());
 
+struct deaf : ucxx::transport_events {
+  virtual ~deaf() = default;
+  bool received(ucxx::connection_base& /*from*/, std::uint8_t /*id*/,
+                ucxx::const_bytes /*body*/) noexcept override {
+    return true;
+  }
+  void accepted(ucxx::connection_base& /*link*/, ucxx::worker_id /*from*/) noexcept override {}
+  void flushed(ucxx::connection_base& /*link*/) noexcept override {}
+  void lost(ucxx::connection_base& /*link*/, std::string_view /*reason*/) noexcept override {}
+};
+
 }  // namespace
 
 TEST_CASE("a sleeper looks again before it relies on the doorbell") {
@@ -78,15 +89,7 @@ TEST_CASE("a sleeper looks again before it relies on the doorbell") {
 }
 
 TEST_CASE("silent rings stay polled among a few, and among many only while they are sent on") {
-  struct deaf final : ucxx::transport_events {
-    bool received(ucxx::connection_base& /*from*/, std::uint8_t /*id*/,
-                  ucxx::const_bytes /*body*/) noexcept override {
-      return true;
-    }
-    void accepted(ucxx::connection_base& /*link*/, ucxx::worker_id /*from*/) noexcept override {}
-    void flushed(ucxx::connection_base& /*link*/) noexcept override {}
-    void lost(ucxx::connection_base& /*link*/, std::string_view /*reason*/) noexcept override {}
-  } events;
+  deaf events;
   const auto [count, polled] = GENERATE(std::pair(8, 4), std::pair(9, 1));
   ucxx::shm transport({.id = ucxx::impl::random_value<ucxx::worker_id>()});
   const ucxx::transport_context other{.id = ucxx::impl::random_value<ucxx::worker_id>()};
@@ -105,7 +108,7 @@ TEST_CASE("silent rings stay polled among a few, and among many only while they 
 }
 
 TEST_CASE("a poll returns although the peer refills the ring as fast as it is emptied") {
-  struct refiller final : ucxx::transport_events {
+  struct refiller final : deaf {
     ucxx::shm::connection* peer = nullptr;
     std::vector<std::byte> payload = std::vector<std::byte>(8192);
     std::size_t frames = 0;
@@ -115,9 +118,6 @@ TEST_CASE("a poll returns although the peer refills the ring as fast as it is em
                   ucxx::const_bytes /*body*/) noexcept override {
       return ++frames < slot_count && send();
     }
-    void accepted(ucxx::connection_base& /*link*/, ucxx::worker_id /*from*/) noexcept override {}
-    void flushed(ucxx::connection_base& /*link*/) noexcept override {}
-    void lost(ucxx::connection_base& /*link*/, std::string_view /*reason*/) noexcept override {}
   } events;
   const ucxx::transport_context theirs{.id = ucxx::impl::random_value<ucxx::worker_id>()};
   ucxx::shm receiver(theirs);

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <vector>
 
-#include <ucxx/base/address_ranges.hpp>
 #include <ucxx/proto/core/staging.hpp>
 #include <ucxx/proto/device/transfer.hpp>
+#include <ucxx/proto/rma/region_table.hpp>
 #include <ucxx/proto/rma/target.hpp>
 
 namespace ucxx::impl {

@@ -8,6 +8,7 @@
 
 #include <ucxx/base/distance.hpp>
 #include <ucxx/base/inlining.hpp>
+#include <ucxx/base/record.hpp>
 #include <ucxx/base/replace.hpp>
 #include <ucxx/transport/shm/areas.hpp>
 #include <ucxx/transport/shm/slot_writer.hpp>
@@ -105,8 +106,7 @@ class producer {
   /// For the commonest shape, a tag and its data. Knowing it makes a stream up to a fifth faster.
   [[gnu::noinline, gnu::flatten]] bool push_with_word(std::uint8_t id, std::uint64_t word,
                                                       const_bytes payload, bool continued) noexcept {
-    const const_bytes header(reinterpret_cast<const std::byte*>(&word), sizeof word);
-    return push_by_size({.id = id, .header = header, .payload = payload, .continued = continued});
+    return push_by_size({.id = id, .header = bytes_of(word), .payload = payload, .continued = continued});
   }
 
   [[gnu::noinline, gnu::flatten]] bool push_in_general(const frame& out) noexcept {
