@@ -206,6 +206,8 @@ class UCXX_MUST_USE request {
     if (op_ == nullptr || op_->endpoint == nullptr) throw std::system_error(error());
     const impl::peer* remote = engine_->peers.find(worker_id{op_->remote});
     const char* reason = remote != nullptr ? remote->reason.c_str() : "";
+    if (op_->status == errc::peer_lost && remote != nullptr && !remote->is_lost())
+      reason = "this endpoint is from a call or a connection that has been given up";
     throw std::system_error(error(),
                             impl::text("worker %016lx%s%s", op_->remote, *reason != 0 ? ": " : "", reason));
   }

@@ -236,6 +236,44 @@ TEST_CASE("a server that accepts a call which was given up, and then the next, s
   CHECK(t.finish(stale.send(ucxx::tag{1}, {})) == ucxx::errc::peer_lost);
 }
 
+TEST_CASE("the stream of a call that was given up fails, although the two workers are connected") {
+  for (const setup& how : {plain_tcp, setup{.transports = "shm,tcp"}}) {
+    workers t(how, patient());
+    worker::listener listener = t.b.listen("127.0.0.1", 0);
+    const endpoint by_address = t.a_to_b();
+    if (how.transports == std::string_view("tcp")) t.transfer(by_address, t.b, 1);
+    std::future<endpoint> calling = call(t.a, listener.port(), {.deadline = now() + std::chrono::seconds(1)});
+    worker::connection_request late = listener.next(now() + patience).value();
+    CHECK(thrown_by([&] { calling.get(); }).code == ucxx::errc::timed_out);
+    const endpoint stale = late.accept();
+
+    std::string got = blank(1);
+    ucxx::request read = stale.read(got);
+    t.until([&] { return read.ended(); });
+    const thrown failure = thrown_by([&] { read.wait(); });
+    CHECK((failure.code == ucxx::errc::peer_lost && contains(failure.what, "has been given up")));
+    CHECK(t.finish(stale.write(got)) == ucxx::errc::peer_lost);
+    t.transfer(by_address, t.b, 1);
+  }
+}
+
+TEST_CASE("a server that has written to a client hears of it if the call then comes to nothing") {
+  workers t(setup{.transports = "shm,tcp"}, patient());
+  worker::listener listener = t.b.listen("127.0.0.1", 0);
+  std::future<endpoint> calling = call(t.a, listener.port());
+  worker::connection_request request = listener.next(now() + patience).value();
+  held_client held(t.a, [&] {
+    for (const auto limit = now() + std::chrono::milliseconds(50); now() < limit;) t.a.progress();
+    throw std::runtime_error("a callback has failed");
+  });
+  const endpoint server = request.accept();
+  const std::string long_greeting = pattern(3000000);
+  ucxx::request write = server.write(long_greeting);
+  held.release();
+  CHECK_THROWS_AS(calling.get(), std::runtime_error);
+  CHECK(t.finish(write) == ucxx::errc::peer_lost);
+}
+
 TEST_CASE("a client gets all that a server sent on their old connection before it read the answer") {
   for (const setup& how : {plain_tcp, setup{.transports = "shm,tcp"}}) {
     workers t(how, patient());

@@ -70,6 +70,20 @@ class stream_service final : public service {
     }
   }
 
+  /// For a client's or a server's new endpoint: a write of no bytes, which the peer answers if it lacks the
+  /// counterpart. If there is no connection yet, it waits for one.
+  void announce(endpoint_state& endpoint) noexcept {
+    engine_.out.notify(endpoint.remote, wire::stream, wire::bytes_of(endpoint.remote_id));
+  }
+
+  /// For a state that the peer has named, and that no `connect` or `accept` will ever hand out.
+  [[gnu::cold]] void disown(endpoint_state& endpoint) noexcept {
+    endpoint.adopted = true;
+    engine_.ops.flag(endpoint);
+    engine_.out.notify(endpoint.remote, wire::stream_end,
+                       wire::bytes_of(wire::ack_header{endpoint.remote_id, wire::status::io_error}));
+  }
+
   bool cancel(operation& op) noexcept override {
     if (op.kind != op_kind::read && (op.kind != op_kind::write || op.phase != phase::unstarted)) return false;
     endpoint_state& endpoint = *op.endpoint;
@@ -178,7 +192,7 @@ class stream_service final : public service {
 
   static step advance_write(engine& worker, operation& op) {
     stream_state& stream = op.endpoint->stream;
-    if (stream.unwritable) op.status = errc::closed;
+    if (stream.unwritable) op.status = stream.orphaned ? errc::peer_lost : errc::closed;
     const step outcome = send_what_credit_allows(worker, op);
     if (outcome != step::finished) return outcome;
     if (op.offset < op.size && op.status == success) {  // It waits for credit.
@@ -204,7 +218,8 @@ class stream_service final : public service {
       while (op.size < op.capacity && !stream.unread.empty()) consume(stream, op.take(stream.unread.front()));
       const bool served = op.size == op.capacity || (!op.fill && op.size != 0);
       if (!served && !stream.peer_closed) break;
-      engine_.ops.end(op, served ? success : errc::end_of_stream);
+      const errc cut_short = stream.orphaned ? errc::peer_lost : errc::end_of_stream;
+      engine_.ops.end(op, served ? success : cut_short);
     }
     grant(endpoint);
   }
@@ -242,6 +257,8 @@ class stream_service final : public service {
     if (endpoint == nullptr || engine_.closed || endpoint->is_beyond_reach()) {
       return send_credit(from, endpoint_id::counterpart(id), 0);
     }
+    if (!endpoint->adopted && endpoint_id::is_introduced(id) && id != engine_.peers.calling) [[unlikely]]
+      return disown(*endpoint);
     stream_state& stream = endpoint->stream;
     const const_bytes bytes = body.rest();
     wire::require(bytes.size() <= stream.peer_credit, "a stream overran its window");
@@ -273,6 +290,10 @@ class stream_service final : public service {
     endpoint_state* endpoint = endpoint_service::named(from, body.take<std::uint64_t>());
     if (endpoint == nullptr) return;
     endpoint->stream.peer_closed = true;
+    if (!body.rest().empty() && body.take<wire::status>() != wire::status::ok) {
+      endpoint->stream.orphaned = endpoint->stream.unwritable = true;
+      start_next(*endpoint);
+    }
     serve_reads(*endpoint);
     engine_.ops.flag(*endpoint);
   }

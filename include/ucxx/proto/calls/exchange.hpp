@@ -12,7 +12,7 @@
 #include <ucxx/proto/calls/handshake.hpp>
 #include <ucxx/proto/calls/reunion.hpp>
 #include <ucxx/proto/core/wait.hpp>
-#include <ucxx/proto/endpoints.hpp>
+#include <ucxx/proto/stream.hpp>
 
 namespace ucxx::impl {
 
@@ -41,7 +41,9 @@ class exchange {
     try {
       const handshake theirs = handshake::unpack(request);
       if (!theirs.worker_address.empty()) {
-        return is_introduced(theirs.endpoint) && engine_.transports.unpack(theirs.worker_address).token;
+        return endpoint_id::kind_of(theirs.endpoint) == endpoint_id::crossed &&
+               endpoint_id::is_introduced(theirs.endpoint) &&
+               engine_.transports.unpack(theirs.worker_address).token;
       }
       if (!listening_transport<T>) return false;
       if (engine_.peers.stock != nullptr) return true;
@@ -96,47 +98,31 @@ class exchange {
                    .worker_address = engine_.transports.address(),
                    .flags = handshake::continued};
     for (duration pause = std::chrono::milliseconds(1);; pause = std::min(2 * pause, longest_pause)) {
-      std::string setback = "the server has not answered";
-      std::optional<call> out;
-      heard answer;
-      // A server may have accepted the previous call after all.
-      ours.endpoint = introduced_id(++engine_.peers.calls);
       try {
-        answer = ask(out.emplace(transport().dial(host, port)), ours,
-                     deadline != never ? deadline : after(engine_.linger));
+        const time_point limit = deadline != never ? deadline : after(engine_.linger);
+        if (endpoint_state* made = ask(transport().dial(host, port), ours, limit, where)) return *made;
+        ours.flags |= handshake::again;
       } catch (const call_failed& failure) {
-        setback = failure.what();
-        if (deadline == never) raise(errc::unreachable, where + setback);
+        if (deadline == never) raise(errc::unreachable, where + failure.what());
         wait([] { return false; }, std::min(deadline, after(pause)));
-        if (clock::now() < deadline) continue;
+        if (clock::now() >= deadline) raise(errc::timed_out, where + failure.what());
       }
-      if (!answer) raise(errc::timed_out, where + setback);
-      if (answer->status != 0) raise(errc::rejected, where.substr(0, where.size() - 2));
-      const handshake theirs = handshake::unpack(answer->data);
-      if (ours.has(handshake::again) || !reunion::counts_on_old_loss(engine_, theirs))
-        return take_answer(*out, ours, theirs, where);
-      ours.flags |= handshake::again;
     }
   }
 
  private:
   static constexpr std::uint16_t checksum = name_checksum(T::name);
   static constexpr const char* no_stock = "UCXX_UCX_PEERS (config::ucx_peers) is off";
-  /// Keeps these endpoints apart from those that a worker has to itself.
-  static constexpr std::uint64_t introduced_bit = std::uint64_t{1} << 59;
 
   [[nodiscard]] const transport_set::member& member() const noexcept {
     return engine_.transports.members()[position_];
   }
 
-  static bool is_introduced(std::uint64_t id) noexcept {
-    return endpoint_id::kind_of(id) == endpoint_id::crossed && endpoint_id::number_of(id) >= introduced_bit;
-  }
-
   /// The numbers start at random, as the client chooses one before it knows the server, which may be its
   /// client too.
   static std::uint64_t introduced_id(std::uint64_t number) noexcept {
-    return endpoint_id::make(endpoint_id::crossed, number % introduced_bit | introduced_bit);
+    constexpr std::uint64_t mark = endpoint_id::introduced_bit;
+    return endpoint_id::make(endpoint_id::crossed, number % mark | mark);
   }
 
   void say(call& to, const handshake& ours) const {
@@ -154,16 +140,23 @@ class exchange {
     return reached;
   }
 
-  /// Empty if the limit comes first.
-  heard ask(call& out, const handshake& ours, time_point limit) {
+  /// One call. Null if the server must be told of a loss in another.
+  endpoint_state* ask(call&& out, handshake& ours, time_point limit, const std::string& where) {
+    constexpr const char* silence = "the server has not answered";
     while (!out.connected() && !wait([&] { return out.connected(); }, std::min(limit, out.due()))) {
-      if (clock::now() >= limit) return std::nullopt;
+      if (clock::now() >= limit) raise(errc::timed_out, where + silence);
     }
+    // A server may have accepted the previous call after all.
+    ours.endpoint = introduced_id(++engine_.peers.calls);
     say(out, ours);
-    const flag_scope calling(engine_.peers.calling);
+    const reunion::call_scope calling(engine_, ours.endpoint);
     heard answer;
     wait([&] { return (answer = out.hear()).has_value(); }, limit);
-    return answer;
+    if (!answer) raise(errc::timed_out, where + silence);
+    if (answer->status != 0) raise(errc::rejected, where.substr(0, where.size() - 2));
+    const handshake theirs = handshake::unpack(answer->data);
+    if (!ours.has(handshake::again) && reunion::counts_on_old_loss(engine_, theirs)) return nullptr;
+    return &take_answer(out, ours, theirs, where);
   }
 
   endpoint_state& take_answer(call& out, const handshake& ours, const handshake& theirs,
@@ -189,7 +182,10 @@ class exchange {
     if constexpr (listening_transport<T>) {
       if (promoted) adopt(other, transport().promote(line, other.id));
     }
-    return endpoint_service::introduce(other, endpoint);
+    endpoint_state& made = endpoint_service::introduce(other, endpoint);
+    // Only a promoted line makes sure that the two ends are on records which live and die together.
+    if (!promoted) engine_.use<stream_service>().announce(made);
+    return made;
   }
 
   /// Stock UCX does not say here which worker it is, so each session counts as a peer of its own.

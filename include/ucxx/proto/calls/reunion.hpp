@@ -1,11 +1,32 @@
 // Which record of a peer a call belongs to. Two workers that have lost each other start afresh on new
-// records, and either may learn of the loss before, during or after the call.
+// records, and either may learn of the loss before, during or after the call. Where the two still choose
+// differently, the endpoint that lacks a counterpart is disowned, and fails.
 #pragma once
 
 #include <ucxx/proto/calls/handshake.hpp>
-#include <ucxx/proto/core/engine.hpp>
+#include <ucxx/proto/stream.hpp>
 
 namespace ucxx::impl::reunion {
+
+/// For as long as a client's call lasts, it keeps what any server writes to the endpoint that it expects.
+class call_scope {
+ public:
+  call_scope(engine& worker, std::uint64_t endpoint) noexcept : engine_(worker) {
+    worker.peers.calling = endpoint;
+  }
+  call_scope(const call_scope&) = delete;
+  call_scope& operator=(const call_scope&) = delete;
+  ~call_scope() {
+    const std::uint64_t expected = impl::replace(engine_.peers.calling, 0);
+    for (peer& each : engine_.peers.known) {
+      endpoint_state* unclaimed = endpoint_service::find(each, expected);
+      if (unclaimed != nullptr && !unclaimed->adopted) engine_.use<stream_service>().disown(*unclaimed);
+    }
+  }
+
+ private:
+  engine& engine_;
+};
 
 struct client {
   peer& record;
@@ -23,7 +44,7 @@ inline client client_of(engine& worker, worker_id id, const handshake& request, 
   // This closes the old links before a new one is dialed, by which the client tells the two apart.
   if (was_lost && !old->buried) worker.poll();
   // If this worker is calling too, the client may have started afresh already.
-  return {directory::remember(peers.readmit(id), request.worker_address), was_lost && !peers.calling};
+  return {directory::remember(peers.readmit(id), request.worker_address), was_lost && peers.calling == 0};
 }
 
 /// Whether a server counts on a connection that was lost before the call. One that was lost only during the

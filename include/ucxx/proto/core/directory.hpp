@@ -24,8 +24,9 @@ class directory {
 
   pointer_map<peer> known;
   dialect* stock = nullptr;
-  /// This worker waits at a listener. A server that it had lost may dial before the answer has been read.
-  bool calling = false;
+  /// While this worker waits at a listener, the id of the endpoint that it will get; otherwise 0. The server
+  /// may dial, and write to that, before its answer has been read.
+  std::uint64_t calling = 0;
   std::uint64_t calls = random_value<std::uint64_t>();  ///< Numbers the calls to listeners.
   // False if the user has chosen the size of fragments, between hosts and within one.
   bool long_frames = true;
@@ -239,7 +240,7 @@ class directory {
   static constexpr std::size_t remembered = 256;
 
   peer& newcomer(worker_id id, port& over, connection_base& connection) {
-    peer* const old = calling ? find(id) : nullptr;
+    peer* const old = calling != 0 ? find(id) : nullptr;
     if (old == nullptr) return find_or_add(id);
     // A worker that has closed all its links, but not this one, has started afresh.
     bool is_afresh = !old->links.empty() && !over.closed_by_peer(connection);

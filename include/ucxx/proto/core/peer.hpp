@@ -30,6 +30,9 @@ struct endpoint_id {
     unpaired = 6,  ///< Made here. Its counterpart is a 7.
   };
 
+  /// In the number of a client's or a server's, to keep those apart from a worker's own.
+  static constexpr std::uint64_t introduced_bit = std::uint64_t{1} << 59;
+
   static constexpr std::uint64_t make(unsigned kind, std::uint64_t number) noexcept {
     return number << 3 | kind;
   }
@@ -39,6 +42,9 @@ struct endpoint_id {
   static constexpr std::uint64_t serial(std::uint64_t id) noexcept { return id << 61 | number_of(id); }
   static constexpr std::uint64_t counterpart(std::uint64_t id) noexcept {
     return kind_of(id) >= crossed ? id ^ 1 : id;
+  }
+  static constexpr bool is_introduced(std::uint64_t id) noexcept {
+    return kind_of(id) >> 1 == crossed >> 1 && number_of(id) >= introduced_bit;
   }
 };
 
@@ -67,6 +73,7 @@ struct stream_state {
   operation* writing = nullptr;  ///< The one in the peer's queue.
   bool peer_closed = false;
   bool unwritable = false;  ///< Nobody is left to read, or a write broke off and left a gap.
+  bool orphaned = false;    ///< With those two: its counterpart went with a call or a connection that failed.
 };
 
 /// Its list node is its place among the endpoints that await a review.
