@@ -54,7 +54,9 @@ class remote_region {
     if (key.base < impl::first_device_base) open_gates(impl::adapter_key::take(key_bytes, key));
     if (key.nonce == 0 || !owner.connected()) return;
     shared_block block = owner.lane.transport->map(*owner.lane.connection, {key.nonce, key.file});
-    if (block.bytes().size() == key.size) memory_.block = std::move(block);
+    if (block.bytes().size() != key.size) return;
+    memory_.block = std::move(block);
+    memory_.name = {key.nonce, key.file};
   }
 
   /// For stock UCX. Throws errc::invalid_key, errc::unsupported or errc::out_of_range.

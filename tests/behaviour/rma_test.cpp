@@ -151,6 +151,34 @@ TEST_CASE("a fence orders accesses, also between a mapped region and another") {
   });
 }
 
+TEST_CASE("mapped accesses that have waited behind a fence need neither their owner nor their handle") {
+  each_setup([](linked& t) {
+    if (!t.how.maps || t.how.alone) return;
+    const target exposed(t, false);
+    const ucxx::region mapped = t.b.allocate(64);
+    std::string first = blank(8);
+    std::string second = blank(8);
+    std::uint64_t old = 0;
+    std::vector<request> all;
+    {
+      const ucxx::remote_region remote = t.ab.attach(mapped.key());
+      t.succeed(remote.fetch_add(8, 0, old));  // An adapter's first access needs the owner.
+      all.push_back(exposed.remote.get(0, first));
+      t.ab.fence();
+      all.push_back(remote.put_signal(24, pattern(8), {.offset = 8, .value = 5}));
+      t.ab.fence();
+      all.push_back(remote.fetch_add(8, 2, old));
+      all.push_back(remote.get(24, second));
+    }
+    all.push_back(t.ab.flush());
+    CHECK(text_of(mapped.bytes()) == blank(64));
+    t.until([&] { return all.front().ended(); });
+    REQUIRE(all.back().wait_for(patience));
+    t.succeed(all);
+    CHECK((second == pattern(8) && old == 5 && mapped.as<std::uint64_t>()[1] == 7));
+  });
+}
+
 TEST_CASE("a worker's flush covers every endpoint, also those that have been dropped") {
   each_region([](linked& t, target& r) {
     constexpr std::size_t half = region_size / 2;

@@ -5,6 +5,7 @@
 
 #include <ucxx/proto/core/offloader.hpp>
 #include <ucxx/proto/rma/atomics.hpp>
+#include <ucxx/proto/wire.hpp>
 
 namespace ucxx::impl {
 
@@ -13,6 +14,7 @@ struct access_operation : operation {
   atomic_request atomic;
   std::uint64_t atomic_address = 0;
   region_gates gates;
+  wire::block_place place{};       ///< Of its data, if the region is mapped and a fence holds it back.
   std::uint64_t seen = 0;          ///< Where an adapter puts the old value.
   bool awaits_visibility = false;  ///< Its data is written, and its signal goes another way.
   bool adapter_atomic =

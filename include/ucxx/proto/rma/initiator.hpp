@@ -54,12 +54,10 @@ class rma_initiator final : public service {
     if (trouble != success || (op->size == 0 && op->atomic.width == 0)) {
       engine_.ops.end(*op, trouble);
     } else if (std::byte* memory = op->is_on_device() ? nullptr : region.in_place()) {
-      perform(*op, memory + wanted.offset, memory + atomic_offset);
-      const bool is_valid = op->kind == op_kind::put || region.is_still_there();
-      op->adapter_atomic && op->status == success
-          ? start(*op)
-          : engine_.ops.end(*op, is_valid ? success : errc::invalid_key);
+      perform(*op, memory + wanted.offset);
+      conclude(*op, region.is_still_there());
     } else if (!region.endpoint->fenced.empty()) {
+      if (!op->is_on_device()) op->place = {region.name.nonce, region.name.file, wanted.offset};
       region.endpoint->fenced.push_back(*op);
     } else {
       start(*op);
@@ -136,7 +134,7 @@ class rma_initiator final : public service {
     while (!endpoint.fenced.empty()) {
       operation& next = endpoint.fenced.front();
       if (next.kind != op_kind::internal) {
-        start(static_cast<access_operation&>(next));
+        resume(static_cast<access_operation&>(next));
       } else if (is_quiet(endpoint)) {
         engine_.ops.end(next);
       } else {
@@ -186,7 +184,7 @@ class rma_initiator final : public service {
            endpoint.writes_visible == endpoint.writes_done;
   }
 
-  static void perform(access_operation& op, std::byte* memory, std::byte* variable) noexcept {
+  static void perform(access_operation& op, std::byte* memory) noexcept {
     if (op.kind == op_kind::get) op.store(0, {memory, op.size}, copy_shared);
     if (op.kind == op_kind::put && !op.packed) copy_shared(memory, op.data, op.size);
     if (op.kind == op_kind::put && op.packed && op.size != 0)
@@ -194,9 +192,33 @@ class rma_initiator final : public service {
     op.offset = op.size;
     if (op.kind == op_kind::put) op.phase = phase::moving;  // Its signal may wait, but not be canceled.
     if (op.atomic.width != 0 && !op.adapter_atomic && op.status == success) {
-      const std::uint64_t old = apply_atomic(variable, op.atomic);
+      const std::uint64_t old =
+          apply_atomic(memory + static_cast<std::ptrdiff_t>(op.atomic_address - op.word), op.atomic);
       if (op.kind == op_kind::atomic) op.store(0, wire::bytes_of(old).first(op.size));
     }
+  }
+
+  /// After `perform`, which leaves an adapter its atomic operations.
+  void conclude(access_operation& op, bool is_still_there) noexcept {
+    if (op.adapter_atomic && op.status == success) return start(op);
+    engine_.ops.end(op, op.kind == op_kind::put || is_still_there ? success : errc::invalid_key);
+  }
+
+  /// For an access that a fence has held back. Its remote_region may be gone, so it uses the peer's mapping.
+  void resume(access_operation& op) noexcept {
+    const auto mapped = [&]() noexcept -> std::byte* {
+      try {
+        return op.endpoint->remote.connected() ? map_buffer(op.endpoint->remote, op.place, 0) : nullptr;
+      } catch (const std::exception&) {
+        return nullptr;  // It can still go in frames.
+      }
+    };
+    std::byte* const memory = mapped();
+    if (memory == nullptr) return start(op);
+    perform(op, memory);
+    // For the fences and flushes that were posted behind it, and as in `is_still_there`.
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    conclude(op, mapped() != nullptr);
   }
 
   void start(access_operation& op) noexcept {

@@ -15,6 +15,7 @@ struct remote_memory {
   std::uint64_t size = 0;
   shared_block block;           ///< Empty unless it is mapped.
   owned<device_window> window;  ///< The same, for device memory.
+  shared_block::handle name;    ///< The owner's for `block`, if that is mapped.
   region_gates gates;
   bool adapter_atomics = false;
 
