@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -18,11 +19,14 @@ inline std::string boolean(bool value) { return value ? "true" : "false"; }
 
 inline std::string integer(std::optional<unsigned> value) { return value ? std::to_string(*value) : null; }
 
-/// A byte outside printable ASCII becomes the code point of the same number, so any bytes are valid.
-inline std::string string(std::string_view bytes) {
+enum class encoding : std::uint8_t { unknown, utf8 };
+
+/// Unless they are known to be UTF-8, each byte outside ASCII becomes the code point of the same number.
+inline std::string string(std::string_view bytes, encoding known = encoding::unknown) {
   std::string quoted = "\"";
   for (const char byte : bytes) {
-    const bool plain = byte >= ' ' && byte <= '~' && byte != '"' && byte != '\\';
+    const bool plain = (byte & 0x80) != 0 ? known == encoding::utf8
+                                          : byte >= ' ' && byte <= '~' && byte != '"' && byte != '\\';
     quoted += plain ? std::string(1, byte) : impl::text("\\u%04x", static_cast<unsigned char>(byte));
   }
   return quoted + '"';

@@ -150,6 +150,9 @@ class PerfTest(unittest.TestCase):
             [(row["name"], row["test"], row["bytes"], row["iterations"]) for row in rows],
             [('small,"one"', "tag_bw", "8", "5"), ("large", "ucp_get", "65536", "3")],
         )
+        file.write_text("größe -t tag_bw\n", encoding="utf-8")
+        (row,) = json.loads(self.output(self.start(f"--local -b {file} -n 5 -w 0 --format json")))
+        self.assertEqual((row["name"], row["window"]), ("größe", 5))
         file.write_text("good -t tag_bw\nbad -s huge\n")
         self.assertIn(f'{file}:2: -s has "huge"', self.failure(self.start(f"--local -b {file}")))
 

@@ -129,7 +129,7 @@ std::string report::json_row(const plan& wanted, const result& found) const {
       .add("max", rounded(found.times.most() * 1e6))
       .add("percentiles", percentiles.text());
   json::object row;
-  row.add("name", json::string(wanted.label))
+  row.add("name", json::string(wanted.label, json::encoding::utf8))
       .add("test", json::string(wanted.shape.test().name))
       .add("bytes", std::to_string(wanted.shape.size))
       .add("window", std::to_string(wanted.shape.window))

@@ -194,6 +194,7 @@ inline std::vector<plan> plans_of(const test_flags& flags, const std::string& la
     for (const std::uint64_t size : sizes) {
       next.shape.size = size;
       next.shape.window = window_for(next.shape, window);
+      if (next.iterations != 0) next.shape.window = std::min(next.shape.window, next.iterations);
       if (objection(next.shape).empty()) plans.push_back(next);
     }
     if (plans.size() == before && !takes_what_fits)

@@ -1,6 +1,8 @@
 // A set of ranks, each with an endpoint to every other.
 #pragma once
 
+#include <array>
+#include <bit>
 #include <chrono>
 #include <cstddef>
 #include <vector>
@@ -78,7 +80,9 @@ class job {
       std::vector<std::vector<T>> all;
       for (const std::vector<std::byte>& blob : blobs) {
         if (blob.size() % sizeof(T) != 0) raise_other_type(all.size());
-        std::vector<T>& elements = all.emplace_back(blob.size() / sizeof(T));
+        // T need not have a default constructor.
+        const T blank = std::bit_cast<T>(std::array<std::byte, sizeof(T)>{});
+        std::vector<T>& elements = all.emplace_back(blob.size() / sizeof(T), blank);
         impl::copy_bytes(impl::view_bytes(elements).data(), blob.data(), blob.size());
       }
       return all;
