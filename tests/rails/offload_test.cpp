@@ -218,6 +218,23 @@ TEST_CASE("a worker that is destroyed while it passes an atomic to its adapter s
   CHECK((old == 5 && memory[0] == 6));
 }
 
+TEST_CASE("an owner that once could not reach its adapter passes it the atomics of later peers") {
+  stack owner = with_cards({{}}, on("connected,datagram"));
+  std::array<std::uint64_t, 1> memory{};
+  const ucxx::region region = owner.expose(memory);
+  for (const bool dead : {true, false}) {
+    two::adapter(owner).cards[0].dead = dead;
+    stack asker(on("datagram"));
+    driver both;
+    both.drive(owner);
+    both.drive(asker);
+    std::uint64_t old = 0;
+    const ucxx::request add = asker.connect(owner.address()).attach(region.key()).fetch_add(0, 1, old);
+    CHECK(both.finish(add) == (dead ? make_error_code(ucxx::errc::peer_lost) : std::error_code()));
+  }
+  CHECK(memory[0] == 1);
+}
+
 TEST_CASE("a put that has been made in place is not canceled while its signal waits for the adapter") {
   two t(on("shm,connected"));
   const ucxx::region region = t.b.allocate(4096);
@@ -317,6 +334,12 @@ TEST_CASE("accesses go in frames if no channel can be had, and fail if theirs is
   t.succeed(t.ab.attach(region.key()).put(0, std::array<std::uint64_t, 1>{4}));
   t.succeed(t.ab.flush());
   CHECK(memory[0] == 4);
+
+  two::adapter(t.b).cards[0].dead = false;
+  const ucxx::remote_region again = t.ab.attach(region.key());
+  t.spin();
+  std::array<std::uint64_t, 1> got{};
+  CHECK(again.get(0, got).wait_for(patience));  // The owner makes no progress.
 
   one_sided busy;
   ucxx::request add = busy.remote.add(0, std::uint64_t{1});

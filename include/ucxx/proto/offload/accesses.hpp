@@ -22,6 +22,11 @@ class offloaded_accesses {
       queue.push(next_job(op));
       if (op.kind == op_kind::put && op.has_data_left()) note_write(*op.endpoint, through, queue);
     } catch (const std::exception& error) {
+      // In a frame, its signal could overtake its data.
+      if (op.awaits_visibility) {
+        engine_.ops.end(op, errc::out_of_resources);
+        return true;
+      }
       memory_.note_failure(error);
       return false;
     }

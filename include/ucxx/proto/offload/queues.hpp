@@ -60,6 +60,15 @@ class access_queues {
     peers_.erase(number_of(&lost));
   }
 
+  /// Has the next poll try again for the channels that could not be had.
+  void unbar(const peer& with) noexcept {
+    if (of_peer* found = peers_.find(number_of(&with))) {
+      for (entry& each : found->queues) {
+        if (impl::replace(each.queue.barred, false)) engine_.ops.ask_for_tending();
+      }
+    }
+  }
+
   void shut_down() noexcept { bounce_.close(); }
 
   [[nodiscard]] unsigned channels_to(const peer& with) const noexcept {
@@ -73,7 +82,7 @@ class access_queues {
 
  private:
   struct entry {
-    entry(engine& owner, adapter& through, bounce_area& bounce) noexcept : queue(owner, through, bounce) {}
+    entry(engine& owner, adapter& over, bounce_area& bounce) noexcept : queue(owner, over, bounce) {}
 
     access_queue queue;
     gate through;  ///< Open for a channel.

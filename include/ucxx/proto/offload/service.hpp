@@ -102,6 +102,7 @@ class offload_service final : public service, offloader {
     region_gates gates{{}, best_gate(pairs, key, key.atomic_interface, 0)};
     // A peer that is nearer by another transport is better reached by that.
     if (owner.lane.position == position_) gates.data = best_gate(pairs, key, std::nullopt, typical_access);
+    queues_.unbar(owner);
     // Dialed now, as that needs the owner to make progress, and the first access should not.
     if (gates.data.open) queues_.of_channel(through, gates.data);
     return gates;
@@ -137,8 +138,9 @@ class offload_service final : public service, offloader {
     pinned_memory* region = memory_.region_at(base);
     if (!has_atomics() || header.width != 8 || region == nullptr) return false;
     if (itself_ == nullptr || itself_->failure != success) {
-      itself_ = &directory::remember(engine_.peers.readmit(engine_.id), engine_.transports.address());
-      ++itself_->need_implicit().users;  // Keeps the record.
+      peer& own = directory::remember(engine_.peers.readmit(engine_.id), engine_.transports.address());
+      ++own.need_implicit().users;  // Keeps the record.
+      itself_ = &own;
     }
     auto& op = engine_.ops.create<relayed_atomic>(op_kind::atomic);
     op.asker = from.id;
@@ -152,6 +154,7 @@ class offload_service final : public service, offloader {
       worker.ops.end(failed, errc::unreachable);
     };
     engine_.ops.bind(op, *itself_->implicit);
+    queues_.unbar(*itself_);
     if (!start(op)) op.emulate(engine_, op);
     return true;
   }
