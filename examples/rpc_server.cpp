@@ -3,6 +3,7 @@
 //   rpc_server serve HOST PORT   serves until it is killed
 //   rpc_server call HOST PORT    makes some calls and checks the answers
 //   rpc_server                   runs a server and three clients on this host
+#include <charconv>
 #include <chrono>
 #include <cstdint>
 #include <cstdio>
@@ -133,9 +134,11 @@ int main(int argc, char** argv) try {
   if (words.empty()) return ucxx::spawn(4, demonstrate);
   if (words.size() != 3 || (words[0] != "serve" && words[0] != "call"))
     throw std::invalid_argument("usage: rpc_server [serve|call HOST PORT]");
-  const int number = std::stoi(words[2]);
-  if (!std::in_range<std::uint16_t>(number)) throw std::out_of_range("a port is from 0 to 65535");
-  const auto port = static_cast<std::uint16_t>(number);
+  std::uint16_t port = 0;
+  const char* const end = words[2].data() + words[2].size();
+  if (const auto read = std::from_chars(words[2].data(), end, port);
+      read.ec != std::errc() || read.ptr != end)
+    throw std::invalid_argument("a port is from 0 to 65535");
   words[0] == "serve" ? server(words[1], port).run(std::nullopt) : call(words[1], port);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

@@ -26,7 +26,11 @@ with_cli11 = static_library(
 )
 
 # The stack comes first, so that the linker takes the optimised copy of each inline function.
-tool_parts = [with_stack, with_cli11]
-ucxx_info = executable('ucxx-info', 'info/main.cpp', dependencies: tool_deps, link_with: tool_parts, install: true)
-ucxx_perf = executable('ucxx-perf', 'perf/main.cpp', dependencies: tool_deps, link_with: tool_parts, install: true)
+program = {'dependencies': tool_deps, 'link_with': [with_stack, with_cli11], 'install': true}
+# Installing would strip the run path that PMIx asks for, and a cluster's is seldom the system's.
+if pmix_dep.found()
+  program += {'install_rpath': pmix_dep.get_variable(pkgconfig: 'libdir', default_value: '')}
+endif
+ucxx_info = executable('ucxx-info', 'info/main.cpp', kwargs: program)
+ucxx_perf = executable('ucxx-perf', 'perf/main.cpp', kwargs: program)
 installed_tools = [ucxx_info, ucxx_perf]

@@ -81,7 +81,8 @@ def by_cmake(package: Installation) -> str:
 
 def cmake_refusals(package: Installation) -> str:
     folder = new_project(package, "refusals")
-    reasons = {"0.1 COMPONENTS tcp": "needs Boost", "COMPONENTS unheard-of": "no component unheard-of", "99": "version"}
+    reasons = {"0.1 COMPONENTS tcp": "needs Boost", "COMPONENTS unheard-of": "no component unheard-of", "99": "version",
+               "0.0.1...0.0.5": "version", "0.0.1...<0.1": "version"}
     for request, reason in reasons.items():
         (folder / "CMakeLists.txt").write_text(
             f"cmake_minimum_required(VERSION 3.17)\nproject(refusal CXX)\nfind_package(ucxx-hpp {request} REQUIRED)\n")
@@ -124,6 +125,26 @@ def headers_twice(package: Installation, for_kernels: bool) -> str:
                          [*compiler, "-std=c++20", "all.o", "again.o", *rest], ["./a.out"])
 
 
+def hidden_symbols(package: Installation) -> str:
+    """A library guards a descriptor against forks. The program ends the guard, and its child must keep the file."""
+    folder = new_project(package, "hidden")
+    head = ("#include <ucxx/base/fork_guard.hpp>\n#include <sys/stat.h>\n#include <sys/wait.h>\n"
+            '[[gnu::visibility("default")]] ucxx::impl::fork_guard guard(int fd)')
+    (folder / "library.cpp").write_text(head + " { return ucxx::impl::fork_guard(fd); }\n")
+    (folder / "main.cpp").write_text(head + """;
+        int main() {
+          const int fd = open("main.cpp", O_RDONLY);
+          guard(fd);
+          struct stat file{};
+          if (fork() == 0) return fstat(fd, &file) != 0 || file.st_size == 0;
+          int status = 0;
+          return wait(&status) < 0 || status != 0;
+        }""")
+    compiler = ["g++", "-std=c++20", "-fvisibility=hidden", *package.flags("--cflags")]
+    return first_failure(folder, [*compiler, "-fPIC", "-shared", "library.cpp", "-o", "library.so"],
+                         [*compiler, "main.cpp", "./library.so"], ["./a.out"])
+
+
 def on_bare_machine(scratch: Path) -> str:
     """Hides every package from Meson, and forbids it to fetch any."""
     hidden: list[str | Path] = ["env", "PKG_CONFIG_PATH=", f"PKG_CONFIG_LIBDIR={scratch}/none", "CMAKE=false"]
@@ -152,6 +173,7 @@ def main(scratch: Path) -> int:
         "CMake, after moving the installation": partial(by_cmake, package),
         "CMake says why it refuses a request": partial(cmake_refusals, package),
         "a Meson wrap from a git URL": partial(by_wrap, package, repository),
+        "a shared library may hide its symbols": partial(hidden_symbols, package),
         "installing needs no other package": partial(on_bare_machine, scratch),
     }
     if len(sys.argv) > 2:

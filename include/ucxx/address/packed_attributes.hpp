@@ -81,7 +81,7 @@ constexpr bool is_finite(double value) noexcept {
 /// Whether a cost model can compute with these, and a float can hold them.
 constexpr bool has_usable_costs(const interface_attributes& attributes) noexcept {
   const auto in_range = [](double value) {
-    return is_finite(value) && value >= 0 && value <= std::numeric_limits<float>::max();
+    return is_finite(value) && value >= 0 && value <= double{std::numeric_limits<float>::max()};
   };
   return in_range(attributes.overhead) && in_range(attributes.latency) && in_range(attributes.bandwidth) &&
          attributes.bandwidth > 0;

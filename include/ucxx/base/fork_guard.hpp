@@ -20,20 +20,24 @@ namespace ucxx::impl {
 class fork_guard {
  public:
   fork_guard() = default;
-  explicit fork_guard(int fd) noexcept : fd_(static_cast<std::size_t>(fd)) {
+  explicit fork_guard(int fd) noexcept {
     [[maybe_unused]] static const int installed = ::pthread_atfork(nullptr, nullptr, disarm_in_child);
-    if (fd_ >= capacity) return;
+    const auto number = static_cast<std::size_t>(fd);
+    if (number >= capacity) return;
+    word_ = &marks[number / word_bits];
+    bit_ = bit_of(number);
     // Relaxed, here and below: the only reader is a child, which has a copy of this memory and one thread.
-    marks[fd_ / word_bits].fetch_or(bit_of(fd_), std::memory_order_relaxed);
-    extent.fetch_or(fd_, std::memory_order_relaxed);
+    word_->fetch_or(bit_, std::memory_order_relaxed);
+    extent.fetch_or(number, std::memory_order_relaxed);
   }
-  fork_guard(fork_guard&& other) noexcept : fd_(impl::replace(other.fd_, capacity)) {}
+  fork_guard(fork_guard&& other) noexcept : word_(impl::replace(other.word_, nullptr)), bit_(other.bit_) {}
   fork_guard& operator=(fork_guard other) noexcept {
-    impl::swap_values(fd_, other.fd_);
+    impl::swap_values(word_, other.word_);
+    impl::swap_values(bit_, other.bit_);
     return *this;
   }
   ~fork_guard() {
-    if (fd_ < capacity) marks[fd_ / word_bits].fetch_and(~bit_of(fd_), std::memory_order_relaxed);
+    if (word_ != nullptr) word_->fetch_and(~bit_, std::memory_order_relaxed);
   }
 
  private:
@@ -68,7 +72,9 @@ class fork_guard {
   static inline array<std::atomic<std::uint64_t>, capacity / word_bits> marks{};
   static inline std::atomic<std::size_t> extent{0};  ///< No marked descriptor is above it.
 
-  std::size_t fd_ = capacity;
+  /// A shared library that hides its symbols has a table of its own, and may hand its guards to another.
+  std::atomic<std::uint64_t>* word_ = nullptr;
+  std::uint64_t bit_ = 0;
 };
 
 }  // namespace ucxx::impl

@@ -28,7 +28,8 @@ inline void check(pmix_status_t status, const char* call) {
 /// rank.
 class session {
  public:
-  static session& instance() {
+  /// Shared libraries that hide their symbols must still share it, or they would use the same keys.
+  [[gnu::visibility("default")]] static session& instance() {
     static session only;
     return only;
   }
@@ -201,7 +202,8 @@ class pmix_bootstrap {
   [[noreturn]] void raise_failure(pmix_status_t status, const impl::vector<int>& missing) const {
     if (status == PMIX_SUCCESS || status == PMIX_ERR_TIMEOUT)
       impl::raise(errc::timed_out, impl::name_missing(missing, size()));
-    const std::string who = missing.empty() ? "a rank has left" : impl::name_missing(missing, size());
+    const std::string who = missing.empty() ? "a rank has left, or had given up waiting for this one"
+                                            : impl::name_missing(missing, size());
     impl::raise(errc::peer_lost, impl::text("%s (PMIx_Fence: %s)", who.c_str(), PMIx_Error_string(status)));
   }
 

@@ -89,7 +89,7 @@ inline step conclude(engine& worker, operation& op) noexcept {
 }
 
 inline step advance_single(engine& worker, operation& op, bool staged) {
-  const const_bytes data = piece(worker, op, op.size, staged);
+  const const_bytes data = piece_of(worker, op, op.size, staged);
   if (op.status != success) return step::finished;
   if (!send_only(worker, op, data)) return step::blocked;
   note_started(worker, op);
@@ -103,7 +103,7 @@ inline step advance_multi(engine& worker, operation& op, bool staged) {
   const std::size_t segment = staged ? to.segment_size() : direct;
   if (op.phase == phase::unstarted) {
     const std::size_t room = to.path->link.max_frame - max_protocol_header / 2 - op.user_header().size();
-    const const_bytes data = piece(worker, op, std::min(segment, room), staged);
+    const const_bytes data = piece_of(worker, op, std::min(segment, room), staged);
     if (op.status != success) return step::finished;
     if (!send_first(worker, op, data)) return step::blocked;
     op.offset = data.size();

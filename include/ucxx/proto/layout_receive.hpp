@@ -39,8 +39,8 @@ class layout_receive : public receive_operation {
       throw;
     }
     new (layout_.data()) Layout(layout);
-    unpack_ = [](const void* held, const_bytes data) noexcept {
-      static_cast<const Layout*>(held)->unpack(0, data);
+    unpack_ = [](const void* held, const_bytes bytes) noexcept {
+      static_cast<const Layout*>(held)->unpack(0, bytes);
     };
     size = layout.size();
     takes = shortcut::own_layout;

@@ -78,7 +78,7 @@ class operations {
   UCXX_FAST_PATH operation* reuse() noexcept {
     operation* op = spare_;
     if (op == nullptr) return nullptr;
-    spare_ = static_cast<operation*>(op->prev);
+    spare_ = static_cast<operation*>(op->prev_node);
     op->phase = phase::unstarted;
     return op;
   }
@@ -167,7 +167,7 @@ class operations {
   UCXX_FAST_PATH void release(operation& op) noexcept {
     if (op.takes != operation::shortcut::reusable) [[unlikely]]
       return release_in_general(op);
-    op.prev = impl::replace(spare_, &op);
+    op.prev_node = impl::replace(spare_, &op);
   }
 
   [[nodiscard]] static std::error_code error_of(const operation& op) noexcept {
@@ -257,7 +257,7 @@ class operations {
   }
 
   engine& owner_;
-  operation* spare_ = nullptr;  ///< Linked through `prev`, which means nothing in a node that is in no list.
+  operation* spare_ = nullptr;  ///< Linked through `prev_node`, which means nothing outside a list.
   worker_id own_id_;
   id_table<operation> ids_;
   std::uint64_t outgoing_ = 0;

@@ -37,7 +37,7 @@ namespace ucxx::impl {
 
 /// The next bytes of an outgoing operation, at most `limit`. If a packer fails, the status says so. From
 /// device memory they may be fewer, or none as yet.
-inline const_bytes piece(engine& worker, operation& op, std::size_t limit, bool staged = false) {
+inline const_bytes piece_of(engine& worker, operation& op, std::size_t limit, bool staged = false) {
   const auto size = std::min<std::size_t>(limit, op.size - op.offset);
   if (op.packed || staged) return stage(worker, op, size);
   return {op.data + op.offset, size};
@@ -55,7 +55,7 @@ template <condition<const_bytes> Send>
 step send_pieces(engine& worker, operation& op, const piece_limits& limit, Send send) {
   std::uint64_t left = limit.in_all;
   while (op.offset < op.size && op.status == success && left != 0) {
-    const const_bytes data = piece(worker, op, std::min<std::uint64_t>(limit.each, left), limit.staged);
+    const const_bytes data = piece_of(worker, op, std::min<std::uint64_t>(limit.each, left), limit.staged);
     if (op.status != success) break;
     if (data.empty()) return worker.devices->await_piece(op);
     if (!send(data)) return step::blocked;

@@ -168,8 +168,9 @@ class device_mappings {
     wire::device_name name;
   };
 
-  /// Process ids repeat between PID namespaces, and a random number alone would survive a fork.
-  static std::uint64_t this_process() {
+  /// Process ids repeat between PID namespaces, and a random number alone would survive a fork. Shared
+  /// libraries that hide their symbols must still agree on it.
+  [[gnu::visibility("default")]] static std::uint64_t this_process() {
     static const auto seed = random_value<std::uint64_t>();
     return seed + static_cast<std::uint64_t>(::getpid());
   }

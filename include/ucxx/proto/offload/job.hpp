@@ -73,22 +73,22 @@ class short_put : public job {
   /// The operation takes over what `begin` has counted.
   [[gnu::noinline]] void pass_to_operation(engine& worker) const noexcept {
     if (endpoint_->remote.failure != success) return settle(worker.ops, endpoint_->remote.failure);
-    access_operation* op = nullptr;
+    access_operation* put = nullptr;
     try {
-      op = &worker.ops.create<access_operation>(op_kind::put);
-      op->let_go();
-      op->endpoint = endpoint_;
-      op->epoch = epoch_;
-      op->emulated = true;
-      op->word = access.remote.address;
-      op->size = access.local.size();
-      worker.ops.allocate_data(*op);
+      put = &worker.ops.create<access_operation>(op_kind::put);
+      put->let_go();
+      put->endpoint = endpoint_;
+      put->epoch = epoch_;
+      put->emulated = true;
+      put->word = access.remote.address;
+      put->size = access.local.size();
+      worker.ops.allocate_data(*put);
     } catch (const std::bad_alloc&) {
-      return op != nullptr ? worker.ops.end(*op, errc::out_of_resources)
-                           : settle(worker.ops, errc::out_of_resources);
+      return put != nullptr ? worker.ops.end(*put, errc::out_of_resources)
+                            : settle(worker.ops, errc::out_of_resources);
     }
-    copy_bytes(op->data, access.local.data(), op->size);
-    rma_initiator::emulate(worker, *op);
+    copy_bytes(put->data, access.local.data(), put->size);
+    rma_initiator::emulate(worker, *put);
   }
 
   std::uint32_t epoch_ = 0;

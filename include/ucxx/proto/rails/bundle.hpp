@@ -164,7 +164,7 @@ class bundle {
   void divide() noexcept {
     for (rail& each : rails_) {
       unsigned sharing = 0;
-      for (const rail& other : rails_) sharing += is_on_same_device(each, other) ? 1 : 0;
+      for (const rail& other : rails_) sharing += is_on_same_device(each, other) ? 1U : 0U;
       each.share = std::max(each.bandwidth, 1.0) / sharing;
       each.busy = 0;
     }

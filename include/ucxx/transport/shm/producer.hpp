@@ -131,7 +131,7 @@ class producer {
   }
 
   void publish_bulk(const frame& out, std::uint32_t position, area in) noexcept {
-    bulk_frames_ += tuned().has_chiplets ? 1 : 0;
+    bulk_frames_ += tuned().has_chiplets ? 1U : 0U;
     bytes_ = whole_lines(position + out.size());
     slots_.push_position(out, position, in.number);
   }
