@@ -96,7 +96,8 @@ class Foundation:
 
 def header_checks(headers: list[str], build: Path, scratch: Path) -> dict[str, Check]:
     """Both compilers read the same standard library, so one is enough to show that a header stands alone."""
-    flags = [*FLAGS, "-Wshadow", "-Wsign-conversion", *(option for option in options_in(build) if option.startswith("-isystem"))]
+    system = [option for option in options_in(build) if option.startswith("-isystem")]
+    flags = [*FLAGS, "-Wshadow", "-Wsign-conversion", *system]
     clang = ["clang++-19", *flags]
     foundations = {base: Foundation(clang, base, scratch) for base in FOUNDATIONS}
     checks: dict[str, Check] = {}

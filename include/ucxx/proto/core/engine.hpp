@@ -49,7 +49,8 @@ class engine final : public service_set {
   bool callbacks_follow = false;  ///< The poll under way is that of `poll_and_call`.
   bool was_idle = false;          ///< The previous poll found nothing.
   bool found_work = false;        ///< Some poll has, since a wait last meant to sleep.
-  bool crowded = false;           ///< Others wanted its core when it last yielded.
+  bool crowded = false;           ///< Others wanted its core during or since its previous spell of yielding.
+  long switches_seen = 0;         ///< The thread's involuntary ones, when the latest spell began.
   /// Stock UCX keeps the message ids of all its senders in one table, so ours start at a random number.
   std::uint64_t next_message = static_cast<std::uint64_t>(id);
   ucxx::counters counters;

@@ -58,9 +58,10 @@ class idler {
     const time_point now = clock::now();
     if (idle_polls_ == spin_limit(engine_) + 1) {
       sleep_from_ = now + yield_period;
-      const long before = context_switches();
+      // One yield does not tell: the scheduler may pass over the others until a later one.
+      const long switches = context_switches();
+      engine_.crowded = impl::replace(engine_.switches_seen, switches) != switches;
       ::sched_yield();
-      engine_.crowded = context_switches() != before;
       engine_.in.starved = false;
       idle_polls_ = spin_limit(engine_) + 1;
     } else if (now < sleep_from_) {
