@@ -565,6 +565,47 @@ TEST_CASE("past the unexpected limit senders hold back, order is kept, and a lat
   });
 }
 
+TEST_CASE("a server that takes one request at a time hears \"slow down\" from behind the others") {
+  ucxx::config chosen = always_eager();
+  chosen.unexpected_limit = 1 << 20;
+  each_setup(chosen, [](linked& t) {
+    if (t.how.alone) return;
+    const std::size_t count = sized(500UL, 100);
+    const std::string reply = pattern(30'000);
+    t.transfer(t.ab, t.b, 0);
+    std::vector<request> sends;
+    while (sends.size() < count) sends.push_back(t.ab.send(tag{1}, {}));
+    for (std::size_t served = 0; served < count; ++served) {
+      t.succeed(t.b.recv(tag{1}, {}));
+      sends.push_back(t.ba.send(tag{2}, reply));
+      t.a.progress();
+    }
+    t.spin();
+    CHECK(t.a.counters().unexpected_bytes < 4 << 20);
+    std::string got = blank(reply.size());
+    for (std::size_t taken = 0; taken < count; ++taken) t.succeed(t.a.recv(tag{2}, got));
+    t.succeed(sends);
+  });
+}
+
+TEST_CASE("notices to hold back and to go on do not pile up at a sender that never listens") {
+  ucxx::config chosen = quick();
+  chosen.unexpected_limit = 0;
+  linked t(scripted_setup, chosen);
+  t.transfer(t.ab, t.b, 0);
+  auto& transport = scripted::of(t.b.id());
+  transport.accepts = 0;
+  for (int round = 0; round < 100; ++round) {
+    t.succeed(t.ab.send(tag{1}, {}));
+    t.spin();
+    t.succeed(t.b.recv(tag{1}, {}));
+  }
+  transport.accepts = script::unlimited;
+  transport.records = true;
+  t.spin();
+  CHECK(transport.sent.empty());
+}
+
 TEST_CASE("a receive carries nothing over from an earlier one") {
   each_setup([](linked& t) {
     for (int round = 0; round < 3; ++round) {

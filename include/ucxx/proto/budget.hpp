@@ -68,6 +68,9 @@ class budget final : public service {
 
   [[gnu::cold]] void throttle(peer& source, bool on) noexcept {
     source.throttled = on;
+    // It undoes a notice that has yet to leave. With a tiny limit, they could come faster than they are read.
+    if (!source.control.empty() && source.control.back().word == wire::throttle)
+      return engine_.ops.end(source.control.back());
     engine_.out.notify(source, wire::throttle, wire::bytes_of(std::uint8_t{on}));
   }
 

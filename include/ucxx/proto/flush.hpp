@@ -97,8 +97,11 @@ class flusher {
   }
 
   void withdraw(operation& flush, errc reason) noexcept {
+    endpoint_state& endpoint = *flush.endpoint;
     flush.unlink();
-    operations::count_for_epoch(*flush.endpoint, flush.epoch) += flush.offset;
+    // Otherwise a loop of flushes that time out could take the epoch half-way round from that of a send.
+    if (endpoint.epoch == flush.epoch + 1 && endpoint.unflushed == 0) endpoint.epoch = flush.epoch;
+    operations::count_for_epoch(endpoint, flush.epoch) += flush.offset;
     engine_.ops.end(flush, reason);
   }
 

@@ -114,6 +114,11 @@ class engine final : public service_set {
   unsigned poll(bool hasty = false) noexcept {
     out.note_poll();
     unsigned count = poll_transports(hasty);
+    if (count == 0) {
+      out.note_all_heard();
+    } else if (out.must_hear_all()) [[unlikely]] {
+      count += catch_up();
+    }
     if (--polls_until_service_ == 0) [[unlikely]]
       count += service_transports();
     if (has_chores()) [[unlikely]]
@@ -195,6 +200,8 @@ class engine final : public service_set {
   /// Twice the frames that a lost peer can leave in a ring, as a poll may take only one. The limit keeps
   /// other peers' traffic from putting off the failure for long.
   static constexpr unsigned max_draining_polls = 4096;
+  /// Enough for a ring that is full of the shortest frames, though one of them stops at a receive.
+  static constexpr unsigned catching_up_polls = 3;
 
   unsigned poll_transports(bool hasty = false) noexcept {
     unsigned count = 0;
@@ -202,6 +209,13 @@ class engine final : public service_set {
       count += in.progress(*each);
       if (count != 0 && hasty) break;
     }
+    return count;
+  }
+
+  [[gnu::noinline]] unsigned catch_up() noexcept {
+    out.note_all_heard();
+    unsigned count = 0;
+    for (unsigned round = 0; round < catching_up_polls; ++round) count += poll_transports();
     return count;
   }
 

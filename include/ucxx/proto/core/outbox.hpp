@@ -3,6 +3,7 @@
 
 #include <ucxx/base/array.hpp>
 #include <ucxx/base/inlining.hpp>
+#include <ucxx/base/replace.hpp>
 #include <ucxx/proto/core/directory.hpp>
 #include <ucxx/proto/core/operations.hpp>
 
@@ -39,7 +40,11 @@ class outbox {
   striper* stripes = nullptr;  ///< Null unless a multirail_transport is open.
 
   [[nodiscard]] UCXX_TRIVIAL bool must_poll() const noexcept { return overdue_ >= 0; }
-  void note_poll() noexcept { overdue_ = -poll_interval; }
+  void note_poll() noexcept { unheard_ += impl::replace(overdue_, -poll_interval) + poll_interval; }
+  /// A poll may stop at the frame that its caller wanted, with a "slow down" far behind that. Only one that
+  /// finds nothing is sure to have heard all.
+  void note_all_heard() noexcept { unheard_ = 0; }
+  [[nodiscard]] UCXX_TRIVIAL bool must_hear_all() const noexcept { return unheard_ >= poll_interval; }
   [[nodiscard]] UCXX_TRIVIAL std::size_t sent_since_poll() const noexcept {
     return static_cast<std::size_t>(overdue_ + poll_interval);
   }
@@ -207,6 +212,7 @@ class outbox {
   directory& peers_;
   list<peer> backlog_;
   std::ptrdiff_t overdue_ = -poll_interval;
+  std::ptrdiff_t unheard_ = 0;  ///< Sent between `note_all_heard` and the latest poll.
 };
 
 }  // namespace ucxx::impl
