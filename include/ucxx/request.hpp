@@ -174,13 +174,8 @@ class UCXX_MUST_USE request {
   [[gnu::cold, gnu::noinline]] static void leave_for_flush(impl::engine& worker,
                                                            const impl::operation* failed,
                                                            std::uint64_t endpoint_key) noexcept {
-    if (failed == nullptr) return worker.peers.leave_for_flush(endpoint_key, errc::out_of_resources);
-    // A flush has heard of a lost send already, and the caller knows what it has canceled.
-    const bool is_news =
-        failed->kind == impl::op_kind::flush
-            ? failed->status != failed->cancel_reason
-            : failed->is_outgoing() && failed->status != errc::peer_lost && failed->status != errc::canceled;
-    if (is_news) worker.peers.leave_for_flush(endpoint_key, failed->status);
+    worker.peers.leave_for_flush(
+        endpoint_key, failed != nullptr ? impl::unreported::when_dropped(*failed) : errc::out_of_resources);
   }
 
   void hand_over(impl::callback& waiter) noexcept {

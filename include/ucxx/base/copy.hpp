@@ -36,10 +36,12 @@ UCXX_FAST_PATH inline void copy_bytes(std::byte* to, const std::byte* from, std:
   }
 }
 
+/// One load and one store, which the compiler neither repeats nor joins with a neighbour's.
 template <std::unsigned_integral Word>
 UCXX_TRIVIAL inline void copy_word(std::byte* to, const std::byte* from) noexcept {
   Word value;
   std::memcpy(&value, from, sizeof value);
+  asm("" : "+r"(value));
   std::memcpy(to, &value, sizeof value);
 }
 

@@ -4,7 +4,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <span>
 #include <type_traits>
 
@@ -26,23 +25,15 @@ UCXX_FAST_PATH inline std::span<const std::byte> fresh(const std::span<const std
   return {fresh(bytes.data()), fresh(bytes.size())};
 }
 
-template <scalar Field>
-UCXX_TRIVIAL inline void copy_field(std::byte* to, const std::byte* from) noexcept {
-  Field value;
-  std::memcpy(&value, from, sizeof value);
-  value = fresh(value);
-  std::memcpy(to, &value, sizeof value);
-}
-
 /// Copies a header whose fields are in order of falling width, with no load that spans two of them.
 UCXX_FAST_PATH inline void copy_header(std::byte* to, std::span<const std::byte> header) noexcept {
   const std::byte* const from = header.data();
   const std::size_t size = header.size();
   if (size <= 16 || size > cache_line) return copy_bytes(to, from, size);
   std::size_t at = 0;
-  for (; at + 8 <= size; at += 8) copy_field<std::uint64_t>(to + at, from + at);
+  for (; at + 8 <= size; at += 8) copy_word<std::uint64_t>(to + at, from + at);
   if (size % 8 >= 4) {
-    copy_field<std::uint32_t>(to + at, from + at);
+    copy_word<std::uint32_t>(to + at, from + at);
     at += 4;
   }
   for (; at < size; at = fresh(at + 1)) to[at] = from[at];

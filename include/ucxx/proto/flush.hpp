@@ -171,8 +171,7 @@ class flusher {
     if (operation* all = worker.ops.find(static_cast<flush_operation&>(part).whole)) {
       if (all->status == success) all->status = part.status;
       if (--all->offset != 0) return step::handled;
-      if (all->is_unobserved() && all->status != all->cancel_reason)
-        worker.peers.leave_for_flush(0, all->status);
+      if (all->is_unobserved()) worker.peers.leave_for_flush(0, unreported::when_dropped(*all));
       worker.ops.end(*all);
     }
     return step::handled;

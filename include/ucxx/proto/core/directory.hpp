@@ -39,13 +39,10 @@ class directory {
 
   /// For a failure that no request will report. If the endpoint is gone, the worker's flush hears of it.
   [[gnu::cold, gnu::noinline]] void leave_for_flush(std::uint64_t endpoint_key, errc fault) noexcept {
-    errc* first = &forgotten_fault;
-    for (peer& each : known) {
-      for (endpoint_state& endpoint : each.endpoints) {
-        if (endpoint.key() == endpoint_key) first = &endpoint.fault;
-      }
-    }
-    if (*first == success) *first = fault;
+    if (fault == success) return;
+    endpoint_state* endpoint = endpoint_key != 0 ? endpoint_with(endpoint_key) : nullptr;
+    errc& first = endpoint != nullptr ? endpoint->fault : forgotten_fault;
+    if (first == success) first = fault;
   }
 
   /// Checks that the address is sound and within reach, but makes no connection.
@@ -238,6 +235,13 @@ class directory {
  private:
   /// This many lost peers are kept for `reply_to` and for the texts of errors.
   static constexpr std::size_t remembered = 256;
+
+  endpoint_state* endpoint_with(std::uint64_t key) noexcept {
+    for (peer& each : known) {
+      if (endpoint_state* found = each.endpoints.find(key - each.key())) return found;
+    }
+    return nullptr;
+  }
 
   peer& newcomer(worker_id id, port& over, connection_base& connection) {
     peer* const old = calling != 0 ? find(id) : nullptr;

@@ -8,6 +8,7 @@
 #include <ucxx/proto/core/doorbell.hpp>
 #include <ucxx/proto/core/operation.hpp>
 #include <ucxx/proto/core/peer.hpp>
+#include <ucxx/proto/core/unreported.hpp>
 #include <ucxx/proto/wire.hpp>
 
 namespace ucxx::impl {
@@ -223,19 +224,13 @@ class operations {
     endpoint_state& endpoint = *op.endpoint;
     if (!op.is_outgoing()) return leave(endpoint);
     if (op.emulated) --endpoint.emulating;
-    end_outgoing(endpoint, op.epoch, op.status != success && concerns_flush(op) ? op.status : success);
+    end_outgoing(endpoint, op.epoch, unreported::at_end(op));
   }
 
   /// For a user of the endpoint that a flush or a fence may have been waiting for.
   void leave(endpoint_state& endpoint) noexcept {
     if (!endpoint.flushes.empty() || !endpoint.fenced.empty()) flag(endpoint);
     drop_user(endpoint);
-  }
-
-  /// A flush reports the loss of its peer if that cost data, and any failure that nobody else would hear of.
-  static bool concerns_flush(const operation& failed) noexcept {
-    if (failed.kind == op_kind::end_stream) return false;
-    return failed.status == errc::peer_lost || failed.is_unobserved();
   }
 
   void clear_extras(const operation& op, extras& extra) noexcept {

@@ -109,7 +109,7 @@ struct endpoint_state : list_node {
 
   stream_state stream;
 
-  /// No other has the same: the ids of peers are random, and a peer that comes back has a new record.
+  /// No other has the same.
   [[nodiscard]] std::uint64_t key() const noexcept;
   /// Whether nothing here uses it, and neither `connect` nor `reply()` can hand it out again.
   [[nodiscard]] bool is_beyond_reach() const noexcept;
@@ -226,6 +226,10 @@ struct peer : list_node {
 
   [[nodiscard]] UCXX_TRIVIAL bool connected() const noexcept { return path != nullptr; }
   [[nodiscard]] bool is_lost() const noexcept { return doomed || failure != success; }
+  /// Far from any other's: ids are random, and the factor parts the records of a peer that has come back.
+  [[nodiscard]] std::uint64_t key() const noexcept {
+    return static_cast<std::uint64_t>(id) + number_of(this) * 0x9e3779b97f4a7c15;
+  }
   [[nodiscard]] std::size_t segment_size() const noexcept { return path->link.frames.segment_size; }
 
   endpoint_state& need_implicit() {
@@ -277,9 +281,7 @@ inline endpoint_state::endpoint_state(peer& to, std::uint64_t own_id) noexcept
   if (to.stock) stream.credit = stream.peer_credit = UINT64_MAX;
 }
 
-inline std::uint64_t endpoint_state::key() const noexcept {
-  return static_cast<std::uint64_t>(remote.id) + number_of(&remote) + id;
-}
+inline std::uint64_t endpoint_state::key() const noexcept { return remote.key() + id; }
 
 inline bool endpoint_state::is_beyond_reach() const noexcept {
   if (users != 0) return false;
