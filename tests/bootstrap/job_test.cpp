@@ -60,9 +60,10 @@ TEST_CASE("broadcast and allgather reach every rank, and keep clear of the appli
     for (std::size_t at = 0; at < values.size(); ++at) expect(values[at] == 2.5 * static_cast<double>(at));
     struct cell {
       explicit cell(int given) : owner(given) {}
+      cell(cell&&) = default;
       int owner;
     };
-    expect(self.job.allgather(std::vector(2, cell(self.index))).back().at(1).owner == ranks - 1);
+    expect(self.job.allgather(std::array{cell(0), cell(self.index)}).back().at(1).owner == ranks - 1);
 
     expect(!posted[0].ended() && !posted[1].ended());
     self.meet();

@@ -80,9 +80,11 @@ class job {
       std::vector<std::vector<T>> all;
       for (const std::vector<std::byte>& blob : blobs) {
         if (blob.size() % sizeof(T) != 0) raise_other_type(all.size());
-        // T need not have a default constructor.
-        const T blank = std::bit_cast<T>(std::array<std::byte, sizeof(T)>{});
-        std::vector<T>& elements = all.emplace_back(blob.size() / sizeof(T), blank);
+        // T need have neither a default constructor nor one that copies.
+        std::vector<T>& elements = all.emplace_back();
+        elements.reserve(blob.size() / sizeof(T));
+        for (std::size_t at = 0; at < blob.size(); at += sizeof(T))
+          elements.push_back(std::bit_cast<T>(std::array<std::byte, sizeof(T)>{}));
         impl::copy_bytes(impl::view_bytes(elements).data(), blob.data(), blob.size());
       }
       return all;
