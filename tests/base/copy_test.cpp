@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include <ucxx/base/cache_probe.hpp>
 #include <ucxx/base/far_copy.hpp>
 #include <ucxx/base/fresh.hpp>
 
@@ -44,6 +45,10 @@ TEST_CASE("a copy of a header of each size") {
 TEST_CASE("a copy around the cache") {
   for (const std::size_t size : {0U, 1U, 63U, 64U, 65U, 4096U, 8191U})
     check_copy(ucxx::impl::copy_around_cache, size);
+}
+
+TEST_CASE("a copy that looks where its destination is") {
+  for (const std::size_t size : {1U, 8191U, 8192U, 70000U}) check_copy(ucxx::impl::copy_to_where_it_is, size);
 }
 
 TEST_CASE("parts are gathered around the cache, and only their own lines are written") {

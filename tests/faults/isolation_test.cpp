@@ -190,6 +190,25 @@ TEST_CASE("a peer in a network namespace of its own is reached over TCP") {
   });
 }
 
+TEST_CASE("with no local port free, dialing fails by name and can be tried again") {
+  if (!has_cable()) return support::skip(no_cable);
+  run_ranks(1, [](ucxx::forked_bootstrap& /*bootstrap*/) {
+    enter_namespaces(CLONE_NEWNET);
+    const auto allow_ports = [](const std::string& range) {
+      shell("echo " + range + " > /proc/sys/net/ipv4/ip_local_port_range");
+    };
+    shell("ip link set lo up");
+    allow_ports("40000 40001");
+    stack caller(over("tcp"));
+    stack called(over("tcp"));
+    const endpoint peer = caller.connect(called.address());
+    expect_error(errc::out_of_resources, "", [&] { peer.send(tag{1}, {}).wait(); });
+    allow_ports("40000 40100");
+    peer.send(tag{1}, {}).wait();
+    called.recv(tag{1}, {}).wait();
+  });
+}
+
 TEST_CASE("a peer with other transports is reached by one in common, or refused by name") {
   run_ranks(3, [](ucxx::forked_bootstrap& bootstrap) {
     constexpr std::array enabled{"shm", "tcp", "all"};

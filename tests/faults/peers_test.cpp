@@ -53,12 +53,16 @@ struct life {
   ucxx::remote_region remote;
 };
 
-void send_close_exit(const child& line, const ucxx::config& chosen, std::size_t count) {
+void send_close_exit(const child& line, const ucxx::config& chosen, std::size_t count, bool pauses = false) {
   stack worker(chosen);
   const endpoint peer = connect_along(line, worker);
   for (std::size_t index = 0; index < count; ++index) peer.send(tag{index}, pattern(4 * kib, index)).detach();
   peer.write(pattern(100, 1)).detach();
   peer.close().wait();
+  if (pauses) {
+    line.nudge();
+    line.hear();
+  }
   ::_exit(0);
 }
 
@@ -147,6 +151,23 @@ TEST_CASE("a receiver that makes its first call after send, close and exit gets 
     const child sender([&](const child& line) { send_close_exit(line, chosen, count); });
     const endpoint peer = connect_along(sender, self.worker);
     expect(sender.join() == 0);
+    receive_from_the_departed(peer, count);
+  });
+}
+
+TEST_CASE("a receiver with no descriptor for the call of a sender that has exited gets everything later") {
+  if (sanitized) return support::skip(processes::sanitizer_descriptors);
+  on_each_transport(1, [](rank& self, const ucxx::config& chosen) {
+    constexpr std::size_t count = 5;
+    const child sender([&](const child& line) { send_close_exit(line, chosen, count, true); });
+    const endpoint peer = connect_along(sender, self.worker);
+    sender.hear();
+    const ucxx::request dialing = peer.send(tag{1}, {});
+    sender.nudge();
+    expect(sender.join() == 0);
+    std::vector<ucxx::impl::descriptor> hoard = processes::hoard_descriptors(0);
+    expect(sleeps_when_idle(self.worker, 400));
+    hoard.clear();
     receive_from_the_departed(peer, count);
   });
 }
@@ -333,6 +354,28 @@ TEST_CASE("a socket that is shut down under a worker fails that peer on both sid
       for (const int socket : connected_sockets()) ::shutdown(socket, SHUT_RDWR);
       peer.send(tag{2}, {}).detach();
     });
+  });
+}
+
+TEST_CASE("a socket that refuses writes but could still be read fails its peer, which need make no call") {
+  run_ranks(1, [](ucxx::forked_bootstrap&) {
+    stack worker(over("tcp"));
+    const child idle([](const child& line) {
+      stack other(over("tcp"));
+      converse(connect_along(line, other), 8);
+      line.hear();
+    });
+    const endpoint peer = connect_along(idle, worker);
+    converse(peer, 8);
+    for (const int socket : connected_sockets()) {
+      int domain = 0;
+      socklen_t size = sizeof domain;
+      ::getsockopt(socket, SOL_SOCKET, SO_DOMAIN, &domain, &size);
+      if (domain != AF_UNIX) ::shutdown(socket, SHUT_WR);
+    }
+    expect_error(errc::peer_lost, "", [&] { peer.send(tag{1}, {}).wait(); });
+    idle.nudge();
+    expect(idle.join() == 0);
   });
 }
 

@@ -247,6 +247,13 @@ TEST_CASE("the stream of a call that was given up fails, although the two worker
     CHECK(thrown_by([&] { calling.get(); }).code == ucxx::errc::timed_out);
     const endpoint stale = late.accept();
 
+    std::vector<ucxx::request> replies;
+    t.a.on(ucxx::am_id{1}, [&](auto& message) { replies.push_back(message.reply().send(ucxx::tag{7}, {})); });
+    for (int count = 0; count < 3; ++count) stale.send(ucxx::am_id{1}, {}, {}, {.reply = true}).detach();
+    t.until([&] { return replies.size() == 3; });
+    t.succeed(replies);
+    for (int count = 0; count < 3; ++count) t.succeed(t.b.recv(ucxx::tag{7}, {}));
+
     std::string got = blank(1);
     ucxx::request read = stale.read(got);
     t.until([&] { return read.ended(); });

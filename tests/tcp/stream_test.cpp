@@ -234,6 +234,37 @@ TEST_CASE("workers that dial each other at once come to share one connection, an
   }
 }
 
+TEST_CASE("a worker that moves to the shared connection and goes loses nothing if word of the move is late") {
+  linked t(plain_tcp);
+  const bool a_moves = t.a.id() > t.b.id();
+  worker& stayer = a_moves ? t.b : t.a;
+  const endpoint& from_mover = a_moves ? t.ab : t.ba;
+  const endpoint& from_stayer = a_moves ? t.ba : t.ab;
+  const auto spin = [&] {
+    for (const auto limit = now() + std::chrono::milliseconds(10); now() < limit;) t.spin();
+  };
+  for (const endpoint* each : {&t.ab, &t.ba}) each->send(ucxx::tag{0}, {}).detach();
+  for (worker* each : {&t.a, &t.b}) t.succeed(each->recv(ucxx::tag{0}, {}));
+  spin();
+  // As a lost packet would, this holds back what the mover says on its own connection.
+  ucxx::impl::descriptor delayed(::dup(socket_that_dialed(port_of(stayer))), "dup");
+  const int on = 1;
+  REQUIRE(::setsockopt(delayed.get(), IPPROTO_TCP, TCP_CORK, &on, sizeof on) == 0);
+  from_mover.send(ucxx::tag{1}, pattern(8)).wait();
+  from_mover.close().wait();
+  (a_moves ? t.first : t.second).reset();
+
+  std::string got = blank(8);
+  ucxx::request receive = from_stayer.recv(ucxx::tag{1}, got);
+  for (int count = 0; count < 3; ++count) {
+    from_stayer.send(ucxx::tag{2}, {}).detach();  // These meet a reset.
+    spin();
+  }
+  delayed = {};
+  t.succeed(receive);
+  CHECK(same(got, pattern(8)));
+}
+
 TEST_CASE("a writer keeps its buffer while bursts go on, and frees it when they turn to a trickle") {
   using namespace std::chrono_literals;
   wire::socket door(std::make_shared<wire::hub>(10s), boost::asio::ip::tcp::v4());

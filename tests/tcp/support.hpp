@@ -35,6 +35,16 @@ inline std::uint16_t port_of(const support::worker& listening) {
   return port_of(unpack(listening).interfaces.back());
 }
 
+/// This process's socket that is connected to that port.
+inline int socket_that_dialed(std::uint16_t port) {
+  for (int fd = 0; fd < 1024; ++fd) {
+    wire::ip_endpoint far_end;
+    auto size = static_cast<socklen_t>(far_end.capacity());
+    if (::getpeername(fd, far_end.data(), &size) == 0 && far_end.port() == port) return fd;
+  }
+  return -1;
+}
+
 /// What a ucxx worker with that id would say first.
 inline std::string greeting_for(const support::worker& to, std::uint64_t from = 77) {
   const wire::greeting words{

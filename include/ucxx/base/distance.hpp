@@ -16,8 +16,12 @@
 
 namespace ucxx::impl {
 
+/// A read within a chiplet takes about 25 ns, and one from another or from memory 130.
+inline constexpr duration longest_hit = std::chrono::nanoseconds(50);
+
+template <class Word>
 struct timed_word {
-  std::uint64_t value;
+  Word value;
   duration took;
 };
 
@@ -27,8 +31,8 @@ inline std::uint64_t zero_after(time_point moment) noexcept {
 }
 
 /// `neighbour` lies on another line of the same page. Reading it first takes a TLB miss out of the timing.
-template <class T>
-timed_word timed_load(const std::atomic<std::uint64_t>& word, const std::atomic<T>& neighbour) noexcept {
+template <class Word, class T>
+timed_word<Word> timed_load(const std::atomic<Word>& word, const std::atomic<T>& neighbour) noexcept {
   // It orders nothing that we need. It waits for earlier stores, behind which reading the clock would stall.
   std::atomic_thread_fence(std::memory_order_seq_cst);
   // Only now, as this may set off a prefetch of the word, which would finish during that wait.
@@ -37,7 +41,7 @@ timed_word timed_load(const std::atomic<std::uint64_t>& word, const std::atomic<
   const time_point first = clock::now();
   const time_point before = clock::now();
   // Acquire: it stands in for the caller's own load of the word.
-  const std::uint64_t value = (&word)[zero_after(before)].load(std::memory_order_acquire);
+  const Word value = (&word)[zero_after(before)].load(std::memory_order_acquire);
   return {value, (clock::now() - before) - (before - first)};
 }
 
@@ -47,13 +51,11 @@ class distance_gauge {
 
   /// Takes how long it took to read a line that the other end had just written.
   void record(duration miss) noexcept {
-    if (miss > threshold) votes_ = std::min(votes_ + far_weight, max_votes);
-    if (miss <= threshold && votes_ > 0) --votes_;
+    if (miss > longest_hit) votes_ = std::min(votes_ + far_weight, max_votes);
+    if (miss <= longest_hit && votes_ > 0) --votes_;
   }
 
  private:
-  /// Within a chiplet it takes about 25 ns, and between two 130.
-  static constexpr duration threshold = std::chrono::nanoseconds(50);
   /// A prefetcher hides up to half of the long misses, while only an interrupt lengthens a short one.
   static constexpr unsigned far_weight = 3;
   /// So that one interrupted reading changes nothing.

@@ -58,7 +58,7 @@ constexpr const char* explain(errc code) noexcept {
     case errc::out_of_range: return "out of range";
     case errc::misaligned: return "the atomic variable is not aligned to its size";
     case errc::unsupported: return "not supported";
-    case errc::out_of_resources: return "out of memory or file descriptors";
+    case errc::out_of_resources: return "out of memory, file descriptors or ports";
     case errc::wait_in_callback: return "a callback may post operations but not wait for them";
     case errc::pack_failed: return "a packer, an unpacker or a copy of device memory failed";
     case errc::rejected: return "the server rejected the connection";

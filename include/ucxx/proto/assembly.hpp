@@ -2,16 +2,24 @@
 // `assembling`.
 #pragma once
 
+#include <algorithm>
+
 #include <ucxx/base/address_ranges.hpp>
+#include <ucxx/base/cache_probe.hpp>
 #include <ucxx/proto/core/engine.hpp>
 
 namespace ucxx::impl::assembly {
 
-/// A lone buffer is likely to be in a cache, and those of a stream less so, unless the streams both ways take
-/// turns. `crowded_out` says that they cannot all stay there.
+/// `coming` counts the bytes of all the messages that are on their way with this one.
 inline void store_fragment(const engine& worker, operation& op, std::uint64_t at, const_bytes bytes,
-                           bool crowded_out = false) noexcept {
-  if (crowded_out || overflows_cache(op.size)) return op.store(at, bytes, copy_around_cache);
+                           std::uint64_t coming = 0) noexcept {
+  if (const std::uint64_t all = std::max(coming, op.size); overflows_cache(all)) {
+    // The destination alone may still fit, unless this side's own sends take as much again.
+    const bool may_fit = !overflows_cache(all / 2) && !worker.ops.any_outgoing();
+    return op.store(at, bytes, may_fit ? copy_to_where_it_is : copy_around_cache);
+  }
+  // A lone buffer is likely to be in a cache, and those of a stream less so, unless streams both ways take
+  // turns.
   op.store(at, bytes,
            op.multi_send && (op.is_outgoing() || !worker.ops.any_outgoing()) ? nullptr : copy_to_cached);
 }

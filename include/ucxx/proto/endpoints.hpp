@@ -72,8 +72,9 @@ class endpoint_service final : public service, public flusher {
   static endpoint_state& find_or_add(peer& with, std::uint64_t id) {
     if (endpoint_state* found = with.endpoints.find(id)) return *found;
     endpoint_state& added = with.endpoints.emplace(id, with, id);
-    added.stream.peer_closed = endpoint_id::kind_of(id) == endpoint_id::paired &&
-                               with.closed_early.contains(endpoint_id::number_of(id));
+    if (endpoint_id::kind_of(id) == endpoint_id::paired &&
+        with.closed_early.contains(endpoint_id::number_of(id)))
+      added.stream.read_fault = errc::end_of_stream;
     return added;
   }
 
@@ -94,7 +95,7 @@ class endpoint_service final : public service, public flusher {
   static void collect(endpoint_state& endpoint) noexcept {
     peer& with = endpoint.remote;
     const stream_state& stream = endpoint.stream;
-    if (!stream.unread.empty() || (!endpoint.adopted && !stream.peer_closed && !endpoint.is_beyond_reach()))
+    if (!stream.unread.empty() || (!endpoint.adopted && !stream.peer_closed() && !endpoint.is_beyond_reach()))
       return;
     // A worker's flush must still hear of what went wrong, and of stores that are on their way.
     if (endpoint.fault != success) {

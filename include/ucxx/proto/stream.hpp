@@ -25,7 +25,7 @@ class stream_service final : public service {
   [[nodiscard]] static bool can_write_now(const endpoint_state& endpoint, std::size_t size) noexcept {
     const stream_state& stream = endpoint.stream;
     return stream.writing == nullptr && stream.writes.empty() && size <= stream.credit &&
-           !stream.unwritable && endpoint.remote_id != 0;
+           stream.write_fault == success && endpoint.remote_id != 0;
   }
 
   [[gnu::noinline]] operation* write(endpoint_state& endpoint, const payload& content,
@@ -80,8 +80,7 @@ class stream_service final : public service {
   [[gnu::cold]] void disown(endpoint_state& endpoint) noexcept {
     endpoint.adopted = true;
     engine_.ops.flag(endpoint);
-    engine_.out.notify(endpoint.remote, wire::stream_end,
-                       wire::bytes_of(wire::ack_header{endpoint.remote_id, wire::status::io_error}));
+    refuse(endpoint.remote, endpoint.remote_id);
   }
 
   bool cancel(operation& op) noexcept override {
@@ -192,7 +191,7 @@ class stream_service final : public service {
 
   static step advance_write(engine& worker, operation& op) {
     stream_state& stream = op.endpoint->stream;
-    if (stream.unwritable) op.status = stream.orphaned ? errc::peer_lost : errc::closed;
+    if (stream.write_fault != success) op.status = stream.write_fault;
     const step outcome = send_what_credit_allows(worker, op);
     if (outcome != step::finished) return outcome;
     if (op.offset < op.size && op.status == success) {  // It waits for credit.
@@ -201,7 +200,7 @@ class stream_service final : public service {
       stream.writes.push_front(op);
       return step::handled;
     }
-    if (op.status != success && op.offset != 0) stream.unwritable = true;
+    if (op.status != success && op.offset != 0) stream.stop_writes();
     return conclude(worker, op);
   }
 
@@ -217,9 +216,8 @@ class stream_service final : public service {
       read_operation& op = first_read(stream);
       while (op.size < op.capacity && !stream.unread.empty()) consume(stream, op.take(stream.unread.front()));
       const bool served = op.size == op.capacity || (!op.fill && op.size != 0);
-      if (!served && !stream.peer_closed) break;
-      const errc cut_short = stream.orphaned ? errc::peer_lost : errc::end_of_stream;
-      engine_.ops.end(op, served ? success : cut_short);
+      if (!served && !stream.peer_closed()) break;
+      engine_.ops.end(op, served ? success : stream.read_fault);
     }
     grant(endpoint);
   }
@@ -235,7 +233,7 @@ class stream_service final : public service {
     stream_state& stream = endpoint.stream;
     const std::uint64_t held = budget_.full() ? std::min<std::uint64_t>(stream.unread.size(), window) : 0;
     if (held != 0) budget_.note_held_back();
-    if (stream.peer_closed || endpoint.remote.stock || window - held < stream.peer_credit + window / 4)
+    if (stream.peer_closed() || endpoint.remote.stock || window - held < stream.peer_credit + window / 4)
       return;
     send_credit(endpoint.remote, endpoint.remote_id, window - held - stream.peer_credit);
     stream.peer_credit = window - held;
@@ -243,6 +241,13 @@ class stream_service final : public service {
 
   void send_credit(peer& to, std::uint64_t endpoint, std::uint64_t bytes) noexcept {
     engine_.out.notify(to, wire::stream_credit, wire::bytes_of(wire::credit_header{endpoint, bytes}));
+  }
+
+  /// Tells the peer that its endpoint has no counterpart. An older worker stops writing only for the credit.
+  [[gnu::cold]] void refuse(peer& to, std::uint64_t endpoint) noexcept {
+    engine_.out.notify(to, wire::stream_end,
+                       wire::bytes_of(wire::ack_header{endpoint, wire::status::io_error}));
+    send_credit(to, endpoint, 0);
   }
 
   void stop_reading(endpoint_state& endpoint) noexcept {
@@ -253,12 +258,13 @@ class stream_service final : public service {
 
   void on_data(peer& from, wire::reader body) {
     const auto id = body.take<std::uint64_t>();
+    if (endpoint_id::is_introduced(id) && id != engine_.peers.calling &&
+        !from.introduced.contains(endpoint_id::serial(id))) [[unlikely]]
+      return refuse(from, endpoint_id::counterpart(id));
     endpoint_state* endpoint = endpoint_service::named(from, id);
     if (endpoint == nullptr || engine_.closed || endpoint->is_beyond_reach()) {
       return send_credit(from, endpoint_id::counterpart(id), 0);
     }
-    if (!endpoint->adopted && endpoint_id::is_introduced(id) && id != engine_.peers.calling) [[unlikely]]
-      return disown(*endpoint);
     stream_state& stream = endpoint->stream;
     const const_bytes bytes = body.rest();
     wire::require(bytes.size() <= stream.peer_credit, "a stream overran its window");
@@ -282,16 +288,17 @@ class stream_service final : public service {
     if (endpoint == nullptr) return;
     endpoint->stream.credit +=
         std::min(std::uint64_t{header.bytes}, stream_state::window - endpoint->stream.credit);
-    if (header.bytes == 0) endpoint->stream.unwritable = true;
+    if (header.bytes == 0) endpoint->stream.stop_writes();
     start_next(*endpoint);
   }
 
   void on_end(peer& from, wire::reader body) {
     endpoint_state* endpoint = endpoint_service::named(from, body.take<std::uint64_t>());
     if (endpoint == nullptr) return;
-    endpoint->stream.peer_closed = true;
+    if (!endpoint->stream.peer_closed()) endpoint->stream.read_fault = errc::end_of_stream;
     if (!body.rest().empty() && body.take<wire::status>() != wire::status::ok) {
-      endpoint->stream.orphaned = endpoint->stream.unwritable = true;
+      endpoint->stream.read_fault = errc::peer_lost;
+      endpoint->stream.stop_writes(errc::peer_lost);
       start_next(*endpoint);
     }
     serve_reads(*endpoint);

@@ -221,6 +221,7 @@ class shm {
       if (!watch(link)) events.lost(link, unwatchable);
       ++count;
     }
+    if (listener_.is_starved() || !unserved_.empty()) events.caller_waits();
     return count;
   }
 

@@ -87,6 +87,7 @@ class tcp {
     });
     const impl::time_point now = impl::clock::now();
     for (doorman& each : doors_) count += each.due() <= now ? each.ready(events) : 0;
+    if (entrance_.is_starved()) events.caller_waits();
     if (now >= next_check_) {
       next_check_ = impl::after(hub_->patience / 8);
       for (const auto& [key, link] : board_.connections()) count += link->check(events, hub_->patience);

@@ -143,6 +143,9 @@ class transport_events {
   /// In place of `lost`: the peer's adapter has refused the oldest access for its key or its range, and has
   /// performed none of the later ones. The connection is good only for `close`.
   virtual void denied(connection_base& /*connection*/) noexcept {}
+  /// From each `service`, while a caller cannot be taken for lack of resources. It may be a peer that has
+  /// just been lost, with its last messages.
+  virtual void caller_waits() noexcept {}
   /// Never null for a buffering_transport.
   virtual frame_sink* sink() noexcept { return nullptr; }
 

@@ -101,7 +101,6 @@ class exchange {
       try {
         const time_point limit = deadline != never ? deadline : after(engine_.linger);
         if (endpoint_state* made = ask(transport().dial(host, port), ours, limit, where)) return *made;
-        ours.flags |= handshake::again;
       } catch (const call_failed& failure) {
         if (deadline == never) raise(errc::unreachable, where + failure.what());
         wait([] { return false; }, std::min(deadline, after(pause)));
@@ -140,7 +139,7 @@ class exchange {
     return reached;
   }
 
-  /// One call. Null if the server must be told of a loss in another.
+  /// One call. Null if the server must be told of a loss in another, for which it marks `ours`.
   endpoint_state* ask(call&& out, handshake& ours, time_point limit, const std::string& where) {
     constexpr const char* silence = "the server has not answered";
     while (!out.connected() && !wait([&] { return out.connected(); }, std::min(limit, out.due()))) {
@@ -155,7 +154,10 @@ class exchange {
     if (!answer) raise(errc::timed_out, where + silence);
     if (answer->status != 0) raise(errc::rejected, where.substr(0, where.size() - 2));
     const handshake theirs = handshake::unpack(answer->data);
-    if (!ours.has(handshake::again) && reunion::counts_on_old_loss(engine_, theirs)) return nullptr;
+    if (!ours.has(handshake::again) && reunion::counts_on_old_loss(engine_, theirs)) {
+      ours.flags |= handshake::again;
+      return nullptr;
+    }
     return &take_answer(out, ours, theirs, where);
   }
 

@@ -95,6 +95,7 @@ class directory {
     const worker_address remote = transports_.unpack(to.address);
     transport_set::offers offers = transports_.towards(remote);
     to.reason.clear();
+    to.may_be_calling = true;
     for (;;) {
       transport_set::offer& best = transport_set::best_of(offers);
       if (best.score.speed == 0) raise(errc::unreachable, to.reason);
@@ -151,6 +152,7 @@ class directory {
     peer& caller = connection.stock ? stock->recognise(from)
                                     : newcomer(from, *transports_.members()[position].open, connection);
     add_link(caller, position, connection, transports_.own_attributes(position, connection.own_interface));
+    if (!connection.auxiliary) caller.may_be_calling = false;
     return caller;
   }
 

@@ -114,11 +114,8 @@ class engine final : public service_set {
   unsigned poll(bool hasty = false) noexcept {
     out.note_poll();
     unsigned count = poll_transports(hasty);
-    if (count == 0) {
-      out.note_all_heard();
-    } else if (out.must_hear_all()) [[unlikely]] {
+    if (out.must_catch_up(count != 0)) [[unlikely]]
       count += catch_up();
-    }
     if (--polls_until_service_ == 0) [[unlikely]]
       count += service_transports();
     if (has_chores()) [[unlikely]]
@@ -213,7 +210,6 @@ class engine final : public service_set {
   }
 
   [[gnu::noinline]] unsigned catch_up() noexcept {
-    out.note_all_heard();
     unsigned count = 0;
     for (unsigned round = 0; round < catching_up_polls; ++round) count += poll_transports();
     return count;
@@ -278,7 +274,7 @@ class engine final : public service_set {
   }
 
   [[gnu::noinline]] unsigned fail_doomed() noexcept {
-    // Once this falls quiet, all that the doomed had sent has been delivered, unless it waits for memory.
+    // Once this falls quiet, all that the doomed had sent has been delivered, unless it waits for resources.
     unsigned count = 0;
     for (unsigned round = 0; round < max_draining_polls; ++round, ++count) {
       for (fate& each : peers.failing) each.owner.shortage.seen = false;

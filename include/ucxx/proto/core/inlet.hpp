@@ -118,6 +118,12 @@ class inlet final : transport_events {
     }
   }
 
+  void caller_waits() noexcept override {
+    for (fate& each : peers_.failing) {
+      if (each.owner.may_be_calling && each.owner.shortage.goes_on(linger_)) starved = true;
+    }
+  }
+
   frame_sink* sink() noexcept override { return long_frames; }
 
   void lost(connection_base& connection, std::string_view reason) noexcept override {

@@ -43,8 +43,11 @@ class outbox {
   void note_poll() noexcept { unheard_ += impl::replace(overdue_, -poll_interval) + poll_interval; }
   /// A poll may stop at the frame that its caller wanted, with a "slow down" far behind that. Only one that
   /// finds nothing is sure to have heard all.
-  void note_all_heard() noexcept { unheard_ = 0; }
-  [[nodiscard]] UCXX_TRIVIAL bool must_hear_all() const noexcept { return unheard_ >= poll_interval; }
+  [[nodiscard]] bool must_catch_up(bool found_any) noexcept {
+    if (found_any && unheard_ < poll_interval) return false;
+    unheard_ = 0;
+    return found_any;
+  }
   [[nodiscard]] UCXX_TRIVIAL std::size_t sent_since_poll() const noexcept {
     return static_cast<std::size_t>(overdue_ + poll_interval);
   }
@@ -212,7 +215,7 @@ class outbox {
   directory& peers_;
   list<peer> backlog_;
   std::ptrdiff_t overdue_ = -poll_interval;
-  std::ptrdiff_t unheard_ = 0;  ///< Sent between `note_all_heard` and the latest poll.
+  std::ptrdiff_t unheard_ = 0;  ///< Sent since all was last heard, up to the latest poll.
 };
 
 }  // namespace ucxx::impl

@@ -71,9 +71,13 @@ struct stream_state {
   std::uint64_t credit = window;
   std::uint64_t peer_credit = window;
   operation* writing = nullptr;  ///< The one in the peer's queue.
-  bool peer_closed = false;
-  bool unwritable = false;  ///< Nobody is left to read, or a write broke off and left a gap.
-  bool orphaned = false;    ///< With those two: its counterpart went with a call or a connection that failed.
+  errc read_fault = success;     ///< What a read ends with, once it has had all that is unread.
+  errc write_fault = success;    ///< Set when nobody is left to read, or a write broke off and left a gap.
+
+  [[nodiscard]] bool peer_closed() const noexcept { return read_fault != success; }
+  void stop_writes(errc cause = errc::closed) noexcept {
+    if (write_fault == success) write_fault = cause;
+  }
 };
 
 /// Its list node is its place among the endpoints that await a review.
@@ -188,8 +192,9 @@ struct peer : list_node {
   bool has_rails = false;
   bool in_run = false;  ///< The last fragment to it went as a stripe.
   bool has_spent_links = false;
-  bool overflows_cache = false;  ///< The receives in `waiting` did, when the last long one joined them.
-  link_set holding = 0;          ///< Those that have answered `posted` since they last reported `flushed`.
+  bool may_be_calling = false;     ///< This worker has dialed it, and has yet to take a call of its.
+  std::uint64_t bytes_coming = 0;  ///< For the receives in `waiting`, when the last long one joined them.
+  link_set holding = 0;            ///< Those that have answered `posted` since they last reported `flushed`.
   mutable link_set unconfirmed = 0;  ///< Those that said no to the last `confirm`.
   bool lane_buffers = false;         ///< What the lane has taken is not safe until it has confirmed that.
   bool lost_data = false;            ///< It failed before the lane had done so.
@@ -286,7 +291,7 @@ inline std::uint64_t endpoint_state::key() const noexcept { return remote.key() 
 inline bool endpoint_state::is_beyond_reach() const noexcept {
   if (users != 0) return false;
   const bool for_replies_only = endpoint_id::kind_of(id) == endpoint_id::unpaired + 1;
-  return adopted || (for_replies_only && (stream.peer_closed || remote.failure != success));
+  return adopted || (for_replies_only && (stream.peer_closed() || remote.failure != success));
 }
 
 }  // namespace ucxx::impl

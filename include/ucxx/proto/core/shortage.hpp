@@ -20,7 +20,7 @@ constexpr bool is_repeatable(std::uint8_t id) noexcept {
          id == rail_offer || id == stripe;
 }
 
-/// One peer's wait for memory.
+/// One peer's wait for memory, or for a descriptor.
 class shortage {
  public:
   bool seen = false;  ///< A frame has been made to wait since this was last cleared.
@@ -32,9 +32,13 @@ class shortage {
   [[gnu::cold]] bool postpones(connection_base& connection, duration patience) noexcept {
     if (!connection.repeats) return false;
     if (since_ == time_point()) warn("a message waits to be taken in", "there is no memory for it");
+    return connection.refused = goes_on(patience);
+  }
+
+  /// Notes that something of the peer's waits. False once that has lasted too long.
+  bool goes_on(duration patience) noexcept {
     if (!impl::replace(waiting_, true)) since_ = clock::now();
-    seen = connection.refused = clock::now() - since_ < patience;
-    return seen;
+    return seen = clock::now() - since_ < patience;
   }
 
  private:

@@ -58,7 +58,7 @@ class rendezvous_service final : public service {
     op.phase = phase::moving;
     op.multi_send |= more_expected || !from.waiting.empty();
     from.waiting.push_back(op);
-    if (op.size >= least_counted) from.overflows_cache = overflows_cache(bytes_coming(from));
+    if (op.size >= least_counted) from.bytes_coming = bytes_coming(from);
     if (op.status != success || op.size == 0) {
       ++engine_.counters.rendezvous_rtr;
       return release_sender(engine_, op);
@@ -100,7 +100,7 @@ class rendezvous_service final : public service {
   }
 
   void store(const peer& from, operation& op, std::uint64_t offset, const_bytes bytes) noexcept {
-    assembly::store_fragment(engine_, op, offset, bytes, from.overflows_cache && op.size >= least_counted);
+    assembly::store_fragment(engine_, op, offset, bytes, op.size >= least_counted ? from.bytes_coming : 0);
   }
 
   static buffer_kind kind_of(peer& from, const offer& message) {

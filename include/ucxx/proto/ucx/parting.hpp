@@ -10,7 +10,7 @@
 namespace ucxx::impl::ucx {
 
 inline bool has_lost_counterpart(const endpoint_state& endpoint) noexcept {
-  return endpoint.remote_id == 0 && endpoint.stream.peer_closed;
+  return endpoint.remote_id == 0 && endpoint.stream.peer_closed();
 }
 
 /// As if the peer had said so itself: readers get what has come, and then the end.
@@ -28,7 +28,7 @@ inline void lose_counterpart(engine& worker, const link& from, endpoint_state& e
 /// For the review of an endpoint that has lost its counterpart.
 inline void end_orphaned_sends(engine& worker, endpoint_state& endpoint) noexcept {
   if (endpoint.adopted) endpoint.open = false;
-  endpoint.stream.unwritable = true;
+  endpoint.stream.stop_writes();
   if (impl::replace(endpoint.stores_confirmed, endpoint.stores_sent) != endpoint.stores_sent)
     endpoint.fault = errc::peer_lost;
   for (list<operation>* pending : {&endpoint.remote.waiting, &endpoint.remote.queue}) {

@@ -27,6 +27,8 @@ class listener {
 
   [[nodiscard]] UCXX_TRIVIAL const descriptor& socket() const noexcept { return socket_; }
 
+  /// Whether a caller waits because this process lacks the resources.
+  [[nodiscard]] UCXX_TRIVIAL bool is_starved() const noexcept { return starved_; }
   /// Whether `admit` must be called again although the socket reports nothing new.
   [[nodiscard]] UCXX_TRIVIAL bool unfinished() const noexcept { return starved_ || !callers_.empty(); }
 

@@ -1,14 +1,12 @@
 // One TCP connection to a worker, from dialing to its loss.
 #pragma once
 
-#include <cstring>
-#include <memory>
 #include <optional>
 #include <stdexcept>
 #include <string>
 
 #include <ucxx/transport/tcp/agenda.hpp>
-#include <ucxx/transport/tcp/approach.hpp>
+#include <ucxx/transport/tcp/itinerary.hpp>
 #include <ucxx/transport/tcp/merger.hpp>
 #include <ucxx/transport/tcp/outlet.hpp>
 #include <ucxx/transport/tcp/session.hpp>
@@ -74,8 +72,7 @@ class connection final : public connection_base, public list_node, watcher {
 
   [[nodiscard]] std::string path() const {
     if (const connection* next = merger_.successor()) return next->path();
-    std::string out = line_ ? text_of(line_.local()) + " to " + text_of(far_end_) : "connecting";
-    return out.append(passed_over_.empty() ? "" : "; not ").append(passed_over_);
+    return way_.describe(line_);
   }
 
   /// Ends a session with a stock client or server, once that has read all that was sent.
@@ -97,8 +94,7 @@ class connection final : public connection_base, public list_node, watcher {
   [[nodiscard]] worker_id remote() const noexcept { return remote_; }
 
   void dial(approach&& means) {
-    approach_ = std::make_unique<approach>(std::move(means));
-    admitted_ = !approach_->expects_answer();
+    way_.start(std::move(means));
     advance_dial();
     enlist();
   }
@@ -112,7 +108,7 @@ class connection final : public connection_base, public list_node, watcher {
     interest_ = EPOLLIN;
     line_ = std::move(line);
     line_.tune();
-    far_end_ = line_.remote();
+    way_.arrive(line_);
     state_ = state::open;
     enlist();
   }
@@ -148,7 +144,7 @@ class connection final : public connection_base, public list_node, watcher {
     return guarded(events, [&] {
       sorter<connection> to{*this, events};
       const auto [size, error] = in_.pull(line_, agenda_.scratch, to);
-      if (error) return turn_to_next_address(events, cause_of(out_.error() ? out_.error() : error));
+      if (error) return turn_to_next_address(events, way_.cause_of(out_.error() ? out_.error() : error));
       const bool leaves_epoll = size != 0 && agenda_.note_read(*this);
       if (leaves_epoll || in_.stalled()) enlist();
       return size != 0 ? 1U : 0U;
@@ -159,10 +155,11 @@ class connection final : public connection_base, public list_node, watcher {
   unsigned tend(transport_events& events) noexcept {
     unsigned count = in_.stalled() ? pull(events) : 0;
     count += guarded(events, [&] {
-      if (is_dialing() && !advance_dial() && approach_->exhausted())
-        return lose(events, "none of its addresses answers: " + approach_->failures());
-      // Its loss would otherwise go unseen until the worker has room to read on.
-      if (out_.error() && in_.stalled() && !lacks_memory_) events.lost(*this, cause_of(out_.error()));
+      if (is_dialing() && !advance_dial() && way_.dialing()->exhausted())
+        return lose(events, "none of its addresses answers: " + way_.dialing()->failures());
+      // Its loss would otherwise go unseen until the worker has room to read on. The other two waits end.
+      if (out_.error() && in_.stalled() && !lacks_memory_ && !awaits_twin())
+        events.lost(*this, way_.cause_of(out_.error()));
       return may_write() ? flush() : 0U;
     });
     if (out_.unwritten() == 0 && std::exchange(holds_, false)) {
@@ -181,8 +178,10 @@ class connection final : public connection_base, public list_node, watcher {
   [[nodiscard]] time_point due() const noexcept {
     constexpr duration memory_interval = std::chrono::milliseconds(5);
     if (lacks_memory_) return after(memory_interval);
-    if (is_dialing()) return approach_->due();
-    if (!may_write() || out_.error() || out_.blocked()) return never;
+    if (is_dialing()) return way_.dialing()->due();
+    if (!may_write() || out_.error()) return never;
+    // A send can find the socket full, but only tending it asks to hear of room.
+    if (out_.blocked()) return (interest_ & EPOLLOUT) != 0 ? never : time_point();
     return has_output() ? time_point() : out_.receipt_due();
   }
 
@@ -203,7 +202,7 @@ class connection final : public connection_base, public list_node, watcher {
 
   // For the sorter.
 
-  [[nodiscard]] bool is_admitted() const noexcept { return admitted_; }
+  [[nodiscard]] bool is_admitted() const noexcept { return way_.is_admitted(); }
   [[nodiscard]] bool awaits_twin() const noexcept { return merger_.awaits_twin(); }
   void note_shortage() noexcept { lacks_memory_ = true; }
 
@@ -222,7 +221,9 @@ class connection final : public connection_base, public list_node, watcher {
  private:
   enum class state : std::uint8_t { connecting, open, ended };
 
-  [[nodiscard]] bool is_dialing() const noexcept { return state_ == state::connecting && approach_; }
+  [[nodiscard]] bool is_dialing() const noexcept {
+    return state_ == state::connecting && way_.dialing() != nullptr;
+  }
   [[nodiscard]] bool may_write() const noexcept {
     return state_ == state::open && !(session_ && session_->is_muted());
   }
@@ -266,25 +267,22 @@ class connection final : public connection_base, public list_node, watcher {
   }
 
   bool advance_dial() {
-    socket line = approach_->greet();
+    socket line = way_.dialing()->greet();
     if (!line) return false;
     prepare_for(line);
     take_over(line);
-    own_interface = approach_->own().card_at(line_.local().address());
-    passed_over_ = approach_->failures();
-    out_.retain(!approach_->exhausted());
-    if (!out_.retaining()) approach_.reset();
+    own_interface = way_.dialing()->own().card_at(line_.local().address());
+    out_.retain(way_.keep_the_rest());
     return true;
   }
 
   void take_event(conn_event event, transport_events& events) noexcept {
     merger_.hear(event);
-    admitted_ = admitted_ || event == conn_event::ack || event == conn_event::ack_and_send;
-    if (!admitted_) return;
+    if (!is_admitted() && event != conn_event::ack && event != conn_event::ack_and_send) return;
+    way_.note_welcome();
     if (stock && event == conn_event::finished)
       session_ ? events.lost(*this, "stock UCX closed the connection by force") : events.parted(*this);
     out_.retain(false);
-    approach_.reset();
   }
 
   unsigned ready(transport_events& events) noexcept override {
@@ -296,14 +294,6 @@ class connection final : public connection_base, public list_node, watcher {
     // It may be closing or dead. Only one that is closing answers the probe.
     if (closed) hang_up();
     return count;
-  }
-
-  /// It needs no memory, as the lack of that would hide the real cause.
-  [[nodiscard, gnu::cold, gnu::noinline]] const char* cause_of(const asio_error& error) const noexcept {
-    if (!admitted_) return "its worker or its process has ended, or it did not let this worker in";
-    const bool closed = error == asio::error::eof || error == asio::error::broken_pipe;
-    // NOLINTNEXTLINE(concurrency-mt-unsafe): the text of a known code is a constant
-    return closed ? "its worker or its process has ended" : std::strerror(error.value());
   }
 
   template <std::invocable Step>
@@ -326,7 +316,7 @@ class connection final : public connection_base, public list_node, watcher {
   [[gnu::cold, gnu::noinline]] unsigned turn_to_next_address(transport_events& events,
                                                              std::string_view cause) noexcept {
     if (state_ != state::open || !out_.retaining()) return lose(events, cause);
-    approach_->note_failure(far_end_, cause);
+    way_.pass_over(cause);
     line_ = {};
     in_ = {};
     out_.rewind();
@@ -347,7 +337,6 @@ class connection final : public connection_base, public list_node, watcher {
   agenda& agenda_;
   worker_id remote_;
   state state_ = state::connecting;
-  bool admitted_ = true;       ///< False while a worker that we dialed has yet to answer.
   bool holds_ = false;         ///< It has answered `posted` since it last reported `flushed`.
   bool lacks_memory_ = false;  ///< A frame found none lately, so the worker must wake to try again.
   bool suspect_ = false;       ///< The previous `check` found an answer owing.
@@ -357,9 +346,7 @@ class connection final : public connection_base, public list_node, watcher {
   outlet out_;
   merger merger_;
   std::optional<session> session_;
-  std::unique_ptr<approach> approach_;  ///< While it dials, or may have to again.
-  ip_endpoint far_end_;
-  std::string passed_over_;  ///< The addresses that failed, and how.
+  itinerary way_;
 };
 
 }  // namespace ucxx::impl::tcp

@@ -74,7 +74,12 @@ class dialer {
       next_start_ = now + head_start;
       return;
     }
-    if (const asio_error error = line.start_connect(place)) return note_failure(place, error.message());
+    if (const asio_error error = line.start_connect(place)) {
+      // With IPv6 this also means that the host has no such address of its own.
+      if (error.value() == EADDRNOTAVAIL && place.address().is_v4() && exhausted())
+        raise(errc::out_of_resources, "connect: no local port is free (net.ipv4.ip_local_port_range)");
+      return note_failure(place, error.message());
+    }
     // The kernel can give a socket the very port that it dials, and it then talks to itself.
     if (line.local() == place) return note_failure(place, "Connection refused");
     if (allows_ && !allows_(line.local().address())) {

@@ -43,6 +43,9 @@ class doorman final : watcher, public list_node {
     return std::min(again_, callers_.empty() ? never : callers_.front().give_up);
   }
 
+  /// Whether a caller waits because this process lacks the resources.
+  [[nodiscard]] bool is_starved() const noexcept { return starved_; }
+
   /// For when the answer to a waiting caller may have changed.
   void reconsider() noexcept { again_ = {}; }
 

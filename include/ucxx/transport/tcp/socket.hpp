@@ -109,6 +109,8 @@ class socket {
     moved result;
     result.size = stream().send(from, flags, result.error);
     if (result.error.value() == EAGAIN) result.error.clear();
+    // It is a read that reports a loss, after all that has come, and some errors leave reading unharmed.
+    if (result.error) ::shutdown(fd(), SHUT_RDWR);
     return result;
   }
 

@@ -1,0 +1,61 @@
+// Where a connection leads, and for one that this worker dials, where else it could: until the peer's
+// welcome, the address that has answered may prove to be another program's.
+#pragma once
+
+#include <cstring>
+#include <memory>
+#include <string>
+
+#include <ucxx/transport/tcp/approach.hpp>
+
+namespace ucxx::impl::tcp {
+
+class itinerary {
+ public:
+  void start(approach&& means) {
+    approach_ = std::make_unique<approach>(std::move(means));
+    admitted_ = !approach_->expects_answer();
+  }
+
+  /// Null unless it dials, or may have to again.
+  [[nodiscard]] approach* dialing() const noexcept { return approach_.get(); }
+  /// False while a worker that we dialed has yet to answer.
+  [[nodiscard]] bool is_admitted() const noexcept { return admitted_; }
+
+  void arrive(const socket& line) noexcept { far_end_ = line.remote(); }
+
+  /// After dialing. Returns whether any address is left to turn to.
+  bool keep_the_rest() {
+    passed_over_ = approach_->failures();
+    if (approach_->exhausted()) approach_.reset();
+    return approach_ != nullptr;
+  }
+
+  void pass_over(std::string_view cause) noexcept { approach_->note_failure(far_end_, cause); }
+
+  void note_welcome() noexcept {
+    admitted_ = true;
+    approach_.reset();
+  }
+
+  [[nodiscard]] std::string describe(const socket& line) const {
+    std::string out = line ? text_of(line.local()) + " to " + text_of(far_end_) : "connecting";
+    return out.append(passed_over_.empty() ? "" : "; not ").append(passed_over_);
+  }
+
+  /// It needs no memory, as the lack of that would hide the real cause.
+  [[nodiscard, gnu::cold, gnu::noinline]] const char* cause_of(const asio_error& error) const noexcept {
+    if (!admitted_) return "its worker or its process has ended, or it did not let this worker in";
+    const bool closed = error == asio::error::eof || error == asio::error::broken_pipe;
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): the text of a known code is a constant
+    return closed ? "its worker or its process has ended" : std::strerror(error.value());
+  }
+
+ private:
+  bool admitted_ = true;
+  std::unique_ptr<approach> approach_;
+  ip_endpoint far_end_;
+  std::string passed_over_;  ///< The addresses that failed, and how.
+};
+
+}  // namespace ucxx::impl::tcp
