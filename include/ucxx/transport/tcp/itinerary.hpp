@@ -45,8 +45,9 @@ class itinerary {
 
   /// It needs no memory, as the lack of that would hide the real cause.
   [[nodiscard, gnu::cold, gnu::noinline]] const char* cause_of(const asio_error& error) const noexcept {
-    if (!admitted_) return "its worker or its process has ended, or it did not let this worker in";
     const bool closed = error == asio::error::eof || error == asio::error::broken_pipe;
+    if (!admitted_ && (closed || error == asio::error::connection_reset))
+      return "its worker or its process has ended, or it did not let this worker in";
     // NOLINTNEXTLINE(concurrency-mt-unsafe): the text of a known code is a constant
     return closed ? "its worker or its process has ended" : std::strerror(error.value());
   }
