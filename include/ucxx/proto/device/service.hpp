@@ -57,7 +57,7 @@ class device_service final : public service, device_hooks, frameless_driver::cli
     // A visit may end any of the others, or list its transfer again.
     list<device_transfer> due;
     while (!shared_.active.empty()) due.push_back(shared_.active.pop_front());
-    while (!due.empty()) count += due.pop_front().advance() ? 1 : 0;
+    while (!due.empty()) count += due.pop_front().advance() ? 1U : 0U;
     return count;
   }
 
