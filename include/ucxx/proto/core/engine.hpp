@@ -114,7 +114,7 @@ class engine final : public service_set {
   unsigned poll(bool hasty = false) noexcept {
     out.note_poll();
     unsigned count = poll_transports(hasty);
-    if (out.must_catch_up(count != 0)) [[unlikely]]
+    if (out.must_catch_up(count)) [[unlikely]]
       count += catch_up();
     if (--polls_until_service_ == 0) [[unlikely]]
       count += service_transports();

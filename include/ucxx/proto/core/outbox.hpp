@@ -43,10 +43,10 @@ class outbox {
   void note_poll() noexcept { unheard_ += impl::replace(overdue_, -poll_interval) + poll_interval; }
   /// A poll may stop at the frame that its caller wanted, with a "slow down" far behind that. Only one that
   /// finds nothing is sure to have heard all.
-  [[nodiscard]] bool must_catch_up(bool found_any) noexcept {
-    if (found_any && unheard_ < poll_interval) return false;
-    unheard_ = 0;
-    return found_any;
+  [[nodiscard]] bool must_catch_up(unsigned frames_found) noexcept {
+    if (frames_found != 0 && unheard_ < poll_interval) return false;
+    const std::ptrdiff_t sent = impl::replace(unheard_, 0);
+    return frames_found != 0 && sent > std::ptrdiff_t{frames_found} * batch_allowance;
   }
   [[nodiscard]] UCXX_TRIVIAL std::size_t sent_since_poll() const noexcept {
     return static_cast<std::size_t>(overdue_ + poll_interval);
@@ -209,6 +209,10 @@ class outbox {
     ops_.end(op);
     return true;
   }
+
+  /// A poll that takes many frames will soon come to any notice. To catch up with a stream both ways would
+  /// take in messages just before their receives are posted, which slows it by a sixth.
+  static constexpr std::ptrdiff_t batch_allowance = 8 << 10;
 
   engine& owner_;
   operations& ops_;
