@@ -174,6 +174,27 @@ TEST_CASE("frames for a distant consumer go around the caches, and harm none bes
   while (!tested.model.empty()) tested.pop();
 }
 
+TEST_CASE("a stream of small frames to a distant consumer takes the areas in turn, and arrives whole") {
+  const bool distant = GENERATE(false, true);
+  modelled_ring tested(processor::zen5);
+  tested.out.use(*tested.more);
+  if (distant) move_apart(tested.out);
+  for (std::uint32_t count = 0; count <= area_count; ++count) REQUIRE(tested.push(300));
+  CHECK(std::count_if(tested.more->areas.begin(), tested.more->areas.end(), is_used) ==
+        (distant ? area_count - 1 : 0));
+
+  std::size_t refusals = 0;
+  for (int round = 0; round < 300; ++round) {
+    for (std::size_t count = tested.random() % 200; count > 0; --count) {
+      if (distant) move_apart(tested.out);
+      refusals += tested.push(tested.random() % 3500) ? 0 : 1;
+    }
+    for (std::size_t count = tested.random() % 200; count > 0 && !tested.model.empty(); --count) tested.pop();
+  }
+  while (!tested.model.empty()) tested.pop();
+  CHECK(refusals > 0);
+}
+
 TEST_CASE("slots that are taken early by stores hold no frame, however full the ring is") {
   modelled_ring tested(processor::zen4);
   const std::size_t longest =

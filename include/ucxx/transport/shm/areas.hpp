@@ -62,8 +62,12 @@ class area_picker {
   [[nodiscard]] UCXX_TRIVIAL area own() const noexcept { return {ring_->bulk.data(), 0}; }
 
   [[nodiscard]] area pick(std::uint32_t start, std::uint32_t length) const noexcept {
-    if (annex_ == nullptr || length < least_annexed_) return own();
-    const std::uint32_t number = (start / bulk_size + shift_) % area_count;
+    return annex_ == nullptr || length < least_annexed_ ? own() : in_turn(start);
+  }
+
+  /// For a frame of any length, after that many more calls of `spread`. There must be an annex.
+  [[nodiscard]] area in_turn(std::uint32_t start, std::uint32_t later = 0) const noexcept {
+    const std::uint32_t number = (start / bulk_size + shift_ + later) % area_count;
     return {bulk_area(*ring_, annex_, number), number};
   }
 

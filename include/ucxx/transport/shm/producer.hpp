@@ -89,6 +89,8 @@ class producer {
   static constexpr std::uint32_t max_prepared_frames = 5;
   /// Beyond this, going around the caches is faster.
   static constexpr std::uint32_t max_prepared_far = 12 * 1024;
+  /// How many frames ahead `push_pipelined` asks for lines. More gain nothing.
+  static constexpr std::uint32_t pipeline_depth = 3;
 
   [[nodiscard]] UCXX_TRIVIAL const tuning& tuned() const noexcept { return slots_.tuned(); }
 
@@ -114,6 +116,7 @@ class producer {
   }
 
   bool push_by_size(const frame& out) noexcept {
+    if (out.size() > slot::max_wide && streams_far(out.size())) return push_pipelined(out);
     if (out.size() > max_small_frame) return push_long(out);
     if (out.size() > slot::capacity) {
       last_small_size_ = static_cast<std::uint32_t>(out.size());
@@ -124,6 +127,12 @@ class producer {
     return true;
   }
 
+  /// Whether a frame of that size continues a burst to another chiplet, past any lines taken while idle.
+  [[nodiscard]] bool streams_far(std::size_t size) const noexcept {
+    return distance_.far() && std::max<std::size_t>(size, last_bulk_size_) <= tuned().max_pipelined &&
+           bytes_ - prepared_from_ >= prepared_length_ && uses_annex();
+  }
+
   /// Where that many bytes lie in one piece.
   [[nodiscard]] std::uint32_t start_for(std::uint32_t length) const noexcept {
     const std::uint32_t to_wrap = bulk_size - bytes_ % bulk_size;
@@ -132,6 +141,7 @@ class producer {
 
   void publish_bulk(const frame& out, std::uint32_t position, area in) noexcept {
     bulk_frames_ += tuned().has_chiplets ? 1U : 0U;
+    last_bulk_size_ = static_cast<std::uint32_t>(out.size());
     bytes_ = whole_lines(position + out.size());
     slots_.push_position(out, position, in.number);
   }
@@ -170,11 +180,29 @@ class producer {
     return true;
   }
 
+  /// A line takes longer to come from another chiplet than such a frame takes to write. Each frame goes to
+  /// another area, or the consumer's prefetcher would take back the lines that come early.
+  bool push_pipelined(const frame& out) noexcept {
+    const std::uint32_t length = whole_lines(out.size());
+    const std::uint32_t start = start_for(length);
+    if (!has_room(start + length) && !refresh_timed(start + length)) return false;
+    if (start % bulk_size < length) areas_.begin_lap();
+    const area target = areas_.in_turn(start);
+    target.prefetch(start, length);  // The processor drops some of so many prefetches.
+    target.write(out, start);
+    publish_bulk(out, start, target);
+    const std::uint32_t later = start + pipeline_depth * length;
+    areas_.in_turn(later, pipeline_depth).prefetch(later, length);
+    areas_.spread();
+    return true;
+  }
+
   /// The next burst is likely to be like the last. Returns its length, or 0 if it is not worth preparing.
   [[gnu::noinline]] std::uint32_t begin_burst() noexcept {
     const std::uint32_t length = bytes_ - impl::replace(prepared_from_, bytes_);
     const std::uint32_t frames = impl::replace(bulk_frames_, 0);
     prepared_length_ = 0;
+    last_bulk_size_ = max_frame;
     const std::uint32_t most = distance_.far() ? max_prepared_far : tuned().max_prepared_near;
     if (length > most || frames > max_prepared_frames) return 0;
     // Without a gap, the consumer's prefetcher would take the lines as they are written.
@@ -238,7 +266,8 @@ class producer {
   std::uint32_t bytes_ = 0;
   std::uint32_t last_small_size_ = 0;  ///< Of one too long for a slot, if sent since the last short receive.
   std::uint32_t bulk_frames_ = 0;      ///< In this burst. Counted only where bursts are prepared for.
-  std::uint32_t prepared_from_ = 0;    ///< `bytes_` at its start.
+  std::uint32_t last_bulk_size_ = max_frame;  ///< In this burst, or else the longest possible.
+  std::uint32_t prepared_from_ = 0;           ///< `bytes_` at its start.
   std::uint32_t prepared_length_ = 0;
   distance_gauge distance_;
 };

@@ -26,6 +26,8 @@ struct tuning {
   std::uint16_t least_unfetched = least_long_frame;
   /// Shorter frames go to a new area each. Unless it is 0, prepared ones go to the annex too.
   std::uint16_t least_unspread = 0;
+  /// The longest frame whose lines are asked for several frames early, in a stream to another chiplet.
+  std::uint16_t max_pipelined = 0;
   /// From this length, the fragments of a longer message keep to one area, and leave the cache to its
   /// buffers.
   std::uint32_t least_unannexed = UINT32_MAX;
@@ -55,6 +57,7 @@ constexpr tuning tuning_for(processor kind) noexcept {
     chosen.fetches_ahead = false;
     chosen.wide_lead = 2;
     chosen.least_unspread = least_long_frame + max_small_frame;  // Room for a whole segment's header.
+    chosen.max_pipelined = 3 * 1024 + cache_line;
     chosen.least_unannexed = 32 * 1024;
     chosen.max_prepared_near = 4096 + max_small_frame;
     chosen.max_batch = bulk_size;
