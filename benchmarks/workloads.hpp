@@ -61,6 +61,7 @@ struct workload {
       require(word == "touch" || word == "allocated" || word == "both",
               "a workload's flags are touch, allocated and both");
     }
+    require(!both || kind.starts_with("tag_"), "only tagged messages go both ways");
   }
 
   [[nodiscard]] bool streams() const { return kind.ends_with("_bw"); }
