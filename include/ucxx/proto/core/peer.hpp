@@ -221,9 +221,9 @@ struct peer : list_node {
   std::uint64_t linked_at_call = 0;
   std::uint64_t lost_at_call = 0;
 
-  std::uint32_t pieces_received = 0;  ///< Frames of the transfers that this side could also fetch itself.
-  distance_gauge distance;            ///< As split copies into its mapped blocks have found it.
-  std::uint64_t messages_kept = 0;    ///< Unexpected ones, which name it as their source.
+  std::uint32_t pieces_moved = 0;  ///< Frames, either way, of the transfers that a receiver could also fetch.
+  distance_gauge distance;         ///< As split copies into its mapped blocks have found it.
+  std::uint64_t messages_kept = 0;  ///< Unexpected ones, which name it as their source.
   impl::fate fate{{}, *this, static_cast<std::uint64_t>(id)};
 
   /// Enough for the header of a fragment, and for its number on a rail.

@@ -29,7 +29,7 @@ struct copy_task : operation {
   };
 
   piece unsent;               ///< At a sender that answers in frames, the piece that it has taken.
-  std::uint32_t arrived = 0;  ///< At its receiver, the peer's `pieces_received` when it last looked.
+  std::uint32_t arrived = 0;  ///< At its receiver, the peer's `pieces_moved` when it last looked.
   time_point heard;           ///< When it first found that unchanged, or zero.
 
   piece next_piece() {
@@ -131,8 +131,8 @@ inline step pull_if_stalled(engine& worker, operation& task) {
   auto& copy = static_cast<copy_task&>(task);
   const operation* op = worker.ops.find(copy.transfer);
   if (op == nullptr || op->phase != phase::fetching) return step::handled;
-  // Those of its other messages count too: this one's turn will come.
-  const std::uint32_t pieces = op->endpoint->remote.pieces_received;
+  // Those of its other messages count too, and so do ours that it takes: this one's turn will come.
+  const std::uint32_t pieces = op->endpoint->remote.pieces_moved;
   if (impl::replace(copy.arrived, pieces) != pieces) {
     copy.heard = {};
     return step::blocked;
@@ -160,6 +160,7 @@ inline step push_frames(engine& worker, operation& task) {
       if (copy.shared.give_back()) copy.unsent = {};
       return step::blocked;
     }
+    ++op->endpoint->remote.pieces_moved;
     copy.unsent = {};
   }
   return step::finished;

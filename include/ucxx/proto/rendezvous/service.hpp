@@ -166,7 +166,7 @@ class rendezvous_service final : public service {
     if (receive_operation* shared = find_fetching(from, header.owner)) {
       wire::require(header.offset <= shared->size && bytes.size() <= shared->size - header.offset,
                     "data lies outside its message");
-      ++from.pieces_received;
+      ++from.pieces_moved;
       store(from, *shared, header.offset, bytes);
       return account_copied(engine_, *shared, bytes.size(), true);
     }
