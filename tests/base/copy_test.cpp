@@ -48,7 +48,9 @@ TEST_CASE("a copy around the cache") {
 }
 
 TEST_CASE("a copy that looks where its destination is") {
-  for (const std::size_t size : {1U, 8191U, 8192U, 70000U}) check_copy(ucxx::impl::copy_to_where_it_is, size);
+  const std::size_t size = GENERATE(1U, 8191U, 8192U, 70000U);
+  check_copy(ucxx::impl::copy_to_where_it_is<false>, size);
+  check_copy(ucxx::impl::copy_to_where_it_is<true>, size);
 }
 
 TEST_CASE("parts are gathered around the cache, and only their own lines are written") {

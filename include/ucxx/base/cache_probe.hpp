@@ -13,16 +13,18 @@ namespace ucxx::impl {
 
 class cache_probe {
  public:
-  /// For each stretch that is about to be written. Most get the answer of an earlier one.
-  bool finds_cached(const std::byte* stretch, std::size_t size) noexcept {
+  /// For each stretch that is about to be copied. Most get the answer of an earlier one. Going around the
+  /// cache saves reading the destination, but evicts what is there already, and a program that has just read
+  /// a buffer will soon read it again. In a stream, though, a sender that shares the cache needs the room.
+  copy_function choose(const std::byte* to, const std::byte* from, std::size_t size,
+                       bool in_stream) noexcept {
     passed_ += size;
-    if (passed_ < interval || size < 2 * page) return cached_;
-    passed_ = 0;
-    // In the middle, as a prefetcher may have run on from the previous stretch.
-    const std::byte* const middle = stretch + size / 2;
-    const auto* bytes = reinterpret_cast<const std::atomic<std::byte>*>(
-        middle - reinterpret_cast<std::uintptr_t>(middle) % page);
-    return cached_ = timed_load(bytes[page / 8], bytes[page - page / 8]).took < longest_hit;
+    if (passed_ >= interval && size >= 2 * page) {
+      passed_ = 0;
+      if (in_stream) sender_.record(time_read(from, size));
+      stays_ = (!in_stream || sender_.far()) && time_read(to, size) < longest_hit;
+    }
+    return stays_ ? copy_to_cached : copy_around_cache;
   }
 
  private:
@@ -30,15 +32,23 @@ class cache_probe {
   /// A look takes about a hundredth of the time that copying this much does.
   static constexpr std::size_t interval = std::size_t{512} << 10;
 
+  /// In the middle, as a prefetcher may have run on from the previous stretch.
+  static duration time_read(const std::byte* stretch, std::size_t size) noexcept {
+    const std::byte* const middle = stretch + size / 2;
+    const auto* bytes = reinterpret_cast<const std::atomic<std::byte>*>(
+        middle - reinterpret_cast<std::uintptr_t>(middle) % page);
+    return timed_load(bytes[page / 8], bytes[page - page / 8]).took;
+  }
+
   std::size_t passed_ = interval;
-  bool cached_ = false;
+  distance_gauge sender_;
+  bool stays_ = false;
 };
 
-/// Storing around the cache saves reading the destination, but evicts what is there already, and a program
-/// that has just read a buffer will soon read it again.
-inline void copy_to_where_it_is(std::byte* to, const std::byte* from, std::size_t size) noexcept {
+template <bool InStream>
+void copy_to_where_it_is(std::byte* to, const std::byte* from, std::size_t size) noexcept {
   thread_local cache_probe probe;
-  (probe.finds_cached(to, size) ? copy_to_cached : copy_around_cache)(to, from, size);
+  probe.choose(to, from, size, InStream)(to, from, size);
 }
 
 }  // namespace ucxx::impl

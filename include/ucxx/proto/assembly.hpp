@@ -15,8 +15,8 @@ inline void store_fragment(const engine& worker, operation& op, std::uint64_t at
                            std::uint64_t coming = 0) noexcept {
   if (const std::uint64_t all = std::max(coming, op.size); overflows_cache(all)) {
     // The destination alone may still fit, unless this side's own sends take as much again.
-    const bool may_fit = !overflows_cache(all / 2) && !worker.ops.any_outgoing();
-    return op.store(at, bytes, may_fit ? copy_to_where_it_is : copy_around_cache);
+    if (overflows_cache(all / 2) || worker.ops.any_outgoing()) return op.store(at, bytes, copy_around_cache);
+    return op.store(at, bytes, all > op.size ? copy_to_where_it_is<true> : copy_to_where_it_is<false>);
   }
   // A lone buffer is likely to be in a cache, and those of a stream less so, unless streams both ways take
   // turns.
