@@ -57,7 +57,7 @@ constexpr tuning tuning_for(processor kind) noexcept {
     chosen.fetches_ahead = false;
     chosen.wide_lead = 2;
     chosen.least_unspread = least_long_frame + max_small_frame;  // Room for a whole segment's header.
-    chosen.max_pipelined = 3 * 1024 + cache_line;
+    chosen.max_pipelined = 3072 + cache_line;
     chosen.least_unannexed = 32 * 1024;
     chosen.max_prepared_near = 4096 + max_small_frame;
     chosen.max_batch = bulk_size;
