@@ -174,6 +174,44 @@ TEST_CASE("a flush waits for bytes that are still in the sender's socket, and re
   }
 }
 
+TEST_CASE(
+    "a worker whose socket is full wakes when there is room, even if it has not polled since the send") {
+  const bool has_polled = GENERATE(false, true);
+  CAPTURE(has_polled);
+  ucxx::config chosen = quick();
+  chosen.keepalive_timeout = std::chrono::minutes(10);  // So that no check of the peer is due.
+  workers t(plain_tcp, chosen);
+  const raw_socket receiver(port_of(t.a));
+  receiver.write(greeting_for(t.a) + tagged(1, ""));
+  ucxx::request first = t.a.recv(ucxx::tag{1}, {});
+  ucxx::impl::engine& sender = ucxx::impl::request_access::engine_of(first);
+  const ucxx::impl::link& lane = sender.peers.find(t.succeed(first).source)->lane;
+  t.spin();
+
+  // Straight to the transport, as an endpoint's sends poll now and then.
+  const std::string data = pattern(100'000);
+  const auto is_full = [&] {
+    const ucxx::frame out{ucxx::impl::wire::eager_only, {}, bytes_of(data)};
+    return lane.transport->send(*lane.connection, out) == ucxx::send_result::retry;
+  };
+  t.until([&] {
+    if (is_full()) return true;
+    for (int count = 0; count < 10'000; ++count) {
+      if (is_full()) return !has_polled;
+    }
+    return false;
+  });
+
+  const bool sleeps = lane.transport->prepare_sleep() > std::chrono::nanoseconds::zero();
+  if (has_polled) CHECK(sleeps);
+  const driver nobody;
+  nobody.until([&] {
+    receiver.discard();
+    pollfd entry{lane.transport->descriptor(), POLLIN, 0};
+    return !sleeps || ::poll(&entry, 1, 1) == 1;
+  });
+}
+
 TEST_CASE("flushes end as their bytes arrive, although later ones keep coming") {
   for (const bool own_endpoints : {true, false}) {
     CAPTURE(own_endpoints);
