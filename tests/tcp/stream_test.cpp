@@ -3,6 +3,7 @@
 #include <sstream>
 #include <thread>
 
+#include "support/skip.hpp"
 #include "tcp/support.hpp"
 
 using namespace support;
@@ -139,6 +140,30 @@ TEST_CASE("an answer is never held back, although it follows a send at once") {
   sender_only.drive(t.a);
   sender_only.succeed(sync);
   sender_only.succeed(t.a.recv(ucxx::tag{2}, {}));
+}
+
+TEST_CASE("W12: what is sent while the socket is still connecting arrives") {
+  workers t(plain_tcp, patient());
+  // While a listener's backlog is full, the kernel leaves a caller to try again in a second.
+  const int door = socket_that_listens(port_of(t.b));
+  REQUIRE(::listen(door, 1) == 0);
+  const std::array ahead{raw_socket(port_of(t.b)), raw_socket(port_of(t.b))};
+  for (std::uint64_t from = 77; const raw_socket& each : ahead) each.write(greeting_for(t.b, from++));
+
+  const endpoint ab = t.a_to_b();
+  const std::array sizes{8UL, 20'000UL, 1'000'000UL};
+  std::vector<ucxx::request> sends;
+  sends.reserve(sizes.size());
+  for (const std::size_t size : sizes) sends.push_back(ab.send(ucxx::tag{1}, pattern(size)));
+  if (!contains(ab.describe(), "path: connecting"))
+    skip("this kernel connects a socket despite a full backlog");
+  REQUIRE(::listen(door, SOMAXCONN) == 0);
+  for (const std::size_t size : sizes) {
+    std::string got = blank(size);
+    t.succeed(t.b.recv(ucxx::tag{1}, got));
+    CHECK(same(got, pattern(size)));
+  }
+  t.succeed(sends);
 }
 
 TEST_CASE("a send and its flush need no call from the receiver") {

@@ -45,6 +45,19 @@ inline int socket_that_dialed(std::uint16_t port) {
   return -1;
 }
 
+/// This process's socket that listens at that port.
+inline int socket_that_listens(std::uint16_t port) {
+  for (int fd = 0; fd < 1024; ++fd) {
+    int listens = 0;
+    socklen_t size = sizeof listens;
+    if (::getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &size) != 0 || listens == 0) continue;
+    wire::ip_endpoint place;
+    size = static_cast<socklen_t>(place.capacity());
+    if (::getsockname(fd, place.data(), &size) == 0 && place.port() == port) return fd;
+  }
+  return -1;
+}
+
 /// What a ucxx worker with that id would say first.
 inline std::string greeting_for(const support::worker& to, std::uint64_t from = 77) {
   const wire::greeting words{
