@@ -1,4 +1,6 @@
 // Which transport and which protocol carry a message, including a user's own.
+#include <thread>
+
 #include "support/harness.hpp"
 #include "support/skip.hpp"
 
@@ -228,6 +230,39 @@ TEST_CASE("a long message comes from the front in frames, and from the back once
   REQUIRE(receive.wait_for(patience));
   CHECK(same(got, data));
   t.succeed(send);
+}
+
+TEST_CASE("a sender is taken for stalled only while it neither sends frames nor has room for its peer's") {
+  const std::string sender_does = GENERATE("nothing", "send", "receive");
+  CAPTURE(sender_does);
+  ucxx::config chosen = patient();
+  chosen.uncached_bandwidth = 200e9;
+  linked t(setups[1], chosen);
+  t.transfer(t.ab, t.b, 1);
+  t.transfer(t.ba, t.a, 1);
+  const std::string data = pattern((std::size_t{4} << 20) + 77);
+  std::string at_a = blank(data.size());
+  std::string at_b = blank(data.size());
+  std::vector<request> others;
+  others.push_back(t.ab.send(tag{1}, data));
+  others.push_back(t.ba.send(tag{2}, data));
+  t.until([&] { return t.b.peek(tag{1}) && t.a.peek(tag{2}); });
+
+  request receive = t.b.recv(tag{1}, at_b);
+  ucxx::impl::engine& receiver = ucxx::impl::request_access::engine_of(receive);
+  receiver.poll();
+  std::this_thread::sleep_for(std::chrono::milliseconds(1));  // Far beyond the receiver's patience.
+  if (sender_does == "send") t.a.progress();
+  if (sender_does == "receive") others.push_back(t.a.recv(tag{2}, at_a));
+  receiver.poll();
+  const bool has_read_the_back = !same(at_b.substr(data.size() - 77), blank(77));
+  CHECK(has_read_the_back == (sender_does == "nothing"));
+
+  // A frame that finds no room is no sign of life.
+  REQUIRE(receive.wait_for(patience));
+  if (sender_does != "receive") others.push_back(t.a.recv(tag{2}, at_a));
+  t.succeed(others);
+  CHECK((same(at_a, data) && same(at_b, data)));
 }
 
 TEST_CASE("a burst that overflows the cache arrives whole, at any alignment") {
