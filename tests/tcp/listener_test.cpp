@@ -443,3 +443,42 @@ TEST_CASE("progress returns although a callback destroys the listener whose turn
   server.until([&] { return calls == 100; });
   CHECK(thrown_by([&] { calling.get(); }).code == ucxx::errc::unreachable);
 }
+
+TEST_CASE("a stock client that closes by force is lost, after what it has written and with that cause") {
+  namespace impl = ucxx::impl;
+  const auto enveloped = [](ucxx::const_bytes body) {
+    return text_of(impl::bytes_of(wire::envelope{body.size(), 0, {}})) + text_of(body);
+  };
+  ucxx::config chosen = quick();
+  chosen.ucx_peers = true;
+  workers t(plain_tcp, chosen);
+  worker::listener listener = t.b.listen("127.0.0.1", 0);
+  std::optional<endpoint> client;
+  listener.on_request([&](worker::connection_request& request) { client = request.accept(); });
+
+  // With the lowest port, it is the client that opens the data connection.
+  const wire::endpoint_record own{.port = {}, .key = 1};
+  const ucxx::worker_address model = unpack(t.a);
+  const ucxx::interface_record& like = model.interfaces.back();
+  const ucxx::device_entry device = impl::device_for(
+      like.checksum, {{like.attributes, like.device_address, like.interface_address}, impl::bytes_of(own)});
+  const raw_socket session(listener.port());
+  session.write(enveloped(impl::handshake{.endpoint = 1}.pack(device)));
+  std::string heard;
+  t.until([&] { return (heard += session.read()).size() > sizeof(wire::envelope) && client; });
+  const auto answer = impl::handshake::unpack(bytes_of(heard).subspan(sizeof(wire::envelope)));
+  session.write(enveloped({}));
+
+  // Both sockets stay open, so only the last frame tells of the close.
+  const raw_socket line(port_of(t.b));
+  const std::uint64_t key = impl::load<wire::endpoint_record>(answer.stock_record).key;
+  line.write(text_of(wire::greeting{.request = {.keyed = 1, .number = key}}.pack()) +
+             framed(impl::wire::stream, text_of(impl::bytes_of(answer.endpoint)) + pattern(8)) +
+             framed(wire::conn, text_of(impl::bytes_of(wire::conn_event::finished))));
+  std::string got = blank(8);
+  t.succeed(client->read(got));
+  CHECK(got == pattern(8));
+  ucxx::request next = client->read(got);
+  CHECK(t.finish(next) == ucxx::errc::peer_lost);
+  CHECK(contains(thrown_by([&] { next.wait(); }).what, "stock UCX closed the connection by force"));
+}
