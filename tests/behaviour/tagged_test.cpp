@@ -328,6 +328,20 @@ TEST_CASE("T8: an iov of 20 pieces meets one whose pieces are null but the last"
   });
 }
 
+TEST_CASE("T8: the fragments of an iov may be packed and unpacked from the back") {
+  const std::string data = pattern(60);
+  const std::vector<std::string> source{data.substr(0, 7), "", data.substr(7, 30), data.substr(37)};
+  std::vector<std::string> got{blank(25), blank(25), blank(10)};
+  const ucxx::iov from{source};
+  const ucxx::iov to{got};
+  for (const std::size_t offset : {45UL, 30UL, 15UL, 0UL}) {
+    std::array<std::byte, 15> fragment{};
+    from.pack(offset, fragment);
+    to.unpack(offset, fragment);
+  }
+  CHECK(got[0] + got[1] + got[2] == data);
+}
+
 TEST_CASE("an iov can be sent again after its pieces have changed, and sending leaves it as it was") {
   each_setup([](linked& t) {
     std::vector<std::string> pieces(3);
