@@ -3,7 +3,9 @@
 Usage: packaging_test.py [BUILD TOOL...], with a build directory whose tools are to be installed.
 """
 
+import re
 import shutil
+import subprocess
 import sys
 import tempfile
 from functools import partial
@@ -145,12 +147,42 @@ def hidden_symbols(package: Installation) -> str:
                          [*compiler, "main.cpp", "./library.so"], ["./a.out"])
 
 
+def hidden_pmix_session(package: Installation) -> str:
+    """A library and its program each make a bootstrap. The program plays the launcher, and must be joined only once."""
+    if "pmix" not in package.components:
+        raise Skipped("there is no PMIx")
+    folder = new_project(package, "hidden-pmix")
+    head = '#include <ucxx/bootstrap/pmix.hpp>\n#define SHOWN [[gnu::visibility("default")]]\nSHOWN int size()'
+    (folder / "library.cpp").write_text(head + " { return ucxx::pmix_bootstrap().size(); }\n")
+    (folder / "main.cpp").write_text(head + """;
+        int joins;
+        SHOWN pmix_status_t PMIx_Init(pmix_proc_t*, pmix_info_t*, size_t) { return ++joins, PMIX_SUCCESS; }
+        SHOWN pmix_status_t PMIx_Finalize(const pmix_info_t*, size_t) { return PMIX_SUCCESS; }
+        SHOWN pmix_status_t PMIx_Get(const pmix_proc_t*, const char*, const pmix_info_t*, size_t, pmix_value_t** value) {
+          *value = static_cast<pmix_value_t*>(calloc(1, sizeof **value));
+          (*value)->type = PMIX_UINT32;
+          (*value)->data.uint32 = 3;
+          return PMIX_SUCCESS;
+        }
+        int main() { return size() != 3 || ucxx::pmix_bootstrap().size() != 3 || joins != 1; }""")
+    compiler = ["g++", "-std=c++20", "-fvisibility=hidden", *package.flags("--cflags")]
+    return first_failure(folder, [*compiler, "-fPIC", "-shared", "library.cpp", "-o", "library.so"],
+                         [*compiler, "main.cpp", "./library.so", *package.flags("--libs")],
+                         ["env", "PMIX_NAMESPACE=test", "./a.out"])
+
+
 def on_bare_machine(scratch: Path) -> str:
     """Hides every package from Meson, and forbids it to fetch any."""
     hidden: list[str | Path] = ["env", "PKG_CONFIG_PATH=", f"PKG_CONFIG_LIBDIR={scratch}/none", "CMAKE=false"]
     return first_failure(scratch,
                          [*hidden, "meson", "setup", "bare", ROOT, "--wrap-mode=nodownload", f"--prefix={scratch}/usr"],
                          ["meson", "install", "-C", "bare"], ["test", "-f", "usr/include/ucxx/ucxx.hpp"])
+
+
+def libraries_of(program: str | Path) -> set[str]:
+    """The paths at which the loader finds them. Links are not followed, so a lost run path shows even where the
+    system has a link to the same file."""
+    return set(re.findall(r"=> (/\S+)", subprocess.check_output(["ldd", program], encoding="utf-8")))
 
 
 def tools_install(scratch: Path, build: str, *tools: str) -> str:
@@ -160,6 +192,9 @@ def tools_install(scratch: Path, build: str, *tools: str) -> str:
     installed = {path.name: path for path in stage.rglob("bin/*")}
     if sorted(installed) != sorted(Path(tool).name for tool in tools):
         return f"the installed programs are {sorted(installed)}"
+    for tool in tools:
+        if lost := libraries_of(tool) - libraries_of(installed[Path(tool).name]):
+            return f"once installed, {Path(tool).name} no longer loads {sorted(lost)}"
     return "".join(failure_of(program, "--help") for program in installed.values())
 
 
@@ -174,10 +209,11 @@ def main(scratch: Path) -> int:
         "CMake says why it refuses a request": partial(cmake_refusals, package),
         "a Meson wrap from a git URL": partial(by_wrap, package, repository),
         "a shared library may hide its symbols": partial(hidden_symbols, package),
+        "one that hides them shares the program's PMIx session": partial(hidden_pmix_session, package),
         "installing needs no other package": partial(on_bare_machine, scratch),
     }
     if len(sys.argv) > 2:
-        checks["the tools are installed and start"] = partial(tools_install, scratch, *sys.argv[1:])
+        checks["the tools are installed, keep their libraries and start"] = partial(tools_install, scratch, *sys.argv[1:])
     return run_checks(checks)
 
 
