@@ -579,21 +579,51 @@ TEST_CASE("past the unexpected limit senders hold back, order is kept, and a lat
   });
 }
 
-TEST_CASE("a server that takes one request at a time hears \"slow down\" from behind the others") {
+TEST_CASE("a server hears \"slow down\" from behind the requests that it has yet to take") {
+  const std::size_t batch = GENERATE(1U, 50U);
+  CAPTURE(batch);
+  ucxx::config chosen = always_eager();
+  chosen.unexpected_limit = 1 << 20;
+  each_setup(chosen, [&](linked& t) {
+    if (t.how.alone) return;
+    const std::size_t count = sized(2000UL, 100);
+    const std::string reply = pattern(3'500);
+    t.transfer(t.ab, t.b, 0);
+    std::vector<request> sends;
+    while (sends.size() < count) sends.push_back(t.ab.send(tag{1}, {}));
+    for (std::size_t served = 0; served < count; served += batch) {
+      std::vector<request> taken;
+      while (taken.size() < batch) taken.push_back(t.b.recv(tag{1}, {}));
+      t.succeed(taken);
+      for (std::size_t i = 0; i < batch; ++i) {
+        sends.push_back(t.ba.send(tag{2}, reply));
+        t.a.progress();
+      }
+    }
+    t.spin();
+    CHECK(t.a.counters().unexpected_bytes < 4 << 20);
+    std::string got = blank(reply.size());
+    for (std::size_t taken = 0; taken < count; ++taken) t.succeed(t.a.recv(tag{2}, got));
+    t.succeed(sends);
+  });
+}
+
+TEST_CASE("so does one whose handler gives long answers to active messages") {
   ucxx::config chosen = always_eager();
   chosen.unexpected_limit = 1 << 20;
   each_setup(chosen, [](linked& t) {
     if (t.how.alone) return;
-    const std::size_t count = sized(500UL, 100);
-    const std::string reply = pattern(30'000);
+    const std::size_t count = sized(400UL, 100);
+    const std::string question = pattern(1000);
+    const std::string reply = pattern(50'000);
     t.transfer(t.ab, t.b, 0);
     std::vector<request> sends;
-    while (sends.size() < count) sends.push_back(t.ab.send(tag{1}, {}));
-    for (std::size_t served = 0; served < count; ++served) {
-      t.succeed(t.b.recv(tag{1}, {}));
+    t.b.on(ucxx::am_id{1}, [&](auto&) {
       sends.push_back(t.ba.send(tag{2}, reply));
       t.a.progress();
-    }
+    });
+    for (std::size_t i = 0; i < count; ++i) sends.push_back(t.ab.send(ucxx::am_id{1}, {}, question));
+    t.until([&] { return sends.size() == 2 * count; });
     t.spin();
     CHECK(t.a.counters().unexpected_bytes < 4 << 20);
     std::string got = blank(reply.size());

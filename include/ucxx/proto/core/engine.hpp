@@ -114,7 +114,7 @@ class engine final : public service_set {
   unsigned poll(bool hasty = false) noexcept {
     out.note_poll();
     unsigned count = poll_transports(hasty);
-    if (out.must_catch_up(count)) [[unlikely]]
+    if (out.must_catch_up(count != 0)) [[unlikely]]
       count += catch_up();
     if (--polls_until_service_ == 0) [[unlikely]]
       count += service_transports();
@@ -197,7 +197,7 @@ class engine final : public service_set {
   /// Twice the frames that a lost peer can leave in a ring, as a poll may take only one. The limit keeps
   /// other peers' traffic from putting off the failure for long.
   static constexpr unsigned max_draining_polls = 4096;
-  /// Enough for a ring that is full of the shortest frames, though one of them stops at a receive.
+  /// Enough for a full ring, of which a poll may take half.
   static constexpr unsigned catching_up_polls = 3;
 
   unsigned poll_transports(bool hasty = false) noexcept {
@@ -210,6 +210,7 @@ class engine final : public service_set {
   }
 
   [[gnu::noinline]] unsigned catch_up() noexcept {
+    const flag_scope reading_on(in.catching_up);
     unsigned count = 0;
     for (unsigned round = 0; round < catching_up_polls; ++round) count += poll_transports();
     return count;

@@ -43,10 +43,10 @@ class outbox {
   void note_poll() noexcept { unheard_ += impl::replace(overdue_, -poll_interval) + poll_interval; }
   /// A poll may stop at the frame that its caller wanted, with a "slow down" far behind that. Only one that
   /// finds nothing is sure to have heard all.
-  [[nodiscard]] bool must_catch_up(unsigned frames_found) noexcept {
-    if (frames_found != 0 && unheard_ < poll_interval) return false;
-    const std::ptrdiff_t sent = impl::replace(unheard_, 0);
-    return frames_found != 0 && sent > std::ptrdiff_t{frames_found} * batch_allowance;
+  [[nodiscard]] bool must_catch_up(bool found_frames) noexcept {
+    if (found_frames && unheard_ < max_unheard) return false;
+    unheard_ = 0;
+    return found_frames;
   }
   [[nodiscard]] UCXX_TRIVIAL std::size_t sent_since_poll() const noexcept {
     return static_cast<std::size_t>(overdue_ + poll_interval);
@@ -210,9 +210,9 @@ class outbox {
     return true;
   }
 
-  /// A poll that takes many frames will soon come to any notice. To catch up with a stream both ways would
-  /// take in messages just before their receives are posted, which slows it by a sixth.
-  static constexpr std::ptrdiff_t batch_allowance = 8 << 10;
+  /// In a stream both ways, catching up takes in messages just before their receives are posted. To do so at
+  /// every `poll_interval` would slow that by a sixth.
+  static constexpr std::ptrdiff_t max_unheard = 8 * poll_interval;
 
   engine& owner_;
   operations& ops_;
