@@ -73,8 +73,10 @@ class area_picker {
 
   /// Puts the next frame in another area, out of reach of the consumer's prefetcher.
   void spread() noexcept { ++shift_; }
-  /// Without this, spreading could use a line more often than once in `area_count` laps.
-  void begin_lap() noexcept { shift_ = 0; }
+  /// Each lap undoes the spreading, which could else use a line more often than once in `area_count` laps.
+  void note_frame(std::uint32_t start, std::uint32_t length) noexcept {
+    if (start % bulk_size < length) shift_ = 0;
+  }
 
   /// `unreleased` is in bytes.
   void note_lag(std::uint32_t unreleased) noexcept {

@@ -11,6 +11,7 @@
 #include <ucxx/base/record.hpp>
 #include <ucxx/base/replace.hpp>
 #include <ucxx/transport/shm/areas.hpp>
+#include <ucxx/transport/shm/burst.hpp>
 #include <ucxx/transport/shm/slot_writer.hpp>
 
 namespace ucxx::impl::shm {
@@ -49,13 +50,13 @@ class producer {
 
   /// The same for a longer one. In an exchange no poll is idle, and so none has prepared its place.
   void expect_long_push(std::size_t size) noexcept {
-    if (bulk_frames_ != 0 && size >= tuned().least_unclaimed) begin_burst();
+    if (burst_.frames != 0 && size >= tuned().least_unclaimed) begin_burst();
   }
 
   /// For a poll that has found nothing to do.
   UCXX_FAST_PATH void use_idle_time() noexcept {
     slots_.use_idle_time();
-    if (bulk_frames_ != 0) [[unlikely]]
+    if (burst_.frames != 0) [[unlikely]]
       prepare();
   }
 
@@ -98,6 +99,8 @@ class producer {
     return slots_.has_room() && bulk_end - static_cast<std::uint32_t>(slots_.released() >> 32) <= bulk_size;
   }
 
+  bool find_room(std::uint32_t bulk_end) noexcept { return has_room(bulk_end) || refresh_timed(bulk_end); }
+
   UCXX_FAST_PATH bool push_aside(const frame& out) noexcept {
     std::uint64_t word = 0;
     if (out.header.size() != sizeof word || !out.trailer.empty()) return push_in_general(fresh(out));
@@ -129,8 +132,8 @@ class producer {
 
   /// Whether a frame of that size continues a burst to another chiplet, past any lines taken while idle.
   [[nodiscard]] bool streams_far(std::size_t size) const noexcept {
-    return distance_.far() && std::max<std::size_t>(size, last_bulk_size_) <= tuned().max_pipelined &&
-           bytes_ - prepared_from_ >= prepared_length_ && uses_annex();
+    return distance_.far() && burst_.last_was_small && size <= tuned().max_pipelined &&
+           !burst_.is_prepared(bytes_) && uses_annex();
   }
 
   /// Where that many bytes lie in one piece.
@@ -140,8 +143,8 @@ class producer {
   }
 
   void publish_bulk(const frame& out, std::uint32_t position, area in) noexcept {
-    bulk_frames_ += tuned().has_chiplets ? 1U : 0U;
-    last_bulk_size_ = static_cast<std::uint32_t>(out.size());
+    burst_.frames += tuned().has_chiplets ? 1U : 0U;
+    burst_.last_was_small = out.size() <= tuned().max_pipelined;
     bytes_ = whole_lines(position + out.size());
     slots_.push_position(out, position, in.number);
   }
@@ -149,7 +152,7 @@ class producer {
   bool push_small(const frame& out) noexcept {
     const std::uint32_t length = whole_lines(out.size());
     const std::uint32_t start = start_for(length);
-    if (!has_room(start + length) && !refresh_timed(start + length)) return false;
+    if (!find_room(start + length)) return false;
     prefetch_bulk(start, length);
     out.copy_to(areas_.own().at(start));
     publish_bulk(out, start, areas_.own());
@@ -162,10 +165,10 @@ class producer {
     const auto padding = static_cast<std::uint32_t>(whole_lines(out.header.size()) - out.header.size());
     const std::uint32_t length = whole_lines(padding + out.size());
     const std::uint32_t start = start_for(length);
-    if (!has_room(start + length) && !refresh_timed(start + length)) return false;
+    if (!find_room(start + length)) return false;
 
-    if (start % bulk_size < length) areas_.begin_lap();
-    const bool prepared = start + length / 2 - prepared_from_ < prepared_length_;
+    areas_.note_frame(start, length);
+    const bool prepared = burst_.is_prepared(start + length / 2);
     const bool uncached = !prepared && out.payload.size() >= least_uncached && distance_.far();
     const bool usual = !prepared && !uncached;
     const bool claimed = usual && length < tuned().least_unclaimed;
@@ -185,8 +188,8 @@ class producer {
   bool push_pipelined(const frame& out) noexcept {
     const std::uint32_t length = whole_lines(out.size());
     const std::uint32_t start = start_for(length);
-    if (!has_room(start + length) && !refresh_timed(start + length)) return false;
-    if (start % bulk_size < length) areas_.begin_lap();
+    if (!find_room(start + length)) return false;
+    areas_.note_frame(start, length);
     const area target = areas_.in_turn(start);
     target.prefetch(start, length);  // The processor drops some of so many prefetches.
     target.write(out, start);
@@ -197,27 +200,25 @@ class producer {
     return true;
   }
 
-  /// The next burst is likely to be like the last. Returns its length, or 0 if it is not worth preparing.
+  /// Returns the length that it is likely to have, or 0 if it is not worth preparing.
   [[gnu::noinline]] std::uint32_t begin_burst() noexcept {
-    const std::uint32_t length = bytes_ - impl::replace(prepared_from_, bytes_);
-    const std::uint32_t frames = impl::replace(bulk_frames_, 0);
-    prepared_length_ = 0;
-    last_bulk_size_ = max_frame;
+    const burst last = impl::replace(burst_, {.start = bytes_});
+    const std::uint32_t length = bytes_ - last.start;
     const std::uint32_t most = distance_.far() ? max_prepared_far : tuned().max_prepared_near;
-    if (length > most || frames > max_prepared_frames) return 0;
+    if (length > most || last.frames > max_prepared_frames) return 0;
     // Without a gap, the consumer's prefetcher would take the lines as they are written.
     const std::uint32_t start = bytes_ + std::min(std::max(length, least_gap), max_gap);
     // A consumer that lags needs the room more.
-    const std::uint32_t end = start + length + bulk_size / 2;
-    if (!has_room(end) && !refresh_timed(end)) return 0;
-    prepared_from_ = bytes_ = start;
+    if (!find_room(start + length + bulk_size / 2)) return 0;
+    burst_.start = bytes_ = start;
     return length;
   }
 
   /// Writing to the next burst's lines now takes them from the consumer's cache while nobody waits for that.
   /// An AMD processor would drop most of so many prefetches.
   [[gnu::noinline]] void prepare() noexcept {
-    const std::uint32_t length = prepared_length_ = begin_burst();
+    const std::uint32_t length = begin_burst();
+    burst_.prepared = length;
     const std::uint32_t start = bytes_;
     const std::uint32_t to_wrap = std::min(length, bulk_size - start % bulk_size);
     take_lines(prepared_area(start, length), start, to_wrap);
@@ -265,10 +266,7 @@ class producer {
   area_picker areas_;
   std::uint32_t bytes_ = 0;
   std::uint32_t last_small_size_ = 0;  ///< Of one too long for a slot, if sent since the last short receive.
-  std::uint32_t bulk_frames_ = 0;      ///< In this burst. Counted only where bursts are prepared for.
-  std::uint32_t last_bulk_size_ = max_frame;  ///< In this burst, or else the longest possible.
-  std::uint32_t prepared_from_ = 0;           ///< `bytes_` at its start.
-  std::uint32_t prepared_length_ = 0;
+  burst burst_;
   distance_gauge distance_;
 };
 
