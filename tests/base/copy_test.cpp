@@ -47,10 +47,32 @@ TEST_CASE("a copy around the cache") {
     check_copy(ucxx::impl::copy_around_cache, size);
 }
 
-TEST_CASE("a copy that looks where its destination is") {
+TEST_CASE("a long copy stays in the cache if its buffer is there, and any stream comes from afar") {
+  using ucxx::impl::duration;
+  // The first byte of a stretch says how many nanoseconds it takes to read.
+  const auto timer = [](const std::byte* stretch, std::size_t) noexcept -> duration {
+    return std::chrono::nanoseconds(std::to_integer<int>(*stretch));
+  };
+  const std::vector close(64 << 10, std::byte{20});
+  const std::vector distant(64 << 10, std::byte{130});
+  ucxx::impl::cache_probe probe;
+  const auto stays = [&](const auto& to, const auto& from, bool in_stream) {
+    for (int stretch = 0; stretch < 200; ++stretch) probe.choose(to.data(), from, in_stream, timer);
+    return probe.choose(to.data(), from, in_stream, timer) == ucxx::impl::copy_to_cached;
+  };
+  CHECK(stays(close, close, false));
+  CHECK_FALSE(stays(distant, close, false));
+  CHECK(stays(close, distant, true));
+  CHECK_FALSE(stays(distant, distant, true));
+  CHECK_FALSE(stays(close, close, true));
+}
+
+TEST_CASE("timing a stretch of any length reads nothing outside it") {
   const std::size_t size = GENERATE(1U, 8191U, 8192U, 70000U);
-  check_copy(ucxx::impl::copy_to_where_it_is<false>, size);
-  check_copy(ucxx::impl::copy_to_where_it_is<true>, size);
+  const auto copy = [](std::byte* to, const std::byte* from, std::size_t length) noexcept {
+    ucxx::impl::cache_probe().choose(to, {from, length}, true)(to, from, length);
+  };
+  check_copy(copy, size);
 }
 
 TEST_CASE("parts are gathered around the cache, and only their own lines are written") {

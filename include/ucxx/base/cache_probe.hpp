@@ -5,24 +5,28 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include <ucxx/base/distance.hpp>
 #include <ucxx/base/far_copy.hpp>
 
 namespace ucxx::impl {
 
+/// For what comes from one sender.
 class cache_probe {
  public:
+  using timer = duration (*)(const std::byte* stretch, std::size_t size) noexcept;
+
   /// For each stretch that is about to be copied. Most get the answer of an earlier one. Going around the
   /// cache saves reading the destination, but evicts what is there already, and a program that has just read
   /// a buffer will soon read it again. In a stream, though, a sender that shares the cache needs the room.
-  copy_function choose(const std::byte* to, const std::byte* from, std::size_t size,
-                       bool in_stream) noexcept {
-    passed_ += size;
-    if (passed_ >= interval && size >= 2 * page) {
+  copy_function choose(const std::byte* to, std::span<const std::byte> from, bool in_stream,
+                       timer time = time_read) noexcept {
+    passed_ += from.size();
+    if (passed_ >= interval && from.size() >= 2 * page) {
       passed_ = 0;
-      if (in_stream) sender_.record(time_read(from, size));
-      stays_ = (!in_stream || sender_.far()) && time_read(to, size) < longest_hit;
+      if (in_stream) sender_.record(time(from.data(), from.size()));
+      stays_ = (!in_stream || sender_.far()) && time(to, from.size()) < longest_hit;
     }
     return stays_ ? copy_to_cached : copy_around_cache;
   }
@@ -44,11 +48,5 @@ class cache_probe {
   distance_gauge sender_;
   bool stays_ = false;
 };
-
-template <bool InStream>
-void copy_to_where_it_is(std::byte* to, const std::byte* from, std::size_t size) noexcept {
-  thread_local cache_probe probe;
-  probe.choose(to, from, size, InStream)(to, from, size);
-}
 
 }  // namespace ucxx::impl

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include <ucxx/base/address_ranges.hpp>
-#include <ucxx/base/cache_probe.hpp>
 #include <ucxx/proto/core/engine.hpp>
 
 namespace ucxx::impl::assembly {
@@ -16,7 +15,8 @@ inline void store_fragment(const engine& worker, operation& op, std::uint64_t at
   if (const std::uint64_t all = std::max(coming, op.size); overflows_cache(all)) {
     // The destination alone may still fit, unless this side's own sends take as much again.
     if (overflows_cache(all / 2) || worker.ops.any_outgoing()) return op.store(at, bytes, copy_around_cache);
-    return op.store(at, bytes, all > op.size ? copy_to_where_it_is<true> : copy_to_where_it_is<false>);
+    if (op.packed || op.status != success) return op.store(at, bytes);
+    return op.store(at, bytes, op.endpoint->remote.caches.choose(op.data + at, bytes, all > op.size));
   }
   // A lone buffer is likely to be in a cache, and those of a stream less so, unless streams both ways take
   // turns.

@@ -6,6 +6,7 @@
 
 #include <ucxx/base/address_ranges.hpp>
 #include <ucxx/base/byte_queue.hpp>
+#include <ucxx/base/cache_probe.hpp>
 #include <ucxx/base/distance.hpp>
 #include <ucxx/base/inlining.hpp>
 #include <ucxx/base/list.hpp>
@@ -223,6 +224,7 @@ struct peer : list_node {
 
   std::uint32_t pieces_moved = 0;  ///< Frames, either way, of the transfers that a receiver could also fetch.
   distance_gauge distance;         ///< As split copies into its mapped blocks have found it.
+  cache_probe caches;              ///< For the buffers of its long messages.
   std::uint64_t messages_kept = 0;  ///< Unexpected ones, which name it as their source.
   impl::fate fate{{}, *this, static_cast<std::uint64_t>(id)};
 
