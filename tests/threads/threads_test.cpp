@@ -191,6 +191,24 @@ TEST_CASE("a dropped shared request gives its peer up after the linger") {
   CHECK(thrown_by([&] { settle(send(loop, tag{2})); }).code == errc::peer_lost);
 }
 
+TEST_CASE("a progress thread runs callbacks for a request that was dropped before it started") {
+  ucxx::config chosen = only("self", rendezvous_from(1024));
+  chosen.linger = patience;
+  const shared own(chosen);
+  const shared_endpoint loop = connect(own, own.address());
+  std::string got = blank(4096);
+  own.with(
+      [&](worker& bare) { bare.on(ucxx::am_id{1}, [&](auto& message) { message.receive(got).detach(); }); });
+  std::thread dropper([&] {
+    static_cast<void>(loop.with([](endpoint& peer) { return peer.send(ucxx::am_id{1}, {}, pattern(4096)); }));
+  });
+  std::this_thread::sleep_for(20ms);
+  const ucxx::progress_thread background(own);
+  dropper.join();
+  settle(send(loop, tag{2}));
+  CHECK(own.with([&](worker&) { return same(got, pattern(4096)); }));
+}
+
 TEST_CASE("a callback may destroy the shared worker that is being driven") {
   std::optional<shared> own(std::in_place, only("shm"));
   own->post([&] { own.reset(); });

@@ -56,10 +56,11 @@ class worker_lock {
 /// one's condition holds. It has the lock for one poll at a time, and sleeps without it.
 class shared_engine {
  public:
+  /// In falling order of their claim to lead.
   enum class role : std::uint8_t {
     ordinary,
     background,  ///< Leads only while no ordinary thread waits, which then sees its own messages first.
-    destructor,  ///< Likewise, and runs no callbacks.
+    destructor,  ///< Runs no callbacks, and so leads only while nobody else waits.
   };
 
   /// The lock, for code that may end what others wait for.
@@ -107,10 +108,13 @@ class shared_engine {
 
   struct waiter : list_node {
     waiter(shared_engine& of, std::function<bool()> condition, role as)
-        : shared(of),
-          done(std::move(condition)),
-          mode(as == role::destructor ? callbacks::hold : callbacks::run) {
-      as == role::ordinary ? shared.waiters_.push_back(*this) : shared.waiters_.push_front(*this);
+        : shared(of), done(std::move(condition)), rank(as) {
+      for (waiter& each : shared.waiters_) {
+        if (each.rank >= rank) continue;
+        link_before(each);
+        return;
+      }
+      shared.waiters_.push_back(*this);
     }
     waiter(const waiter&) = delete;
     waiter& operator=(const waiter&) = delete;
@@ -120,9 +124,13 @@ class shared_engine {
       if (led && !shared.waiters_.empty()) shared.alert(shared.waiters_.back());
     }
 
+    [[nodiscard]] callbacks mode() const noexcept {
+      return rank == role::destructor ? callbacks::hold : callbacks::run;
+    }
+
     shared_engine& shared;
     std::function<bool()> done;
-    callbacks mode;
+    role rank;
     bool satisfied = false;
     time_point busy_until = clock::now() + busy_period;
     std::condition_variable_any turn;
@@ -142,7 +150,7 @@ class shared_engine {
 
   void lead(waiter& self, time_point limit) {
     engine_->service_if_due();
-    const unsigned events = self.mode == callbacks::run ? engine_->poll_and_call() : engine_->poll();
+    const unsigned events = self.mode() == callbacks::run ? engine_->poll_and_call() : engine_->poll();
     release_satisfied();
     if (self.satisfied) return;
     const time_point now = clock::now();
@@ -151,7 +159,7 @@ class shared_engine {
     // wakes.
     const bool may_sleep = now >= self.busy_until && sleeper_ == nullptr;
     if (may_sleep) {
-      const duration longest = std::min(prepare_sleep(*engine_, self.mode), limit - now);
+      const duration longest = std::min(prepare_sleep(*engine_, self.mode()), limit - now);
       if (longest > duration::zero()) return sleep(self, longest);
     }
     if ((events == 0 && !may_sleep) || lock_.contended()) lock_.step_aside();
