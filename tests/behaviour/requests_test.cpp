@@ -366,6 +366,38 @@ TEST_CASE("a flush that times out or is detached leaves its errors for the next"
   }
 }
 
+TEST_CASE("a flush reports a dropped send that was given up after the linger") {
+  linked t(setups[2], rendezvous_from(1000));
+  t.transfer(t.ab, t.b, 1);
+  static_cast<void>(t.ab.send(tag{1}, pattern(5000)));
+  CHECK(t.finish(t.ab.flush()) == errc::peer_lost);
+}
+
+TEST_CASE("a flush that times out does not swallow the timeout of a detached send") {
+  linked t(setups[2], patient(rendezvous_from(1000)));
+  t.transfer(t.ab, t.b, 1);
+  const request expired = t.ab.send_sync(tag{1}, {}, {.deadline = now()});
+  request dropped = t.a_to_b().send_sync(tag{1}, {}, {.deadline = now()});
+  t.until([&] { return expired.ended() && dropped.ended(); });
+  std::move(dropped).detach();
+  const request unmatched = t.ab.send_sync(tag{2}, {});
+  CHECK(t.finish(t.a.flush({.deadline = now() + 1ms})) == errc::timed_out);
+  t.succeed(t.b.recv(tag{2}, {}));
+  CHECK(t.finish(t.a.flush()) == errc::timed_out);
+  t.succeed(t.a.flush());
+}
+
+TEST_CASE("a send that is canceled and then detached is no news to a flush") {
+  each_waiting_send([](linked& t, const auto& send, const std::string&) {
+    t.transfer(t.ab, t.b, 1);
+    request pending = send({});
+    pending.cancel();
+    std::move(pending).detach();
+    t.succeed(t.ab.flush());
+    check_nothing_waits(t);
+  });
+}
+
 TEST_CASE("a handler may own a pending request when its worker goes, while a new id arrives") {
   linked t(setups[1]);
   t.transfer(t.ab, t.b, 1);

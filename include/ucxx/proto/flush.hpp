@@ -54,6 +54,8 @@ class flusher {
   /// False if it is no flush.
   bool cancel_flush(operation& op) noexcept {
     if (op.kind != op_kind::flush) return false;
+    // The caller would take an earlier send's timeout, which the flush has collected, for the flush's own.
+    if (op.status == op.cancel_reason) engine_.peers.leave_for_flush(0, op.status);
     op.endpoint != nullptr ? withdraw(op, op.cancel_reason) : withdraw_parts(op.id, op.cancel_reason);
     return true;
   }

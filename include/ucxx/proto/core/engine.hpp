@@ -162,6 +162,8 @@ class engine final : public service_set {
     if (op.endpoint == nullptr) return ops.end(op, errc::timed_out);
     peers.fail(op.endpoint->remote, reason);
     if (op.status == success) op.status = errc::timed_out;
+    // Its status does not tell a flush that data was lost, and a dropped request tells nobody.
+    if (op.is_outgoing() && op.endpoint->fault == success) op.endpoint->fault = errc::peer_lost;
     bury_failed();
   }
 
