@@ -18,8 +18,8 @@ import turns
 from compare import BUILD, MIB, ROOT, build, conda_package
 from turns import Contender, Placement
 
-WORKLOADS = ["tag_lat 8", "tag_bw 8", "tag_lat 1000", "tag_lat 4096", "tag_lat 65536", "tag_bw 65536", f"tag_bw {MIB}",
-             "put_lat 8", "put_bw 8", "put_lat 23000", "put_lat 23000 allocated", f"put_bw {MIB}",
+WORKLOADS = ["tag_lat 8", "tag_bw 8", "tag_lat 1000", "tag_lat 4096", "tag_lat 8000", "tag_lat 65536", "tag_bw 65536",
+             f"tag_bw {MIB}", "put_lat 8", "put_bw 8", "put_lat 23000", "put_lat 23000 allocated", f"put_bw {MIB}",
              f"put_bw {MIB} allocated", "get_lat 8", "get_bw 23000", "atomic_fetch_lat 8"]
 COUNTS = ["post_send", "requests", "inline", "signalled", "post_recv", "receives", "poll_cq", "reg_mr"]
 PORT = "rxe0:1"
