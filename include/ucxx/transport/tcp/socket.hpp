@@ -59,7 +59,13 @@ class socket {
       if (accepted < 0 && errno == EAGAIN) return {};
       open_->accepted = descriptor(accepted, "accept");
     }
-    return {open_->owner, local().protocol(), std::move(open_->accepted)};
+    open_->accepted_guard = {};
+    try {
+      return {open_->owner, local().protocol(), std::move(open_->accepted)};
+    } catch (...) {
+      if (open_->accepted) open_->accepted_guard = fork_guard(open_->accepted.get());
+      throw;
+    }
   }
 
   /// Asio's own `connect` would wait for the outcome.
@@ -178,6 +184,7 @@ class socket {
     asio::ip::tcp::socket stream;
     fork_guard guard;
     descriptor accepted;  ///< A caller for whose socket there has been no memory yet.
+    fork_guard accepted_guard;
   };
 
   /// Asio cannot open a socket with SOCK_CLOEXEC, so it is given one. If this throws, `file` keeps it.
