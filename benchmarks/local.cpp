@@ -80,8 +80,8 @@ void matching() {
 }
 
 /// One-way seconds for a column that is gathered at one end and scattered at the other.
-template <class Endpoint>
-double column_time(const Endpoint& peer, bool first, std::size_t rows, bool by_hand) {
+double column_time(const ucxx::worker<ucxx::shm>::endpoint& peer, bool first, std::size_t rows,
+                   bool by_hand) {
   constexpr std::size_t columns = 33;
   std::vector<double> matrix(rows * columns, 1.0);
   std::vector<double> packed(rows);

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdint>
 #include <optional>
+#include <ranges>
 #include <string>
 #include <string_view>
 
@@ -43,7 +44,7 @@ inline std::string real(double value) {
 }
 
 /// `convert` turns one item into JSON.
-template <class Items, class Convert>
+template <std::ranges::input_range Items, std::invocable<std::ranges::range_reference_t<const Items>> Convert>
 std::string array(const Items& items, Convert convert) {
   std::string joined;
   for (const auto& item : items) joined += (joined.empty() ? "" : ",") + convert(item);

@@ -13,6 +13,10 @@
 
 namespace ucxx::impl {
 
+/// It can leave callers in the kernel's queue while too many wait for an answer.
+template <class Door>
+concept pacing_door = requires(Door& door) { door->hold_back(true); };
+
 /// The clients that wait at one port. As a task, it gives the next of them to the user's handler.
 template <class Request>
 class reception : public task {
@@ -143,7 +147,7 @@ class reception_on final : public reception<Request> {
 
  private:
   void pace([[maybe_unused]] bool crowded) noexcept override {
-    if constexpr (requires { door_->hold_back(crowded); }) door_->hold_back(crowded);
+    if constexpr (pacing_door<typename T::door>) door_->hold_back(crowded);
   }
 
   T::door door_;

@@ -59,6 +59,7 @@ template <class Held, direction Direction>
 class kept_packer final : public attachment {
  public:
   template <class Source>
+    requires std::constructible_from<Held, Source>
   kept_packer(std::in_place_t, Source&& source) : held_(std::forward<Source>(source)) {}
 
   void begin(operation& op) noexcept {

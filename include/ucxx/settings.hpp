@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include <ucxx/base/environment.hpp>
 #include <ucxx/base/error.hpp>
 #include <ucxx/base/text.hpp>
 #include <ucxx/settings/table.hpp>
@@ -50,8 +51,7 @@ namespace ucxx::impl {
     [[maybe_unused]] static const int once = std::fputs(warning.c_str(), stderr);
   }
   for (const setting& entry : setting_table) {
-    const char* value = std::getenv(entry.variable);  // NOLINT(concurrency-mt-unsafe): ucxx never sets one
-    const std::string_view text = trim(value != nullptr ? value : "");
+    const std::string_view text = environment_value(entry.variable);
     if (!text.empty() && !entry.parse(text, into)) reject(entry, text);
   }
 }

@@ -13,6 +13,7 @@
 
 #include <ucxx/address/checksum.hpp>
 #include <ucxx/address/decode.hpp>
+#include <ucxx/base/spelling.hpp>
 #include <ucxx/base/text.hpp>
 
 namespace ucxx::info {
@@ -20,7 +21,8 @@ namespace ucxx::info {
 inline bool has_hex_prefix(std::string_view text) { return text.starts_with("0x") || text.starts_with("0X"); }
 
 /// Whether all of `text` is a number.
-template <class T, class... Base>
+template <class T, std::same_as<int>... Base>
+  requires std::is_arithmetic_v<T>
 bool parse_whole(std::string_view text, T& value, Base... base) {
   const auto result = std::from_chars(text.data(), text.data() + text.size(), value, base...);
   return result.ec == std::errc{} && result.ptr == text.data() + text.size();
@@ -97,8 +99,7 @@ inline local_interface parse_local(std::string_view text) {
   local_interface local{.attributes = {.flags = 0}};
   std::vector<std::string_view> keys;
   while (!text.empty()) {
-    const std::string_view pair = text.substr(0, text.find(','));
-    text.remove_prefix(std::min(pair.size() + 1, text.size()));
+    const std::string_view pair = impl::take_item(text);
     const std::size_t equals = pair.find('=');
     if (equals == std::string_view::npos) {
       throw std::invalid_argument("--local takes KEY=VALUE pairs, not '" + std::string(pair) + "'");

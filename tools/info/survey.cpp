@@ -120,9 +120,9 @@ void print_transports(std::ostream& out) {
 
 void print_settings(std::ostream& out) {
   for (const impl::setting& each : impl::setting_table) {
-    const char* value = std::getenv(each.variable);  // NOLINT(concurrency-mt-unsafe): one thread here
+    const std::string_view value = impl::environment_value(each.variable);
     out << each.variable << '=' << each.default_value;
-    if (value != nullptr && !impl::trim(value).empty()) out << "  (set here to " << value << ')';
+    if (!value.empty()) out << "  (set here to " << value << ')';
     out << "\n    " << each.meaning << ".\n    Takes " << each.accepted << ".\n";
   }
   out.flush();

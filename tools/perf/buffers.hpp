@@ -52,7 +52,7 @@ class buffers {
   static std::size_t stride_for(std::size_t size) { return (std::max<std::size_t>(size, 1) + 63) / 64 * 64; }
 
   /// Calls `use(data, index)` for `count` buffers, with the type of data that an operation takes.
-  template <class Use>
+  template <std::invocable<std::span<std::byte>, std::size_t> Use>
   void for_each(std::size_t first, std::size_t count, Use use) const {
     if (!plain_) [[unlikely]]
       return for_each_special(first, count, use);
@@ -118,7 +118,7 @@ class buffers {
     }
   }
 
-  template <class Use>
+  template <std::invocable<std::span<std::byte>, std::size_t> Use>
   [[gnu::noinline]] void for_each_special(std::size_t first, std::size_t count, Use use) const {
     for (std::size_t index = first; index < first + count; ++index) {
       if (scattered_) use(iov{pieces_of(index)}, index);

@@ -1,9 +1,9 @@
 // What an address says about one interface, whichever format carried it.
 #pragma once
 
-#include <array>
-#include <cstddef>
 #include <cstdint>
+
+#include <ucxx/address/identity.hpp>
 
 namespace ucxx::inline v1 {
 
@@ -32,21 +32,4 @@ struct interface_attributes {
   friend constexpr bool operator==(const interface_attributes&, const interface_attributes&) = default;
 };
 
-/// Names a worker: the random number in the header of its address.
-enum class worker_id : std::uint64_t {};
-
-/// The secret in a worker's address, which a dialer must quote to be let in.
-using admission_token = std::array<std::byte, 16>;
-
 }  // namespace ucxx::inline v1
-
-namespace ucxx::impl {
-
-/// It takes as long wherever they differ.
-[[nodiscard]] inline bool same_token(const admission_token& quoted, const admission_token& own) noexcept {
-  std::byte difference{};
-  for (std::size_t at = 0; at < own.size(); ++at) difference |= quoted[at] ^ own[at];
-  return difference == std::byte{};
-}
-
-}  // namespace ucxx::impl

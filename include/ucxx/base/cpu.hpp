@@ -1,4 +1,4 @@
-// The few processor instructions that the fast paths want and the standard library does not offer.
+// Which processor this is, and the few of its instructions that the standard library does not offer.
 #pragma once
 
 #include <cstddef>

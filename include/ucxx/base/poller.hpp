@@ -18,9 +18,13 @@ class poller {
   poller() : set_(::epoll_create1(EPOLL_CLOEXEC), "epoll_create1") {}
 
   /// False if the kernel is out of memory for it.
-  [[nodiscard]] bool watch(int fd, std::uint32_t events, void* owner) const noexcept {
+  [[nodiscard]] bool try_watch(int fd, std::uint32_t events, void* owner) const noexcept {
     epoll_event event{.events = events, .data = {.ptr = owner}};
     return ::epoll_ctl(set_.get(), EPOLL_CTL_ADD, fd, &event) == 0;
+  }
+
+  void watch(int fd, std::uint32_t events, void* owner = nullptr) const {
+    if (!try_watch(fd, events, owner)) raise_errno("epoll_ctl");
   }
 
   /// Closing is not enough: a forked child's copy would keep the descriptor in the set.

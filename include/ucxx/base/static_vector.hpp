@@ -26,7 +26,6 @@ class static_vector {
   UCXX_TRIVIAL constexpr void pop_back() noexcept { --size_; }
   UCXX_TRIVIAL constexpr void clear() noexcept { size_ = 0; }
 
-  [[nodiscard]] UCXX_TRIVIAL static constexpr std::size_t capacity() noexcept { return Capacity; }
   [[nodiscard]] UCXX_TRIVIAL constexpr std::size_t size() const noexcept { return size_; }
   [[nodiscard]] UCXX_TRIVIAL constexpr bool empty() const noexcept { return size_ == 0; }
   [[nodiscard]] UCXX_TRIVIAL constexpr T* data() noexcept { return items_; }

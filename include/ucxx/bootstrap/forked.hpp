@@ -21,6 +21,7 @@
 #include <ucxx/base/mapping.hpp>
 #include <ucxx/base/text.hpp>
 #include <ucxx/bootstrap/options.hpp>
+#include <ucxx/bootstrap/roll_call.hpp>
 
 namespace ucxx::impl {
 
@@ -30,8 +31,7 @@ template <class T>
 class inherited {
  public:
   explicit inherited(std::size_t count = 1)
-      : memory_(create_sealed_file("ucxx-spawn", count * sizeof(T)), count * sizeof(T)),
-        items_(new(memory_.data()) T[count]()) {}
+      : memory_(count * sizeof(T)), items_(new(memory_.data()) T[count]()) {}
 
   UCXX_TRIVIAL T* operator->() const noexcept { return items_; }
   UCXX_TRIVIAL T& operator[](std::size_t index) const noexcept { return items_[index]; }

@@ -16,6 +16,7 @@
 #include <ucxx/base/array.hpp>
 #include <ucxx/bootstrap/concepts.hpp>
 #include <ucxx/bootstrap/options.hpp>
+#include <ucxx/bootstrap/roll_call.hpp>
 
 namespace ucxx::impl::mpi {
 

@@ -17,6 +17,7 @@
 #include <ucxx/base/replace.hpp>
 #include <ucxx/bootstrap/concepts.hpp>
 #include <ucxx/bootstrap/options.hpp>
+#include <ucxx/bootstrap/roll_call.hpp>
 
 namespace ucxx::impl::pmix {
 

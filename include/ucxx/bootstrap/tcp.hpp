@@ -15,6 +15,7 @@
 #include <ucxx/bootstrap/options.hpp>
 #include <ucxx/bootstrap/rendezvous/guest.hpp>
 #include <ucxx/bootstrap/rendezvous/host.hpp>
+#include <ucxx/bootstrap/roll_call.hpp>
 
 namespace ucxx::impl::rendezvous {
 

@@ -13,6 +13,14 @@ bool parse_field(std::string_view text, config& into) noexcept {
   return Parse(text, into.*Field);
 }
 
+/// "auto", which stands for `Automatic`, or a number that is `Valid`.
+template <auto Field, auto Automatic, auto Parse, auto Valid>
+bool parse_field_or_auto(std::string_view text, config& into) noexcept {
+  return parse_word(text, "auto", Automatic, into.*Field) || (Parse(text, into.*Field) && Valid(into.*Field));
+}
+
+constexpr bool is_positive(unsigned count) noexcept { return count > 0; }
+
 struct setting {
   const char* variable;
   const char* default_value;
@@ -59,11 +67,7 @@ inline constexpr array<setting, 34> setting_table{{
      "a bandwidth such as 5800MBs, 12GB/s or 100Gbps, or auto", "auto",
      parse_field<&config::copy_bandwidth, parse_model_bandwidth>},
     {"UCXX_MM_SEG_SIZE", "auto", "The size of one shared-memory fragment", "a size from 1K to 32K, or auto",
-     "auto",
-     [](std::string_view text, config& c) {
-       return parse_word<std::size_t>(text, "auto", 0, c.segment_size) ||
-              (parse_size(text, c.segment_size) && valid_segment(c.segment_size));
-     }},
+     "auto", parse_field_or_auto<&config::segment_size, std::size_t{0}, parse_size, valid_segment>},
     {"UCXX_SHM_CMA", "y", "Whether shm may copy straight between processes", any_switch, switch_words,
      parse_field<&config::cross_process_copy, parse_switch>},
     {"UCXX_UNEXPECTED_LIMIT", "64M", "How much unexpected data a worker buffers",
@@ -81,16 +85,10 @@ inline constexpr array<setting, 34> setting_table{{
      parse_field<&config::address_debug_info, parse_switch>},
     {"UCXX_NUM_PPN", "auto", "How many processes share this host's bandwidth; auto is 1",
      "a whole number from 1, or auto", "auto",
-     [](std::string_view text, config& c) {
-       return parse_word(text, "auto", 1U, c.processes_per_node) ||
-              (parse_count(text, c.processes_per_node) && c.processes_per_node > 0);
-     }},
+     parse_field_or_auto<&config::processes_per_node, 1U, parse_count, is_positive>},
     {"UCXX_NUM_EPS", "auto", "How many peers a worker will talk to; auto is 1",
      "a whole number from 1, or auto", "auto",
-     [](std::string_view text, config& c) {
-       return parse_word(text, "auto", 1U, c.expected_endpoints) ||
-              (parse_count(text, c.expected_endpoints) && c.expected_endpoints > 0);
-     }},
+     parse_field_or_auto<&config::expected_endpoints, 1U, parse_count, is_positive>},
     {"UCXX_MAX_RNDV_RAILS", "2", "Over how many connections the data of a rendezvous is spread", "1 to 4", "",
      parse_field<&config::max_rendezvous_rails, parse_rails>},
     {"UCXX_MAX_EAGER_RAILS", "2", "The same for all other fragments", "1 to 4", "",
@@ -103,11 +101,7 @@ inline constexpr array<setting, 34> setting_table{{
               parse_word(text, "device", atomic_mode::device, c.atomic_mode);
      }},
     {"UCXX_TCP_TX_SEG_SIZE", "auto", "The size of one TCP fragment", "a size from 1K to 256K, or auto",
-     "auto",
-     [](std::string_view text, config& c) {
-       return parse_word<std::size_t>(text, "auto", 0, c.tcp_segment_size) ||
-              (parse_size(text, c.tcp_segment_size) && valid_tcp_segment(c.tcp_segment_size));
-     }},
+     "auto", parse_field_or_auto<&config::tcp_segment_size, std::size_t{0}, parse_size, valid_tcp_segment>},
     {"UCXX_KEEPALIVE_TIMEOUT", "30s", "How long a peer's host may stay silent", "a time from 2s, or inf",
      "inf",
      [](std::string_view text, config& c) {

@@ -42,7 +42,7 @@ class shm {
         listener_(context.id, context.token) {
     if (context.segment_size != 0) interface_.attributes.segment_size = context.segment_size;
     // Edge-triggered, so that a caller we have no descriptor for does not keep the worker awake.
-    if (!poller_.watch(listener_.socket().get(), EPOLLIN | EPOLLET, nullptr)) impl::raise_errno("epoll_ctl");
+    poller_.watch(listener_.socket().get(), EPOLLIN | EPOLLET);
   }
 
   [[nodiscard]] std::span<const interface_address> interfaces() const noexcept { return {&interface_, 1}; }
@@ -176,8 +176,8 @@ class shm {
   bool watch(connection& link) const noexcept {
     const impl::descriptor& exit_notice = link.peer().exit_notice();
     // The exit notice shows as EPOLLRDNORM, which tells it from the doorbell's EPOLLIN.
-    return poller_.watch(link.socket().get(), EPOLLIN | EPOLLRDHUP, &link) &&
-           (!exit_notice || poller_.watch(exit_notice.get(), EPOLLRDNORM, &link));
+    return poller_.try_watch(link.socket().get(), EPOLLIN | EPOLLRDHUP, &link) &&
+           (!exit_notice || poller_.try_watch(exit_notice.get(), EPOLLRDNORM, &link));
   }
 
   void unwatch(const connection& link) const noexcept {
@@ -186,7 +186,7 @@ class shm {
   }
 
   bool try_dial(impl::shm::dialer& attempt) noexcept {
-    if (attempt.advance() != impl::shm::dialer::state::established) return false;
+    if (!attempt.advance()) return false;
     attempt.link().establish(impl::shm::process(attempt.peer_pid(), may_copy_));
     if (watch(attempt.link())) return true;
     attempt.link().hang_up();

@@ -7,6 +7,7 @@
 #include <ucxx/base/random.hpp>
 #include <ucxx/transport/concepts.hpp>
 #include <ucxx/transport/tcp/call.hpp>
+#include <ucxx/transport/tcp/device_codec.hpp>
 #include <ucxx/transport/tcp/doorman.hpp>
 #include <ucxx/transport/tcp/interfaces.hpp>
 #include <ucxx/transport/tcp/places.hpp>

@@ -11,6 +11,7 @@
 #include <ucxx/bootstrap/options.hpp>
 #include <ucxx/bootstrap/rendezvous/channel.hpp>
 #include <ucxx/bootstrap/rendezvous/place.hpp>
+#include <ucxx/bootstrap/roll_call.hpp>
 
 namespace ucxx::impl::rendezvous {
 

@@ -33,6 +33,7 @@ class mailboxes {
 
   /// The messages that came before the handler become due.
   template <extends<am_handler> Handler, class Function>
+    requires std::constructible_from<Handler, Function>
   void set_handler(std::uint16_t id, Function&& function) {
     list<task>& waiting = backlog(id);
     const bool is_first = !has_handler(id);

@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-#include <ucxx/base/replace.hpp>
+#include <ucxx/base/owned.hpp>
 #include <ucxx/proto/calls/exchange.hpp>
 
 namespace ucxx::impl {
@@ -15,14 +15,8 @@ class caller {
   caller() = default;
   template <calling_transport T>
   caller(std::type_identity<T> /*over*/, T::call&& from) : line_(new line_on<T>(std::move(from))) {}
-  caller(caller&& other) noexcept : line_(impl::replace(other.line_, nullptr)) {}
-  caller& operator=(caller other) noexcept {
-    impl::swap_values(line_, other.line_);
-    return *this;
-  }
-  ~caller() { delete line_; }
 
-  explicit operator bool() const noexcept { return line_ != nullptr; }
+  explicit operator bool() const noexcept { return line_.get() != nullptr; }
 
   [[nodiscard]] bool hung_up() const { return line_->hung_up(); }
   [[nodiscard]] std::string origin() const { return line_->origin(); }
@@ -50,7 +44,7 @@ class caller {
     T::call call;
   };
 
-  line* line_ = nullptr;
+  owned<line> line_;
 };
 
 }  // namespace ucxx::impl

@@ -22,7 +22,7 @@ class watch_service final : public service {
 
  private:
   void add(int fd) const {
-    if (fd >= 0 && !all_.watch(fd, EPOLLIN, nullptr)) raise_errno("epoll_ctl");
+    if (fd >= 0) all_.watch(fd, EPOLLIN);
   }
 
   poller all_;

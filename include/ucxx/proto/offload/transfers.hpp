@@ -52,7 +52,8 @@ class offloaded_transfers {
       access_queue& queue = queues_.of_rail(*each.over);
       const bool reads = each.access.what == remote_access::kind::read;
       queue.push({{}, &op, each.access, reads ? on_read : on_written});
-      // The news that the data is there goes by the lane, which orders only its own writes.
+      // The news that the data is there goes by the lane, which orders only its own writes. An empty
+      // access confirms them, and its operand only carries their size to `on_confirmed`.
       if (!reads) queue.push({{}, &op, {.operand = each.access.local.size()}, on_confirmed});
     }
     return true;

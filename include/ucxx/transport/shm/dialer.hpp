@@ -11,17 +11,16 @@ namespace ucxx::impl::shm {
 
 class dialer {
  public:
-  enum class state : std::uint8_t { trying, established, refused };
-
   static constexpr std::string_view another_user = "it runs as another user";
 
   dialer() = default;
   dialer(connection& link, descriptor file, worker_id to, const hello& greeting) noexcept
       : link_(&link), file_(std::move(file)), to_(to), greeting_(greeting) {}
 
-  /// `trying` means that the listener's backlog, or the kernel's count of descriptors in flight, is full.
-  state advance() noexcept {
-    if (!refusal_.empty()) return state::refused;
+  /// True once it is through. If not, and with no refusal, the listener's backlog is full, or the kernel's
+  /// count of descriptors in flight.
+  bool advance() noexcept {
+    if (!refusal_.empty()) return false;
     if (!connected_) {
       const socket_name name(to_);
       if (::connect(link_->socket().get(), name.get(), name.size()) != 0) return setback();
@@ -30,12 +29,12 @@ class dialer {
     // Anyone can take over the name of a worker that has gone, and must not be given its token.
     peer_ = credentials_of(link_->socket());
     if (peer_.uid != ::geteuid()) return refuse(another_user);
-    return hello_packet(greeting_).send(link_->socket(), file_) ? state::established : setback();
+    return hello_packet(greeting_).send(link_->socket(), file_) || setback();
   }
 
-  state refuse(std::string_view reason) noexcept {
+  bool refuse(std::string_view reason) noexcept {
     refusal_ = reason;
-    return state::refused;
+    return false;
   }
 
   [[nodiscard]] UCXX_TRIVIAL connection& link() const noexcept { return *link_; }
@@ -43,8 +42,8 @@ class dialer {
   [[nodiscard]] UCXX_TRIVIAL std::string_view refusal() const noexcept { return refusal_; }
 
  private:
-  state setback() noexcept {
-    if (errno == EAGAIN || errno == ETOOMANYREFS || errno == ENOBUFS || errno == ENOMEM) return state::trying;
+  bool setback() noexcept {
+    if (errno == EAGAIN || errno == ETOOMANYREFS || errno == ENOBUFS || errno == ENOMEM) return false;
     return refuse("it refused the connection: its worker or its process has ended");
   }
 

@@ -64,7 +64,7 @@ class hub {
     if (index >= watchers_.size()) watchers_.resize(index + 1);
     poller_.forget(fd);
     // NOLINTNEXTLINE(performance-no-int-to-ptr): a number, because one watcher may close another's socket
-    if (!poller_.watch(fd, interest, reinterpret_cast<void*>(index))) raise_errno("epoll_ctl");
+    poller_.watch(fd, interest, reinterpret_cast<void*>(index));
     watchers_[index] = told;
   }
 

@@ -7,6 +7,7 @@
 #include <tuple>
 #include <vector>
 
+#include <ucxx/transport/tcp/device_codec.hpp>
 #include <ucxx/transport/tcp/devices.hpp>
 #include <ucxx/transport/tcp/socket.hpp>
 

@@ -62,9 +62,7 @@ class port_set {
   [[nodiscard]] int descriptor() const noexcept { return poller_.fd(); }
 
   /// Adds a descriptor that the caller reads itself.
-  void watch(int fd, void* owner = nullptr) const {
-    if (!poller_.watch(fd, EPOLLIN, owner)) raise_errno("epoll_ctl");
-  }
+  void watch(int fd, void* owner = nullptr) const { poller_.watch(fd, EPOLLIN, owner); }
 
   /// Makes a part on its first use, which most workers never come to, and adds its descriptor.
   template <std::default_initializable Part>

@@ -1,14 +1,14 @@
-// The kernel's connection manager, through librdmacm: ids, IP addresses, and who gets each event.
+// The kernel's connection manager, through librdmacm: ids, and who gets each event.
 #pragma once
 
 #include <fcntl.h>
-#include <netinet/in.h>
 #include <rdma/rdma_cma.h>
 
 #include <cstring>
 #include <memory>
 
 #include <ucxx/base/fork_guard.hpp>
+#include <ucxx/transport/verbs/cm/place.hpp>
 #include <ucxx/transport/verbs/port.hpp>
 
 namespace ucxx::impl::verbs::cm {
@@ -24,56 +24,6 @@ using id_handle = std::unique_ptr<rdma_cm_id, destroyer>;
 inline constexpr int lookup_milliseconds = 2000;
 /// InfiniBand's reason for a rejection when nobody listens at the port.
 inline constexpr int invalid_service_id = 8;
-
-/// An IP address, with IPv4 mapped as in a GID, and a port.
-struct place {
-  gid address{};
-  std::uint16_t port = 0;
-
-  /// From a sockaddr_in or a sockaddr_in6.
-  static place of(const sockaddr& raw) noexcept {
-    place read;
-    if (raw.sa_family == AF_INET) {
-      sockaddr_in four{};
-      std::memcpy(&four, &raw, sizeof four);
-      read.address[10] = read.address[11] = 0xFF;
-      std::memcpy(&read.address[12], &four.sin_addr, sizeof four.sin_addr);
-      read.port = ntohs(four.sin_port);
-    } else {
-      sockaddr_in6 six{};
-      std::memcpy(&six, &raw, sizeof six);
-      read = {std::bit_cast<gid>(six.sin6_addr), ntohs(six.sin6_port)};
-    }
-    return read;
-  }
-
-  [[nodiscard]] bool is_v4() const noexcept { return kind_of(address) == gid_kind::ipv4; }
-
-  [[nodiscard]] std::string spelled() const {
-    std::array<char, INET6_ADDRSTRLEN> digits{};
-    ::inet_ntop(is_v4() ? AF_INET : AF_INET6, &address[is_v4() ? 12 : 0], digits.data(), digits.size());
-    return is_v4() ? text("%s:%u", digits.data(), port) : text("[%s]:%u", digits.data(), port);
-  }
-};
-
-/// A place as librdmacm takes it.
-class socket_address {
- public:
-  explicit socket_address(const place& at) noexcept
-      : size_(at.is_v4() ? sizeof(sockaddr_in) : sizeof(sockaddr_in6)) {
-    sockaddr_in four{AF_INET, htons(at.port), {}, {}};
-    std::memcpy(&four.sin_addr, &at.address[12], sizeof four.sin_addr);
-    const sockaddr_in6 six{AF_INET6, htons(at.port), 0, std::bit_cast<in6_addr>(at.address), 0};
-    std::memcpy(&storage_, at.is_v4() ? static_cast<const void*>(&four) : &six, size_);
-  }
-
-  [[nodiscard]] sockaddr* get() noexcept { return reinterpret_cast<sockaddr*>(&storage_); }
-  [[nodiscard]] socklen_t size() const noexcept { return size_; }
-
- private:
-  sockaddr_storage storage_{};
-  socklen_t size_;
-};
 
 /// Whether the id's address belongs to that port. librdmacm opens each device for itself.
 inline bool is_on(const rdma_cm_id& id, const port& candidate) noexcept {
