@@ -199,7 +199,7 @@ class engine final : public service_set {
   /// Twice the frames that a lost peer can leave in a ring, as a poll may take only one. The limit keeps
   /// other peers' traffic from putting off the failure for long.
   static constexpr unsigned max_draining_polls = 4096;
-  /// Enough for a full ring, of which a poll may take half.
+  /// Enough for a ring that is full of the shortest frames, though one of them stops at a receive.
   static constexpr unsigned catching_up_polls = 3;
 
   unsigned poll_transports(bool hasty = false) noexcept {
@@ -212,7 +212,6 @@ class engine final : public service_set {
   }
 
   [[gnu::noinline]] unsigned catch_up() noexcept {
-    const flag_scope reading_on(in.catching_up);
     unsigned count = 0;
     for (unsigned round = 0; round < catching_up_polls; ++round) count += poll_transports();
     return count;

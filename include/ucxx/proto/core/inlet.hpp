@@ -26,9 +26,8 @@ class inlet final : transport_events {
     }
   }
 
-  bool sated = false;  ///< A handler has ended the last receive, so the caller has better to do than poll.
-  bool catching_up = false;  ///< A poll reads on even then.
-  bool starved = false;      ///< A frame has been made to wait for memory since this was last cleared.
+  bool sated = false;    ///< A handler has ended the last receive, so the caller has better to do than poll.
+  bool starved = false;  ///< A frame has been made to wait for memory since this was last cleared.
   frame_sink* long_frames = nullptr;
 
   void handle(std::uint8_t frame_id, frame_handler handler, run_handler for_runs = nullptr) noexcept {
@@ -59,8 +58,6 @@ class inlet final : transport_events {
   }
 
  private:
-  UCXX_FAST_PATH bool reads_on() noexcept { return !impl::replace(sated, false) || catching_up; }
-
   void accepted(connection_base& connection, worker_id from) noexcept override {
     try {
       out_.enlist(peers_.accept(transports_.position_of(*polling_), connection, from));
@@ -82,7 +79,7 @@ class inlet final : transport_events {
     } catch (const std::exception&) {
       return !refuse(*from, is_repeatable(frame_id));
     }
-    return reads_on();
+    return !impl::replace(sated, false);
   }
 
   bool received_run(connection_base& connection, frame_run& run) noexcept override {
@@ -90,7 +87,7 @@ class inlet final : transport_events {
     const run_handler handler = run_handlers_[run.id];
     const bool wanted = handler != nullptr && from != nullptr && !from->remote->intercepted;
     run.count = wanted ? handler(owner_, *from, run) : 0;
-    return reads_on();
+    return !impl::replace(sated, false);
   }
 
   [[gnu::cold, gnu::noinline]] bool intercepts(const link& from, std::uint8_t frame_id,
