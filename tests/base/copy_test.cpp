@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -53,11 +54,11 @@ TEST_CASE("a long copy stays in the cache if its buffer is there, and any stream
   const auto timer = [](const std::byte* stretch, std::size_t) noexcept -> duration {
     return std::chrono::nanoseconds(std::to_integer<int>(*stretch));
   };
-  const std::vector close(64 << 10, std::byte{20});
-  const std::vector distant(64 << 10, std::byte{130});
+  const std::vector close(512 << 10, std::byte{20});
+  const std::vector distant(512 << 10, std::byte{130});
   ucxx::impl::cache_probe probe;
   const auto stays = [&](const auto& to, const auto& from, bool in_stream) {
-    for (int stretch = 0; stretch < 200; ++stretch) probe.choose(to.data(), from, in_stream, timer);
+    for (int stretch = 0; stretch < 20; ++stretch) probe.choose(to.data(), from, in_stream, timer);
     return probe.choose(to.data(), from, in_stream, timer) == ucxx::impl::copy_to_cached;
   };
   CHECK(stays(close, close, false));
@@ -67,10 +68,25 @@ TEST_CASE("a long copy stays in the cache if its buffer is there, and any stream
   CHECK_FALSE(stays(close, close, true));
 }
 
+TEST_CASE("a stream looks at the same places each time that its buffer comes round") {
+  static std::set<const std::byte*> places;
+  const auto timer = [](const std::byte* stretch, std::size_t) noexcept -> ucxx::impl::duration {
+    places.insert(stretch);
+    return std::chrono::microseconds(1);
+  };
+  const std::vector<std::byte> fragment(30'000);
+  const std::vector<std::byte> buffer(47 * fragment.size());
+  ucxx::impl::cache_probe probe;
+  for (std::size_t at = 0; at < 20 * buffer.size(); at += fragment.size())
+    probe.choose(&buffer[at % buffer.size()], fragment, true, timer);
+  CHECK(places.erase(fragment.data()) == 1);
+  CHECK((places.size() == 2 || places.size() == 3));
+}
+
 TEST_CASE("timing a stretch of any length reads nothing outside it") {
   const std::size_t size = GENERATE(1U, 8191U, 8192U, 70000U);
   const auto copy = [](std::byte* to, const std::byte* from, std::size_t length) noexcept {
-    ucxx::impl::cache_probe().choose(to, {from, length}, true)(to, from, length);
+    ucxx::impl::cache_probe().choose(to, {from, length}, false)(to, from, length);
   };
   check_copy(copy, size);
 }

@@ -23,7 +23,11 @@ class cache_probe {
   copy_function choose(const std::byte* to, std::span<const std::byte> from, bool in_stream,
                        timer time = time_read) noexcept {
     passed_ += from.size();
-    if (passed_ >= interval && from.size() >= 2 * page) {
+    // A look leaves its line in the cache. By looking at the same lines, a stream finds out that its buffers
+    // come round again, even if nobody reads them. Else it would go around the cache for ever once it had.
+    const bool due =
+        in_stream ? -reinterpret_cast<std::uintptr_t>(to) % interval < from.size() : passed_ >= interval;
+    if (due && from.size() >= 2 * page) {
       passed_ = 0;
       if (in_stream) sender_.record(time(from.data(), from.size()));
       stays_ = (!in_stream || sender_.far()) && time(to, from.size()) < longest_hit;
