@@ -14,8 +14,6 @@
 
 namespace ucxx::impl {
 
-using copy_function = void (*)(std::byte* to, const std::byte* from, std::size_t size) noexcept;
-
 /// Below this, a copy is over before asking ahead has paid.
 inline constexpr std::size_t least_far_copy = std::size_t{64} << 10;
 

@@ -10,12 +10,16 @@
 
 namespace ucxx::impl {
 
+using copy_function = void (*)(std::byte* to, const std::byte* from, std::size_t size) noexcept;
+
 /// Between these sizes glibc's memcpy may be `rep movsb`.
 inline constexpr std::size_t least_long_copy = 2048;
 inline constexpr std::size_t max_vector_copy = std::size_t{1} << 20;
 
 /// From this size, what `rep movsb` saves on a Zen 5 outweighs the time that it takes to start.
 inline constexpr std::size_t least_string_copy = std::size_t{5} << 10;
+/// Up to this, it costs little even if the destination is not in a cache.
+inline constexpr std::size_t max_blind_string_copy = std::size_t{9} << 10;
 
 #if defined(__x86_64__)
 using half_line = long long __attribute__((vector_size(cache_line / 2)));
@@ -84,6 +88,17 @@ inline void copy_as_string(std::byte* to, const std::byte* from, std::size_t siz
     return copy_in_halves(to, from, size);
 #endif
   std::memcpy(to, from, size);
+}
+
+/// For bytes that another core has written, on the last leg of their way. A Zen 5 reads those up to a tenth
+/// faster with `rep movsb`, but a second copy of what that has written is slower.
+[[gnu::noinline]] inline void copy_long_delivery(std::byte* to, const std::byte* from,
+                                                 std::size_t size) noexcept {
+#if defined(__x86_64__) && defined(__OPTIMIZE__)
+  if (size >= least_string_copy && size <= max_blind_string_copy && this_processor() >= processor::zen5)
+    return copy_as_string(to, from, size);
+#endif
+  copy_long(to, from, size);
 }
 
 }  // namespace ucxx::impl

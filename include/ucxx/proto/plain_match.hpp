@@ -26,7 +26,7 @@ class plain_match {
     op.phase = phase::ended;
     op.remote = id_;
     if (op.takes != operation::shortcut::own_layout) [[likely]] {
-      copy_bytes(op.data, data.data(), data.size());
+      copy_bytes<copy_long_delivery>(op.data, data.data(), data.size());
     } else {
       static_cast<layout_receive&>(op).unpack(data);
       static_cast<layout_receive&>(op).release_reserve(worker.memory);
