@@ -29,6 +29,11 @@ void check_copy(ucxx::impl::copy_function copy, std::size_t size) {
   }
 }
 
+template <bool InStream>
+void copy_with_new_probe(std::byte* to, const std::byte* from, std::size_t size) noexcept {
+  ucxx::impl::cache_probe().choose(to, {from, size}, InStream)(to, from, size);
+}
+
 }  // namespace
 
 TEST_CASE("a copy of each short size, and of those where the method changes") {
@@ -87,10 +92,8 @@ TEST_CASE("a stream looks at the same places each time that its buffer comes rou
 
 TEST_CASE("timing a stretch of any length reads nothing outside it") {
   const std::size_t size = GENERATE(1U, 8191U, 8192U, 70000U);
-  const auto copy = [](std::byte* to, const std::byte* from, std::size_t length) noexcept {
-    ucxx::impl::cache_probe().choose(to, {from, length}, false)(to, from, length);
-  };
-  check_copy(copy, size);
+  check_copy(copy_with_new_probe<false>, size);
+  check_copy(copy_with_new_probe<true>, size);
 }
 
 TEST_CASE("parts are gathered around the cache, and only their own lines are written") {

@@ -579,27 +579,24 @@ TEST_CASE("past the unexpected limit senders hold back, order is kept, and a lat
   });
 }
 
-TEST_CASE("a server hears \"slow down\" from behind the requests that it has yet to take") {
-  const std::size_t batch = GENERATE(1U, 50U);
-  CAPTURE(batch);
+namespace {
+
+/// `serve` has `a` ask `count` times and `b` call `answer` for each. `a` takes no reply until it has
+/// returned.
+void check_server_slows_down(std::size_t count, std::size_t reply_size,
+                             const std::function<void(linked&, std::vector<request>& sends,
+                                                      const std::function<void()>& answer)>& serve) {
   ucxx::config chosen = always_eager();
   chosen.unexpected_limit = 1 << 20;
   each_setup(chosen, [&](linked& t) {
     if (t.how.alone) return;
-    const std::size_t count = sized(2000UL, 100);
-    const std::string reply = pattern(3'500);
+    const std::string reply = pattern(reply_size);
     t.transfer(t.ab, t.b, 0);
     std::vector<request> sends;
-    while (sends.size() < count) sends.push_back(t.ab.send(tag{1}, {}));
-    for (std::size_t served = 0; served < count; served += batch) {
-      std::vector<request> taken;
-      while (taken.size() < batch) taken.push_back(t.b.recv(tag{1}, {}));
-      t.succeed(taken);
-      for (std::size_t i = 0; i < batch; ++i) {
-        sends.push_back(t.ba.send(tag{2}, reply));
-        t.a.progress();
-      }
-    }
+    serve(t, sends, [&] {
+      sends.push_back(t.ba.send(tag{2}, reply));
+      t.a.progress();
+    });
     t.spin();
     CHECK(t.a.counters().unexpected_bytes < 4 << 20);
     std::string got = blank(reply.size());
@@ -608,27 +605,33 @@ TEST_CASE("a server hears \"slow down\" from behind the requests that it has yet
   });
 }
 
+}  // namespace
+
+TEST_CASE("a server hears \"slow down\" from behind the requests that it has yet to take") {
+  struct load {
+    std::size_t batch, count, reply_size;
+  };
+  const load each = GENERATE(load{1, 500, 30'000}, load{1, 2000, 3'500}, load{50, 2000, 3'500});
+  CAPTURE(each.batch, each.reply_size);
+  const std::size_t count = sized(each.count, 100);
+  check_server_slows_down(count, each.reply_size, [&](linked& t, auto& sends, const auto& answer) {
+    while (sends.size() < count) sends.push_back(t.ab.send(tag{1}, {}));
+    for (std::size_t served = 0; served < count; served += each.batch) {
+      std::vector<request> taken;
+      while (taken.size() < each.batch) taken.push_back(t.b.recv(tag{1}, {}));
+      t.succeed(taken);
+      for (std::size_t i = 0; i < each.batch; ++i) answer();
+    }
+  });
+}
+
 TEST_CASE("so does one whose handler gives long answers to active messages") {
-  ucxx::config chosen = always_eager();
-  chosen.unexpected_limit = 1 << 20;
-  each_setup(chosen, [](linked& t) {
-    if (t.how.alone) return;
-    const std::size_t count = sized(400UL, 100);
-    const std::string question = pattern(1000);
-    const std::string reply = pattern(50'000);
-    t.transfer(t.ab, t.b, 0);
-    std::vector<request> sends;
-    t.b.on(ucxx::am_id{1}, [&](auto&) {
-      sends.push_back(t.ba.send(tag{2}, reply));
-      t.a.progress();
-    });
+  const std::size_t count = sized(400UL, 100);
+  const std::string question = pattern(1000);
+  check_server_slows_down(count, 50'000, [&](linked& t, auto& sends, const auto& answer) {
+    t.b.on(ucxx::am_id{1}, [answer](auto&) { answer(); });
     for (std::size_t i = 0; i < count; ++i) sends.push_back(t.ab.send(ucxx::am_id{1}, {}, question));
     t.until([&] { return sends.size() == 2 * count; });
-    t.spin();
-    CHECK(t.a.counters().unexpected_bytes < 4 << 20);
-    std::string got = blank(reply.size());
-    for (std::size_t taken = 0; taken < count; ++taken) t.succeed(t.a.recv(tag{2}, got));
-    t.succeed(sends);
   });
 }
 

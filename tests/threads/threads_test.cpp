@@ -192,9 +192,7 @@ TEST_CASE("a dropped shared request gives its peer up after the linger") {
 }
 
 TEST_CASE("a progress thread runs callbacks for a request that was dropped before it started") {
-  ucxx::config chosen = only("self", rendezvous_from(1024));
-  chosen.linger = patience;
-  const shared own(chosen);
+  const shared own(only("self", patient(rendezvous_from(1024))));
   const shared_endpoint loop = connect(own, own.address());
   std::string got = blank(4096);
   own.with(
