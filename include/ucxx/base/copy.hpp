@@ -67,4 +67,11 @@ inline void copy_to_cached(std::byte* to, const std::byte* from, std::size_t siz
   copy_bytes(to, from, size);
 }
 
+/// For bytes that another core has written, on the last leg of their way. A Zen 5 reads those up to a tenth
+/// faster with `rep movsb`, but a second copy of what that has written is slower.
+[[gnu::noinline]] inline void copy_long_delivery(std::byte* to, const std::byte* from,
+                                                 std::size_t size) noexcept {
+  size <= max_blind_string_copy ? copy_to_cached(to, from, size) : copy_long(to, from, size);
+}
+
 }  // namespace ucxx::impl

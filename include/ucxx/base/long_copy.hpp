@@ -90,15 +90,4 @@ inline void copy_as_string(std::byte* to, const std::byte* from, std::size_t siz
   std::memcpy(to, from, size);
 }
 
-/// For bytes that another core has written, on the last leg of their way. A Zen 5 reads those up to a tenth
-/// faster with `rep movsb`, but a second copy of what that has written is slower.
-[[gnu::noinline]] inline void copy_long_delivery(std::byte* to, const std::byte* from,
-                                                 std::size_t size) noexcept {
-#if defined(__x86_64__) && defined(__OPTIMIZE__)
-  if (size >= least_string_copy && size <= max_blind_string_copy && this_processor() >= processor::zen5)
-    return copy_as_string(to, from, size);
-#endif
-  copy_long(to, from, size);
-}
-
 }  // namespace ucxx::impl

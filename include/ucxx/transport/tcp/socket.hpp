@@ -59,7 +59,7 @@ class socket {
       if (accepted < 0 && errno == EAGAIN) return {};
       open_->accepted = descriptor(accepted, "accept");
     }
-    open_->accepted_guard = {};
+    open_->accepted_guard = {};  // It must go before the constructor closes that number.
     try {
       return {open_->owner, local().protocol(), std::move(open_->accepted)};
     } catch (...) {
