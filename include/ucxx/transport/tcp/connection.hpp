@@ -18,7 +18,7 @@ namespace ucxx::impl::tcp {
 class connection final : public connection_base, public list_node, watcher {
  public:
   connection(agenda& shared, worker_id remote, bool is_stock) noexcept
-      : agenda_(shared), remote_(remote), out_(line_, is_stock) {
+      : agenda_(shared), remote_(remote), out_(line_, is_stock), merger_(*this, out_) {
     stock = is_stock;
     repeats = true;
     peer_interface = interfaces::max_count;  // Unknown, and none of the peer's.
@@ -123,8 +123,8 @@ class connection final : public connection_base, public list_node, watcher {
   /// For a connection that this worker has dialed, when the peer proves to have dialed too.
   void meet_twin(connection& accepted, bool invites) noexcept {
     if (merger_.twin() != nullptr) return;
-    merger::pair(merger_, *this, accepted.merger_, accepted);
-    if (invites && out_.make_room()) say(conn_event::invite);
+    merger_.pair_with(accepted.merger_);
+    if (invites && merger_.invite()) enlist();
   }
 
   void accompany(socket&& handshake, bool as_server, time_point give_up) {
@@ -238,23 +238,11 @@ class connection final : public connection_base, public list_node, watcher {
     if (!linked() && state_ != state::ended) agenda_.tended.push_back(*this);
   }
 
-  void say(conn_event event) noexcept {
-    out_.say(event);
-    enlist();
-  }
-
-  /// Only at a moment when this connection owes the worker nothing, so that the other's events say it all.
-  /// The other gets as large a buffer, so that what could be sent without new memory still can.
+  /// Only at a moment when this connection owes the worker nothing, so that the twin's events say it all.
   [[gnu::noinline]] void try_to_leave() noexcept {
-    connection& next = *merger_.twin();
-    const bool settled = may_write() && !out_.retaining() && !has_output() && !out_.wants_receipt();
-    if (!settled || !out_.all_arrived() || !next.out_.make_room(out_.capacity() + outlet::event_size) ||
-        !out_.make_room())
-      return;
-    say(conn_event::leave);
-    out_.flush();
-    next.say(conn_event::follow);
-    merger_.leave();
+    if (!may_write() || holds_ || !merger_.try_to_leave()) return;
+    enlist();
+    merger_.twin()->enlist();
   }
 
   unsigned flush() {
@@ -327,7 +315,7 @@ class connection final : public connection_base, public list_node, watcher {
 
   [[gnu::cold, gnu::noinline]] unsigned lose(transport_events& events, std::string_view cause) noexcept {
     state_ = state::ended;
-    merger_.hear(conn_event::leave);  // It may have been lost, but all before it had been acknowledged.
+    merger_.note_loss();
     unlink();
     if (line_) line_.watch(0, nullptr);
     events.lost(*this, cause);

@@ -8,31 +8,29 @@
 
 #include <cstdint>
 
+#include <ucxx/transport/tcp/outlet.hpp>
 #include <ucxx/transport/tcp/wire.hpp>
 
 namespace ucxx::impl::tcp {
 
 class connection;
 
-/// One connection's part in that.
+/// One connection's part in that. What it says waits in the outlets until their connections are tended.
 class merger {
  public:
-  merger() = default;
+  merger(connection& owner, outlet& out) noexcept : owner_(owner), out_(out) {}
   merger(const merger&) = delete;
   merger& operator=(const merger&) = delete;
   ~merger() {
     if (other_ != nullptr) other_->other_ = nullptr;
   }
 
-  /// Each is given with the connection that it belongs to.
-  static void pair(merger& first, connection& its, merger& second, connection& theirs) noexcept {
-    first.other_ = &second;
-    first.twin_ = &theirs;
-    second.other_ = &first;
-    second.twin_ = &its;
+  void pair_with(merger& other) noexcept {
+    other_ = &other;
+    other.other_ = this;
   }
 
-  [[nodiscard]] connection* twin() const noexcept { return other_ != nullptr ? twin_ : nullptr; }
+  [[nodiscard]] connection* twin() const noexcept { return other_ != nullptr ? &other_->owner_ : nullptr; }
   [[nodiscard]] bool is_invited() const noexcept { return stage_ == stage::invited && other_ != nullptr; }
   /// Where this connection's frames go now; null if it still carries them.
   [[nodiscard]] connection* successor() const noexcept { return stage_ == stage::left ? twin() : nullptr; }
@@ -40,7 +38,25 @@ class merger {
     return stage_ == stage::followed && other_ != nullptr && other_->stage_ != stage::abandoned;
   }
 
-  void leave() noexcept { stage_ = stage::left; }
+  /// False if there is no memory for it, and the two then stay apart.
+  bool invite() noexcept {
+    if (!out_.make_room()) return false;
+    out_.say(conn_event::invite);
+    return true;
+  }
+
+  /// For one that is invited. The twin gets as large a buffer, so that what could be sent without new memory
+  /// still can.
+  bool try_to_leave() noexcept {
+    outlet& next = other_->out_;
+    if (!out_.is_settled() || !next.make_room(out_.capacity() + outlet::event_size) || !out_.make_room())
+      return false;
+    out_.say(conn_event::leave);
+    out_.flush();
+    next.say(conn_event::follow);
+    stage_ = stage::left;
+    return true;
+  }
 
   void hear(conn_event event) noexcept {
     if (other_ == nullptr) return;
@@ -49,12 +65,24 @@ class merger {
     if (event == conn_event::follow && stage_ == stage::apart) stage_ = stage::followed;
   }
 
+  /// The `leave` may have been lost with the connection, but all before it had been acknowledged.
+  void note_loss() noexcept { hear(conn_event::leave); }
+
  private:
-  enum class stage : std::uint8_t { apart, invited, left, abandoned, followed };
+  enum class stage : std::uint8_t {
+    apart,
+    // At the higher id, on its own connection.
+    invited,
+    left,
+    // At the lower id.
+    abandoned,  ///< The peer's connection, after `leave`.
+    followed,   ///< Its own, after `follow`.
+  };
 
   stage stage_ = stage::apart;
   merger* other_ = nullptr;
-  connection* twin_ = nullptr;
+  connection& owner_;
+  outlet& out_;
 };
 
 }  // namespace ucxx::impl::tcp

@@ -84,6 +84,11 @@ class outlet : writer {
   [[nodiscard]] bool all_arrived() const noexcept { return receipt_.has_all(); }
   [[nodiscard]] bool awaited_arrived() const noexcept { return receipt_.has_awaited(); }
 
+  /// Nothing is left to write, to write again or to wait for.
+  [[nodiscard]] bool is_settled() const noexcept {
+    return !retaining() && !has_output() && !wants_receipt() && all_arrived();
+  }
+
   /// A peer that is making progress answers the probe at once. Its kernel alone would take 40 ms.
   void ask_for_receipt() noexcept {
     if (receipt_.ask()) probes_.want();
