@@ -1,4 +1,6 @@
-// One TCP connection to a worker, from dialing to its loss.
+// One TCP connection to a worker, from dialing to its loss. It decides when its parts run, and tells the
+// worker what came of it: the itinerary dials, the reader and the outlet move frames, the merger joins it
+// with a twin, and a session ties it to a stock client or server.
 #pragma once
 
 #include <optional>
@@ -77,9 +79,7 @@ class connection final : public connection_base, public list_node, watcher {
 
   /// Ends a session with a stock client or server, once that has read all that was sent.
   void hang_up() noexcept {
-    if (!session_ || std::exchange(session_->ending, true)) return;
-    out_.probe();
-    enlist();
+    if (session_ && session_->start_ending()) enlist();
   }
 
   bool ping() noexcept {
@@ -127,9 +127,10 @@ class connection final : public connection_base, public list_node, watcher {
     if (invites && merger_.invite()) enlist();
   }
 
+  /// Makes this the data connection of a session with a stock client or server.
   void accompany(socket&& handshake, bool as_server, time_point give_up) {
     handshake.watch(EPOLLIN | EPOLLRDHUP | EPOLLET, this);
-    session_.emplace(std::move(handshake), as_server, give_up);
+    session_.emplace(std::move(handshake), out_, as_server, give_up);
   }
 
   /// For the unwatched one. It takes effect when it is next tended.
@@ -191,9 +192,8 @@ class connection final : public connection_base, public list_node, watcher {
     out_.trim();
     // A send that found no memory is tried again in this poll, unless it has been canceled.
     lacks_memory_ = lacks_memory_ && in_.stalled();
-    if (session_ && state_ != state::ended && !may_write() && clock::now() > session_->give_up) {
+    if (session_ && state_ != state::ended && !may_write() && session_->is_overdue())
       return lose(events, "stock UCX did not open its data connection");
-    }
     const duration silence = state_ == state::open ? line_.silence() : duration::zero();
     // Twice in a row, as one look may catch a probe whose answer is on its way.
     if (!std::exchange(suspect_, silence != duration::zero()) || silence < patience / 4 * 3) return 0;
@@ -211,10 +211,7 @@ class connection final : public connection_base, public list_node, watcher {
     if (id == conn)
       take_event(body.size() < sizeof(conn_event) ? conn_event{} : load<conn_event>(body), events);
     if (id == put) out_.take_probe(body);
-    if (id == put_ack && out_.take_answer() && session_ && session_->ending && !out_.is_probing()) {
-      if (session_->is_closed_by_peer()) events.parted(*this);
-      session_->close();
-    }
+    if (id == put_ack && out_.take_answer() && session_) session_->note_answer(*this, events);
     enlist();
   }
 
@@ -268,11 +265,17 @@ class connection final : public connection_base, public list_node, watcher {
     merger_.hear(event);
     if (!is_admitted() && event != conn_event::ack && event != conn_event::ack_and_send) return;
     way_.note_welcome();
-    if (stock && event == conn_event::finished)
-      session_ ? events.lost(*this, "stock UCX closed the connection by force") : events.parted(*this);
+    if (stock && event == conn_event::finished) {
+      if (session_) {
+        events.lost(*this, "stock UCX closed the connection by force");
+      } else {
+        events.parted(*this);
+      }
+    }
     out_.retain(false);
   }
 
+  /// It watches the socket of its session too, and is not told which of the two is ready.
   unsigned ready(transport_events& events) noexcept override {
     const unsigned count = pull(events);
     if (!session_ || state_ == state::ended) return count;
@@ -283,6 +286,8 @@ class connection final : public connection_base, public list_node, watcher {
     if (closed) hang_up();
     return count;
   }
+
+  // Failure.
 
   template <std::invocable Step>
   unsigned guarded(transport_events& events, Step step) noexcept {

@@ -1,10 +1,11 @@
 // The handshake socket of a stock client or server. It stays open beside the data connection, and closing it
-// ends the session.
+// ends the session. Stock UCX then drops what it has not read, so a probe on the data connection goes first.
 #pragma once
 
 #include <array>
 #include <utility>
 
+#include <ucxx/transport/tcp/outlet.hpp>
 #include <ucxx/transport/tcp/socket.hpp>
 #include <ucxx/transport/tcp/wire.hpp>
 
@@ -12,11 +13,11 @@ namespace ucxx::impl::tcp {
 
 class session {
  public:
-  session(socket&& handshake, bool as_server, time_point deadline) noexcept
-      : give_up(deadline), line_(std::move(handshake)), muted_(as_server) {}
+  /// The data connection must be open by `give_up`.
+  session(socket&& handshake, outlet& data, bool as_server, time_point give_up) noexcept
+      : line_(std::move(handshake)), data_(data), give_up_(give_up), muted_(as_server) {}
 
-  time_point give_up;  ///< By when the data connection must be open.
-  bool ending = false;
+  [[nodiscard]] bool is_overdue() const noexcept { return clock::now() > give_up_; }
 
   /// A stock client aborts if it is wired up before its last word to the listener.
   [[nodiscard]] bool is_muted() const noexcept { return muted_; }
@@ -31,11 +32,27 @@ class session {
   }
 
   [[nodiscard]] bool is_closed_by_peer() const noexcept { return line_.hung_up(); }
-  void close() noexcept { line_.stop_writing(); }
+
+  /// Asks for the probe. False if it has done so before.
+  bool start_ending() noexcept {
+    if (std::exchange(ending_, true)) return false;
+    data_.probe();
+    return true;
+  }
+
+  /// For each answer to a probe on `link`, the data connection. The last one ends a session that is ending.
+  void note_answer(connection_base& link, transport_events& events) noexcept {
+    if (!ending_ || data_.is_probing()) return;
+    if (is_closed_by_peer()) events.parted(link);
+    line_.stop_writing();
+  }
 
  private:
   socket line_;
+  outlet& data_;
+  time_point give_up_;
   bool muted_;
+  bool ending_ = false;
 };
 
 }  // namespace ucxx::impl::tcp
