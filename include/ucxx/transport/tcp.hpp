@@ -6,6 +6,7 @@
 
 #include <ucxx/base/random.hpp>
 #include <ucxx/transport/concepts.hpp>
+#include <ucxx/transport/dialing.hpp>
 #include <ucxx/transport/tcp/call.hpp>
 #include <ucxx/transport/tcp/device_codec.hpp>
 #include <ucxx/transport/tcp/doorman.hpp>
@@ -125,12 +126,7 @@ class tcp {
   }
 
   [[nodiscard]] call dial(std::string_view host, std::uint16_t port) {
-    try {
-      return call({hub_, impl::tcp::resolve(*hub_, host, port)});
-    } catch (const std::system_error& error) {
-      if (error.code() != errc::unreachable) throw;
-      throw call_failed(error.what());  // A name may appear only once its server has started.
-    }
+    return impl::dial_retryably([&] { return call({hub_, impl::tcp::resolve(*hub_, host, port)}); });
   }
 
   /// The call's own socket carries the frames, so a client needs no port but the listener's.

@@ -3,6 +3,7 @@
 
 #include <sched.h>
 
+#include <ucxx/transport/dialing.hpp>
 #include <ucxx/transport/verbs/cm/doorman.hpp>
 
 namespace ucxx::impl::verbs::cm {
@@ -41,12 +42,7 @@ class switchboard {
   }
 
   [[nodiscard]] call dial(std::string_view host, std::uint16_t port) {
-    try {
-      return call(add(resolve(host, port)));
-    } catch (const std::system_error& error) {
-      if (error.code() != errc::unreachable) throw;
-      throw call_failed(error.what());  // A name may appear only once its server has started.
-    }
+    return dial_retryably([&] { return call(add(resolve(host, port))); });
   }
 
   /// Returns how many things happened.
