@@ -62,6 +62,12 @@ constexpr std::uint16_t choose_partition(std::span<const std::uint16_t> keys) no
   return found == keys.end() ? 0 : static_cast<std::uint16_t>(found - keys.begin());
 }
 
+/// Whether a peer's datagram queue pair can have that number and key. Numbers have 24 bits: the first two are
+/// for management, and the last for multicast. A key with its top bit set would stand for the sender's own.
+constexpr bool is_addressable(std::uint32_t queue_pair, std::uint32_t queue_key) noexcept {
+  return queue_pair >= 2 && queue_pair < 0xFF'FFFF && queue_key >> 31 == 0;
+}
+
 enum class fabric : std::uint8_t { infiniband, roce_v1, roce_v2 };
 
 /// What a peer must know of a port to reach it. Packed, it is the port's device address.

@@ -36,8 +36,7 @@ struct doorway {
   std::uint32_t max_message = 0;
 
   [[nodiscard]] constexpr bool is_sound() const noexcept {
-    // A queue key with its top bit set would stand for the sender's own.
-    return queue_pair > 1 && queue_pair < 0xFFFFFF && queue_key >> 31 == 0 && max_message >= max_frame;
+    return is_addressable(queue_pair, queue_key) && max_message >= max_frame;
   }
 };
 

@@ -60,8 +60,7 @@ class adapters {
   [[nodiscard]] std::string_view why_unreachable(std::size_t from, const_bytes device,
                                                  const_bytes address) const noexcept {
     queue_address theirs;
-    // Numbers have 24 bits. The first two are for management, and the last for multicast.
-    if (!take(address, theirs) || theirs.number < 2 || theirs.number >= 0xFF'FFFF || theirs.key >> 31 != 0)
+    if (!take(address, theirs) || !verbs::is_addressable(theirs.number, theirs.key))
       return "the peer's interface address is malformed";
     return ports_[from].why_unreachable(device);
   }
