@@ -212,9 +212,13 @@ class exchange {
   std::size_t position_ = 0;
 };
 
+template <class Use, class T>
+concept exchange_user = !calling_transport<T> || callable<Use, exchange<T>&>;
+
 /// Calls `use` with the exchange of the first open transport that can, preferring one that stock UCX can
 /// call. Throws errc::unsupported if there is none.
 template <transport... Transports, class Use>
+  requires(exchange_user<Use, Transports> && ...)
 void with_exchange(engine& worker, Use use) {
   std::string absences;
   const auto attempt = [&]<class T>(std::type_identity<T>, bool listening) {
