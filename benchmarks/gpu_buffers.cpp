@@ -1,16 +1,16 @@
 // Device buffers between two processes on one GPU: tagged ping-pong, tagged streams and puts, direct and
 // staged.
 #include <algorithm>
-#include <chrono>
 #include <cstdio>
 #include <functional>
 #include <random>
-#include <stdexcept>
 #include <system_error>
 #include <vector>
 
 #include <ucxx/transport/cuda.hpp>
 #include <ucxx/ucxx.hpp>
+
+#include "common.hpp"
 
 namespace {
 
@@ -54,8 +54,7 @@ class buffers {
   void verify(std::size_t size) const {
     std::vector<std::uint64_t> got(size / sizeof(std::uint64_t));
     check(cudaMemcpy(got.data(), in_, size, cudaMemcpyDeviceToHost));
-    if (!std::equal(got.begin(), got.end(), noise_.begin()))
-      throw std::runtime_error("the data changed on its way");
+    bench::require(std::equal(got.begin(), got.end(), noise_.begin()), "the data changed on its way");
   }
 
   void copy_locally() const {
@@ -129,14 +128,12 @@ class session {
     std::vector<double> seconds;
     for (int repeat = 0; repeat < 6; ++repeat) {
       job_.barrier();
-      const auto start = std::chrono::steady_clock::now();
+      const double start = bench::now();
       run();
-      if (repeat != 0)
-        seconds.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+      if (repeat != 0) seconds.push_back(bench::now() - start);
     }
     if (!leads_) return memory_.verify(size);
-    std::sort(seconds.begin(), seconds.end());
-    const double each = seconds[2] / static_cast<double>(messages);
+    const double each = bench::median(seconds) / static_cast<double>(messages);
     std::printf("%-7s %-17s %10zu %10.1f %9.1f", route_, what, size, each * 1e6,
                 static_cast<double>(size) / each / 1e9);
     if (target != 0) std::printf("  %.0f us: %s", target, each * 1e6 <= target ? "met" : "MISSED");

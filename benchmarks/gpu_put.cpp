@@ -15,6 +15,8 @@
 #include <ucxx/device/mem_list.hpp>
 #include <ucxx/ucxx.hpp>
 
+#include "common.hpp"
+
 namespace {
 
 namespace device = ucxx::device;
@@ -30,9 +32,9 @@ void check(cudaError_t outcome) {
 
 const char* verdict(bool met) { return met ? "met" : "MISSED"; }
 
-class bench {
+class put_timer {
  public:
-  bench(stack& worker, std::byte* source, std::byte* target)
+  put_timer(stack& worker, std::byte* source, std::byte* target)
       : worker_(worker), target_(target), sent_((whole + slack) / 8) {
     std::mt19937_64 random(1);
     for (std::uint64_t& each : sent_) each = random();
@@ -41,9 +43,9 @@ class bench {
     *failures = 0;
     for (cudaEvent_t& each : marks_) check(cudaEventCreate(&each));
   }
-  bench(const bench&) = delete;
-  bench& operator=(const bench&) = delete;
-  ~bench() {
+  put_timer(const put_timer&) = delete;
+  put_timer& operator=(const put_timer&) = delete;
+  ~put_timer() {
     for (cudaEvent_t each : marks_) cudaEventDestroy(each);
     cudaFreeHost(failures);
   }
@@ -58,10 +60,9 @@ class bench {
     check(cudaMemcpy(got_.data(), target_, length, cudaMemcpyDeviceToHost));
     if (std::memcmp(got_.data(), reinterpret_cast<const std::byte*>(sent_.data()) + offset, length) != 0)
       throw std::runtime_error("the data changed on its way");
-    std::array<double, 15> times{};
+    std::vector<double> times(15);
     for (double& each : times) each = time(start);
-    std::sort(times.begin(), times.end());
-    return times[times.size() / 2];
+    return bench::median(times);
   }
 
   double rate_of(std::size_t offset, std::size_t length, const std::function<void()>& start) {
@@ -97,7 +98,7 @@ void measure(stack& worker, const stack::endpoint& peer, std::byte* source, ucxx
   const device::mem_list direct(worker, entries, {.max_blocks = 65536});
   const device::mem_list relayed(worker, entries, {.direct = false});
   if (!direct.is_direct(0)) throw std::runtime_error("the peer's memory cannot be mapped");
-  bench run(worker, source, remote.device_pointer());
+  put_timer run(worker, source, remote.device_pointer());
 
   cudaDeviceProp gpu{};
   check(cudaGetDeviceProperties(&gpu, 0));

@@ -3,10 +3,8 @@
 // Prints "WORKLOAD|WAY|SECONDS" for each batch, with the time of one exchange at the slowest rank.
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <cstdio>
 #include <span>
-#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -15,6 +13,7 @@
 
 #include "../examples/jacobi/block.hpp"
 #include "../examples/jacobi/halo.hpp"
+#include "common.hpp"
 
 namespace {
 
@@ -86,18 +85,17 @@ void fill(line cells, double value) {
 template <std::invocable Exchange>
 void time_batch(const std::string& workload, const char* way, block& mine, int rank, Exchange exchange) {
   const int rounds = std::clamp(200'000 / static_cast<int>(mine.size().rows), 40, 4000);
-  auto start = std::chrono::steady_clock::now();
+  double start = 0;
   MPI_Barrier(MPI_COMM_WORLD);
   for (int round = -rounds / 4; round <= rounds; ++round) {
-    if (round == 1) start = std::chrono::steady_clock::now();  // The earlier rounds are the warm-up.
+    if (round == 1) start = bench::now();  // The earlier rounds are the warm-up.
     mine.for_each_border([&](const border& each) { fill(each.edge, round + rank); });
     exchange();
   }
-  double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / rounds;
+  double seconds = (bench::now() - start) / rounds;
   mine.for_each_border([&](const border& each) {
     for (std::size_t at = 0; at < each.halo.count; ++at) {
-      if (each.halo.first[at * each.halo.stride] != rounds + each.neighbour)
-        throw std::runtime_error("a halo is wrong");
+      bench::require(each.halo.first[at * each.halo.stride] == rounds + each.neighbour, "a halo is wrong");
     }
     fill(each.halo, -1);
   });

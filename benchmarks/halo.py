@@ -20,7 +20,8 @@ COLUMNS = ["ucxx", "datatype", "packed", "datatype tuned", "packed tuned"]
 def build(open_mpi: Path) -> Path:
     program = BUILD / "halo"
     source = ROOT / "benchmarks/halo.cpp"
-    sources = [source, *ROOT.glob("examples/jacobi/*.hpp"), *ROOT.glob("include/**/*.hpp")]
+    sources = [source, ROOT / "benchmarks/common.hpp", *ROOT.glob("examples/jacobi/*.hpp"),
+               *ROOT.glob("include/**/*.hpp")]
     if not program.exists() or any(each.stat().st_mtime > program.stat().st_mtime for each in sources):
         subprocess.run(["g++", "-std=c++20", "-O3", "-DNDEBUG", f"-I{ROOT}/include", f"-I{open_mpi}/include", source,
                         "-o", program, f"-L{open_mpi}/lib", f"-Wl,-rpath,{open_mpi}/lib", "-lmpi"], check=True)

@@ -67,7 +67,7 @@ void play(Bootstrap& ranks, const char* kind) {
   if (job.rank() == 0) std::printf("%5d %-10s", job.size() / 2, kind);
   for (const workload& load : workloads) {
     std::vector<std::byte> buffer(load.size);
-    std::array<double, 5> times{};
+    std::vector<double> times(5);
     for (double& time : times) {
       job.barrier();
       const double start = bench::now();
@@ -75,8 +75,7 @@ void play(Bootstrap& ranks, const char* kind) {
       job.barrier();
       time = (bench::now() - start) / load.rounds / static_cast<double>(load.window);
     }
-    std::ranges::sort(times);
-    if (job.rank() == 0) std::printf(" %16.3f", times[times.size() / 2] * 1e6);
+    if (job.rank() == 0) std::printf(" %16.3f", bench::median(times) * 1e6);
   }
   if (job.rank() == 0) std::printf("\n");
 }
