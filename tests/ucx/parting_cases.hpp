@@ -26,6 +26,24 @@ TEST_CASE("a graceful close delivers what went before it") {
   move_one_sided(closer, other);
 }
 
+TEST_CASE("stock may go on sending after ucxx has closed a wired-up endpoint") {
+  const setting how{meeting::by_address, GENERATE(ucx_error_mode::none, ucx_error_mode::peer)};
+  const bool stock_connects_late = GENERATE(false, true);
+  CAPTURE(name_of(how), stock_connects_late);
+  pairing both(how);
+  // The first pair has the socket that ucxx sends on. The second has one that only stock needs.
+  move_stream(both.ours, both.stock);
+  both.ours.connect(both.stock);
+  if (!stock_connects_late) both.stock.connect(both.ours);
+  move_tagged(both.ours, both.stock, {.synchronous = true});
+  both.ours.perform({verb::close, both.ours.endpoint});
+  both.ours.idle(150ms);
+
+  if (stock_connects_late) both.stock.connect(both.ours);
+  move_one_sided(both.stock, both.ours);
+  CHECK(both.stock.health() == "ok");
+}
+
 TEST_CASE("stock closes one endpoint of two") {
   const bool force = GENERATE(false, true);
   const bool wired_up = GENERATE(false, true);
