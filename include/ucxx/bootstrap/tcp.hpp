@@ -95,16 +95,7 @@ class tcp_bootstrap {
     if (impl::replace(spent_, true)) impl::raise_spent_bootstrap();
     const std::string_view part(reinterpret_cast<const char*>(mine.data()), mine.size());
     const std::string whole = host_ ? host_->allgather(part) : guest_->allgather(part);
-    std::vector<std::vector<std::byte>> blobs(static_cast<std::size_t>(size_));
-    std::string_view rest = whole;
-    for (std::vector<std::byte>& blob : blobs) {
-      const std::optional<std::uint64_t> size = impl::rendezvous::decode<std::uint64_t>(rest);
-      if (!size || *size > rest.size())
-        impl::raise(errc::peer_lost, "rank 0 broke the protocol of the rendezvous");
-      const auto* first = reinterpret_cast<const std::byte*>(rest.data());
-      blob.assign(first, first + *size);
-      rest.remove_prefix(*size);
-    }
+    std::vector<std::vector<std::byte>> blobs = impl::rendezvous::split_whole(whole, size_);
     spent_ = false;
     return blobs;
   }

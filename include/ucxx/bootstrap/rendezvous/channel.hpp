@@ -1,4 +1,4 @@
-// A TCP connection of the rendezvous, and its messages. docs/launching.md describes the exchange.
+// A TCP connection of the rendezvous, which carries its messages.
 #pragma once
 
 #include <netinet/in.h>
@@ -7,7 +7,6 @@
 #include <sys/socket.h>
 
 #include <algorithm>
-#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -18,52 +17,9 @@
 #include <ucxx/base/clock.hpp>
 #include <ucxx/base/descriptor.hpp>
 #include <ucxx/base/fork_guard.hpp>
+#include <ucxx/bootstrap/rendezvous/messages.hpp>
 
 namespace ucxx::impl::rendezvous {
-
-/// Rank 0 speaks first, so a rank that has dialed some other server by mistake sends it nothing.
-inline constexpr std::string_view banner = "ucxx rendezvous 1\n";
-inline constexpr std::size_t max_job_name = 1024;
-
-enum class kind : std::uint8_t {
-  hello = 1,  ///< To rank 0: the caller's rank and size, 32 bits each, and its job's name.
-  welcome,    ///< From rank 0: all have come.
-  part,       ///< To rank 0: the caller's bytes.
-  whole,      ///< From rank 0: each rank's bytes, after their 64-bit size.
-  give_up,    ///< To rank 0: the caller's time is up, so say who is missing.
-  failure,    ///< From rank 0: an errc in one byte, and the cause in words.
-};
-
-struct message {
-  kind what;
-  std::string body;
-};
-
-/// A kind and the 64-bit size of the body.
-inline constexpr std::size_t header_size = 9;
-
-/// Little-endian, like every host that ucxx runs on.
-template <std::integral T>
-std::string encode(T value) {
-  return {reinterpret_cast<const char*>(&value), sizeof value};
-}
-
-/// Removes a value from the front of `bytes`, if they are long enough.
-template <std::integral T>
-std::optional<T> decode(std::string_view& bytes) noexcept {
-  T value{};
-  if (bytes.size() < sizeof value) return std::nullopt;
-  bytes.remove_prefix(bytes.copy(reinterpret_cast<char*>(&value), sizeof value));
-  return value;
-}
-
-inline std::string framed(kind what, std::string_view body = {}) {
-  return static_cast<char>(what) + encode<std::uint64_t>(body.size()).append(body);
-}
-
-inline std::string framed_failure(errc code, const std::string& cause) {
-  return framed(kind::failure, static_cast<char>(code) + cause);
-}
 
 /// Sleeps until one of the descriptors is ready. False if the deadline comes first.
 inline bool await_any(pollfd* watched, std::size_t count, time_point deadline) {

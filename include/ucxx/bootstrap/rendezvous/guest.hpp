@@ -70,7 +70,7 @@ class guest {
     line_ = {};
     if (!answer) raise(errc::timed_out, name_missing({0}, terms_.size));
     if (answer->what != kind::failure || answer->body.size() < 2 || answer->body[0] == 0)
-      raise(errc::peer_lost, "rank 0 broke the protocol of the rendezvous");
+      raise_broken_protocol();
     raise(static_cast<errc>(answer->body[0]), answer->body.substr(1));
   }
 

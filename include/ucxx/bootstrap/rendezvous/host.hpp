@@ -47,8 +47,7 @@ class host {
       if (late || !impatient.empty()) fail(errc::timed_out, name_missing(missing, terms_.size));
     }
     std::string whole;
-    for (const member& each : members_)
-      whole.append(encode<std::uint64_t>(each.part->size())).append(*each.part);
+    for (const member& each : members_) append_part(whole, *each.part);
     send_to_all(framed(kind::whole, whole), deadline);
     return whole;
   }
