@@ -4,6 +4,7 @@
 #include <infiniband/verbs.h>
 #include <sys/resource.h>
 
+#include <concepts>
 #include <memory>
 #include <span>
 
@@ -26,6 +27,9 @@ struct destroyer {
 };
 
 template <class T>
+concept destroyable = std::invocable<destroyer, T*>;
+
+template <destroyable T>
 using handle = std::unique_ptr<T, destroyer>;
 
 /// Throws for the verb that has just failed. Adapters pin their queues as well as registered memory, so
@@ -46,7 +50,7 @@ using handle = std::unique_ptr<T, destroyer>;
 }
 
 /// Takes the result of the verb named `call`, and throws if that failed.
-template <class T>
+template <destroyable T>
 [[nodiscard]] handle<T> own(T* made, const char* call) {
   if (made == nullptr) raise_verb(call);
   return handle<T>(made);
