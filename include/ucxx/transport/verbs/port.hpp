@@ -7,10 +7,18 @@
 #include <vector>
 
 #include <ucxx/base/fork_guard.hpp>
+#include <ucxx/base/random.hpp>
 #include <ucxx/transport/verbs/fabric.hpp>
 #include <ucxx/transport/verbs/memory.hpp>
 
 namespace ucxx::impl::verbs {
+
+/// Room for this comes before every datagram, whether or not it had one: ibv_post_recv(3).
+inline constexpr std::uint32_t route_header = sizeof(ibv_grh);
+
+/// The adapter drops a datagram with another key, such as one for an earlier owner of the queue pair's
+/// number. Keys with the top bit are privileged.
+inline std::uint32_t random_queue_key() { return random_value<std::uint32_t>() >> 1; }
 
 class port {
  public:

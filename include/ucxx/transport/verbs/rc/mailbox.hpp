@@ -4,7 +4,6 @@
 #include <sched.h>
 
 #include <ucxx/base/clock.hpp>
-#include <ucxx/base/random.hpp>
 #include <ucxx/transport/verbs/completion_queue.hpp>
 #include <ucxx/transport/verbs/rc/wire.hpp>
 
@@ -74,8 +73,6 @@ class mailbox {
 
  private:
   static constexpr std::size_t sends = 256;
-  /// Every datagram is preceded by room for one.
-  static constexpr std::size_t route_header = sizeof(ibv_grh);
   static constexpr std::size_t slot_size = 256;
   static_assert(route_header + sizeof(note) <= slot_size && sizeof(note) <= bytes_in(IBV_MTU_256));
 
@@ -113,7 +110,7 @@ class mailbox {
   }
 
   const port& port_;
-  std::uint32_t key_ = random_value<std::uint32_t>() >> 1;
+  std::uint32_t key_ = random_queue_key();
   pinned_buffer memory_;
   std::array<std::shared_ptr<ibv_ah>, sends> routes_;
   completion_queue departures_;

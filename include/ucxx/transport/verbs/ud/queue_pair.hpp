@@ -3,7 +3,6 @@
 
 #include <utility>
 
-#include <ucxx/base/random.hpp>
 #include <ucxx/transport/verbs/completion_queue.hpp>
 
 namespace ucxx::impl::ud {
@@ -74,8 +73,9 @@ class queue_pair {
         fail();
       } else if ((each.wr_id & send_mark) != 0) {
         completed_ = each.wr_id & ~send_mark;
-      } else if (each.byte_len >= route_header) {
-        take({buffers_.data() + each.wr_id * slot_size() + route_header, each.byte_len - route_header});
+      } else if (each.byte_len >= verbs::route_header) {
+        take({buffers_.data() + each.wr_id * slot_size() + verbs::route_header,
+              each.byte_len - verbs::route_header});
         ++spent_;
       }
     }
@@ -118,8 +118,6 @@ class queue_pair {
   static constexpr std::uint32_t receive_batch = 16;
   static_assert(signal_interval <= send_slots && receive_slots % receive_batch == 0);
   static constexpr std::uint64_t send_mark = std::uint64_t{1} << 63;
-  /// Comes before every datagram, whether or not it had one: ibv_post_recv(3).
-  static constexpr std::uint32_t route_header = sizeof(ibv_grh);
 
   [[nodiscard]] std::size_t slot_size() const noexcept { return mtu_ + cache_line; }
 
@@ -136,7 +134,7 @@ class queue_pair {
     std::array<ibv_sge, receive_batch> pieces{};
     std::array<ibv_recv_wr, receive_batch> requests{};
     for (std::size_t i = 0; i < receive_batch; ++i) {
-      pieces[i] = buffers_.piece((next_receive_ + i) * slot_size(), route_header + mtu_);
+      pieces[i] = buffers_.piece((next_receive_ + i) * slot_size(), verbs::route_header + mtu_);
       requests[i] = {next_receive_ + i, nullptr, &pieces[i], 1};
     }
     next_receive_ = (next_receive_ + receive_batch) % receive_slots;
@@ -163,9 +161,7 @@ class queue_pair {
 
   const verbs::port& port_;
   std::uint32_t mtu_;
-  /// The adapter drops a datagram with another key, such as one for an earlier owner of the number. Keys with
-  /// the top bit are privileged.
-  std::uint32_t key_ = random_value<std::uint32_t>() >> 1;
+  std::uint32_t key_ = verbs::random_queue_key();
   verbs::pinned_buffer buffers_;
   verbs::completion_queue completions_;
   verbs::handle<ibv_qp> pair_;
