@@ -6,6 +6,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <deque>
 #include <stdexcept>
 #include <string>
 #include <tuple>
@@ -77,6 +78,13 @@ struct answer {
 
   auto fields() { return std::tie(status, number, word, size, header, data); }
 };
+
+inline answer next_of(std::deque<answer>& queue) {
+  if (queue.empty()) return {"pending"};
+  answer first = queue.front();
+  queue.pop_front();
+  return first;
+}
 
 class hung_up : public std::runtime_error {
  public:

@@ -193,13 +193,6 @@ class stock {
                              place, remote.key, &op.options);
   }
 
-  static answer next_of(std::deque<answer>& queue) {
-    if (queue.empty()) return {"pending"};
-    answer first = queue.front();
-    queue.pop_front();
-    return first;
-  }
-
   answer address() {
     ucp_address_t* bytes = nullptr;
     std::size_t size = 0;

@@ -176,13 +176,6 @@ class ucxx_side {
             buffer.data};
   }
 
-  static answer next_of(std::deque<answer>& queue) {
-    if (queue.empty()) return {"pending"};
-    answer first = queue.front();
-    queue.pop_front();
-    return first;
-  }
-
   /// A receive from a lost peer fails at once.
   static answer health(const stack::endpoint& to) {
     constexpr ucxx::tag never_sent{UINT64_MAX};
