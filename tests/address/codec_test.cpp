@@ -151,6 +151,17 @@ TEST_CASE("no ucxx address is longer than 2048 bytes", "[address][W1]") {
       unpack_failure(resealed(padded, impl::trailer_layout::size + 2048)).is(errc::invalid_address, "2048"));
 }
 
+TEST_CASE("the limit of 2048 bytes counts the trailer", "[address][W1]") {
+  std::size_t longest = 0;
+  for (std::size_t size = 0; size <= 255; ++size) {
+    worker_address large{.token = token};
+    for (std::uint8_t index = 0; index < 4; ++index)
+      large.interfaces.push_back({1, index, far_link::attributes, some(255), some(index == 0 ? size : 255)});
+    if (failure_of([&] { return longest = packed(large).size(); }).is(errc::out_of_range, "2048")) break;
+  }
+  CHECK(longest == 2048);
+}
+
 TEST_CASE("max_size is reached by the longest addresses and name", "[address]") {
   const std::array<transport_address, 2> longest{{{some(31), some(63)}, {some(18), some(2)}}};
   const std::string name(40, 'n');

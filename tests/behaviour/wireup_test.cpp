@@ -157,8 +157,10 @@ TEST_CASE("W1: an address is small, and unpacks to the worker's id, name and int
 
 TEST_CASE("W3, W12: one side connects and sends at once, and the other receives") {
   for (const ucxx::config& chosen : {quick(), rendezvous_from(1)}) {
-    each_variant(chosen, [](workers& t, variant v) {
+    each_variant(chosen, [&](workers& t, variant v) {
       for (const std::size_t size : {1UL, 100'000UL}) channel(t.a, t.b, v, 3, size).check(t);
+      if (v.kind == traffic::tags && chosen.rendezvous_threshold == 1)
+        CHECK(t.a.counters().sent_rendezvous == 6);
     });
   }
 }
@@ -209,6 +211,23 @@ TEST_CASE("W5: connect, send and disconnect, over and over") {
       }
     });
   }
+}
+
+TEST_CASE("W5: endpoints that come and go leave nothing behind, and spare one that stays") {
+  each_setup(patient(), [](linked& t) {
+    t.succeed(t.ab.write(pattern(16, 1001)));  // No later endpoint may read it.
+    for (std::size_t round = 0; round < sized(1000UL, 10); ++round) {
+      const endpoint ab = t.a_to_b();
+      check_paired(t, ab, t.b_to_a(), round);
+    }
+    std::string got = blank(16);
+    t.succeed(t.ba.read(got));
+    CHECK(got == pattern(16, 1001));
+    check_paired(t, t.ba, t.ab, 1);
+    const auto& kept = ucxx::impl::worker_access::engine_of(t.a).peers.find(t.b.id())->endpoints;
+    // Its own, the one for replies, and where the worker is alone, `ba`.
+    t.until([&] { return kept.size() == (t.how.alone ? 3U : 2U); });
+  });
 }
 
 TEST_CASE("W6: disconnecting with no traffic needs nothing of the peer, whichever worker goes first") {
@@ -270,6 +289,15 @@ TEST_CASE("W8: a peer replies after the first side has disconnected") {
   }
 }
 
+TEST_CASE("W8: an endpoint made after its pair has closed can still write to it") {
+  each_setup<workers>(patient(), [](workers& t) {
+    const endpoint ab = t.a_to_b();
+    t.succeed(ab.close());
+    t.transfer(t.a_to_b(false), t.b, 1);  // It arrives behind the end of the stream.
+    check_paired(t, t.b_to_a(), ab, 1);
+  });
+}
+
 TEST_CASE("W9: a close with a thousand sends pending ends before any receive, and loses none") {
   // A rendezvous could not end before its receive.
   each_variant(patient(always_eager()), [](workers& t, variant v) {
@@ -279,6 +307,19 @@ TEST_CASE("W9: a close with a thousand sends pending ends before any receive, an
     t.until([&] { return !outcomes.empty(); });
     sent.check(t);
     CHECK(outcomes == std::vector<std::error_code>(1));
+  });
+}
+
+TEST_CASE("W9: a close ends only after the sends before it") {
+  each_setup(patient(always_eager()), [](linked& t) {
+    const std::string data = pattern(8000);
+    std::vector<request> sends(sized(1000UL, 100));
+    for (request& each : sends) each = t.ab.send(tag{1}, data);
+    t.succeed(t.ab.close());
+    CHECK(std::ranges::all_of(sends, &request::ended));
+    t.succeed(sends);
+    std::string got = data;
+    for (std::size_t taken = 0; taken < sends.size(); ++taken) t.succeed(t.b.recv(tag{1}, got));
   });
 }
 
@@ -298,6 +339,22 @@ TEST_CASE("W10: both sides connect at once, and their n-th endpoints pair up") {
       }
     });
   }
+}
+
+TEST_CASE("W10, T11: messages keep their order when the two sides' dials cross") {
+  each_setup(always_eager(), [](linked& t) {
+    if (t.how.alone) return;
+    const std::size_t count = sized(3000UL, 100);  // More than a ring holds.
+    for (std::size_t i = 0; i < count; ++i) {
+      t.ab.send(tag{i}, {}).detach();
+      t.ba.send(tag{i}, {}).detach();
+      if (i == count / 2) t.a.progress();
+    }
+    for (worker* each : {&t.b, &t.a}) {
+      for (std::size_t i = 0; i < count; ++i)
+        REQUIRE(t.succeed(each->recv(ucxx::any_tag, {})).tag.value == i);
+    }
+  });
 }
 
 TEST_CASE("W11: a worker's endpoints to itself each read their own stream, or pair up without loopback") {
