@@ -175,6 +175,22 @@ TEST_CASE("T2, T10: rendezvous by every scheme") {
   }
 }
 
+TEST_CASE("T2: under the put scheme, an invited sender needs nothing more of the receiver") {
+  ucxx::config chosen = rendezvous_from(1000);
+  chosen.rendezvous_scheme = scheme::put;
+  each_setup(chosen, [](linked& t) {
+    if (!t.how.copies || t.how.alone) return;
+    const std::string data = pattern(100'000);
+    std::string got = blank(data.size());
+    request send = t.ab.send(tag{1}, data);
+    t.await_arrival(tag{1});
+    request receive = t.b.recv(tag{1}, got);
+    REQUIRE(send.wait_for(patience));
+    CHECK(same(got, data));
+    t.succeed(receive);
+  });
+}
+
 TEST_CASE("T3: a synchronous send stays pending until a receive matches") {
   each_setup([](linked& t) {
     std::string got = blank(8);
@@ -203,6 +219,18 @@ TEST_CASE("T3: a long synchronous send stays pending too, in fragments or by ren
   }
 }
 
+TEST_CASE("T3: a probe is no receive, and does not end a synchronous send") {
+  each_setup([](linked& t) {
+    request send = t.ab.send_sync(tag{1}, {});
+    t.await_arrival(tag{1});
+    ucxx::message found = t.b.probe(tag{1}).value();
+    t.transfer(t.ba, t.a, 1);  // An early answer would arrive ahead of it.
+    CHECK_FALSE(send.ended());
+    t.succeed(t.b.recv(found, {}));
+    t.succeed(send);
+  });
+}
+
 TEST_CASE("T5: an unpack error at the first or a later fragment fails the receive alone") {
   each_path([](linked& t, bool expected) {
     for (const std::size_t fails_at : {0UL, 30'000UL, 39'999UL}) {
@@ -219,6 +247,34 @@ TEST_CASE("T5: an unpack error at the first or a later fragment fails the receiv
       CHECK(target.used_properly());
       t.transfer(t.ab, t.b, 100);
     }
+  });
+}
+
+TEST_CASE("T5: an unpack error in a copy from the sender's mapped memory fails the receive alone") {
+  ucxx::config chosen = rendezvous_from(1);
+  chosen.rendezvous_scheme = scheme::mapped;
+  each_setup(chosen, [](linked& t) {
+    std::string got = blank(40'000);
+    generic target{.bytes = got, .fails_at = 30'000};
+    const ucxx::region source = t.a.allocate(got.size());
+    request send = t.ab.send(tag{1}, source.bytes());
+    CHECK(t.finish(t.b.recv(tag{1}, target)) == generic::failure());
+    t.succeed(send);
+    CHECK(target.used_properly());
+    CHECK(t.b.counters().rendezvous_mapped == (t.how.maps ? 1 : 0));
+  });
+}
+
+TEST_CASE("T5: a packer or an unpacker that fails to start is neither used nor finished") {
+  struct unwilling : generic {
+    static std::error_code start() { return failure(); }
+  };
+  each_setup([](linked& t) {
+    std::string data = pattern(8);
+    unwilling both{{.bytes = data}};
+    CHECK(t.finish(t.ab.send(tag{1}, both)) == generic::failure());
+    CHECK(t.finish(t.b.recv(tag{1}, both)) == generic::failure());
+    CHECK((both.next == 0 && both.finishes == 0));
   });
 }
 
@@ -266,6 +322,7 @@ TEST_CASE("T6: peek leaves a message queued, and probe takes it") {
       CHECK_FALSE((t.b.peek(ucxx::any_tag) || t.b.probe(ucxx::any_tag)));
       request send = t.ab.send(tag{0x111337}, pattern(size));
       t.await_arrival(tag{0x111337});
+      CHECK_FALSE((t.b.peek(tag{0x1337}) || t.b.probe(tag{0x1337})));
       CHECK(t.b.peek({0x1337, 0xffff}).value().size == size);
       ucxx::message found = t.b.probe({0x1337, 0xffff}).value();
       CHECK((found.tag == tag{0x111337} && found.size == size && found.source == t.a.id()));
@@ -402,6 +459,18 @@ TEST_CASE("T10: a message counts as one kind of send and as one kind of receive"
         received += moved(which);
       CHECK(received == 1);
     }
+  });
+}
+
+TEST_CASE("T10: a short send that has to wait counts once, and an active message is no tagged send") {
+  each_setup(rendezvous_from(1000), [](linked& t) {
+    const std::size_t burst = sized(3000UL, 100);  // More than a ring holds.
+    for (std::size_t i = 0; i < burst; ++i) t.ab.send(tag{1}, {}).detach();
+    for (std::size_t i = 0; i < burst; ++i) t.succeed(t.b.recv(tag{1}, {}));
+    t.b.on(ucxx::am_id{1}, [](auto&) {});
+    for (const std::size_t size : {8UL, 2000UL}) t.succeed(t.ab.send(ucxx::am_id{1}, {}, pattern(size)));
+    CHECK(t.a.counters().sent_eager == burst);
+    CHECK(t.a.counters().sent_rendezvous == 0);
   });
 }
 
