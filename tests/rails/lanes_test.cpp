@@ -45,6 +45,30 @@ static_assert(second_among({wire(0, 8e9), wire(1, 8e9), {{2, 8e9}, {2, 8e9}, 0, 
               "priority breaks a tie");
 static_assert(second_among({wire(0, 8e9), wire(1, 8e9), {{2, 4e9}, {2, 4e9}, 0, 1}}) == 1, "and no more");
 
+/// As capable as `datagram` and faster, but it does not scale.
+struct brisk_model : datagram_model {
+  static constexpr std::string_view name = "brisk";
+  static constexpr ucxx::interface_attributes attributes{.overhead = 64e-9,
+                                                         .bandwidth = 8e9,
+                                                         .latency = 1e-6,
+                                                         .flags = ucxx::capability::messages,
+                                                         .segment_size = 4096};
+  static constexpr std::size_t max_endpoints = 256;
+};
+
+/// It is on the first card only.
+struct brisk : basic_fabric<brisk_model> {
+  using basic_fabric::basic_fabric;
+  [[nodiscard]] std::span<const ucxx::interface_address> interfaces() const noexcept {
+    return basic_fabric::interfaces().first(1);
+  }
+};
+
+std::string unified_choice(std::size_t cards, unsigned endpoints) {
+  next_cards.assign(cards, {});
+  return ucxx::worker<brisk, datagram>(expecting(endpoints, "all", true)).describe();
+}
+
 namespace frames = ucxx::impl::wire;
 
 void forge(connected::connection& at, std::uint8_t id, ucxx::const_bytes body) {
@@ -102,15 +126,21 @@ TEST_CASE("T2 on two lanes: unexpected, synchronous, truncated and active messag
 
 TEST_CASE("a long message does not overtake a short one while a striped stream waits for credit") {
   // Which rail is next in turn depends on what the lane has carried.
-  for (const std::size_t before : {1U, 8192U}) {
+  const std::size_t before = GENERATE(1U, 8192U);
+  // After a first write of this much, the credit ends with a whole fragment, which leaves the run open.
+  constexpr std::size_t odd_bytes =
+      ucxx::impl::stream_state::window % (connected::attributes.segment_size - ucxx::impl::peer::header_room);
+  for (const std::size_t lead : {0UL, odd_bytes}) {
     two t(on("connected", always_eager()));
     t.warm_up();
     t.transfer(t.ab, t.b, before);
     two::adapter(t.a).cards[0].stalled = true;
     const std::string stream = pattern(1500000);
-    ucxx::request write = t.ab.write(stream);
+    t.succeed(t.ab.write(stream.substr(0, lead)));
+    ucxx::request write = t.ab.write(stream.substr(lead));
     t.until([&] { return t.b.counters().unexpected_bytes >= ucxx::impl::stream_state::window; });
     t.spin();
+    CHECK(ucxx::impl::worker_access::engine_of(t.a).peers.find(t.b.id())->in_run == (lead != 0));
 
     two::adapter(t.b).cards[0].stalled = true;
     const std::string data = pattern(40000);
@@ -324,6 +354,25 @@ TEST_CASE("W14: unified mode opens no transport that another outdoes, unless tha
 TEST_CASE("W14: unified mode keeps a slower transport that is on another device") {
   const std::string text = with_cards({{}}, expecting(1, "shm,datagram", true)).describe();
   CHECK((contains(text, "shm: in use") && contains(text, "datagram: in use")));
+}
+
+TEST_CASE("W14: of two transports that are equally capable, the endpoint count decides which is opened") {
+  CHECK(contains(unified_choice(1, 256), "datagram: absent, in unified mode"));
+  CHECK(contains(unified_choice(1, 257), "brisk: absent, in unified mode"));
+}
+
+TEST_CASE("W14: unified mode keeps a transport that is outdone on only one of its devices") {
+  CHECK(contains(unified_choice(2, 1), "datagram: in use"));
+}
+
+TEST_CASE("W17: peers agree on the lane when a v2 address makes two speeds look alike") {
+  ucxx::config chosen = on("connected");
+  chosen.address_version = ucxx::address_v2;
+  two t(chosen, chosen, {{.bandwidth = 4.3e9}, {.bandwidth = 4.5e9}}, {{}, {}});
+  for (const stack::endpoint& each : {t.ab, t.ba}) CHECK(contains(each.describe(), "lane: connected"));
+  const auto& lanes = two::adapter(t.a).connections;
+  REQUIRE(lanes.size() == 2);
+  CHECK(lanes.front().own_interface == lanes.back().own_interface);
 }
 
 TEST_CASE("W17: peers that share their hosts differently, or have opposite rail speeds, exchange any size") {

@@ -1,4 +1,6 @@
 // Puts, gets, atomics and registration through an adapter.
+#include <ucxx/device/host_mem_list.hpp>
+
 #include "rails/pair.hpp"
 
 using namespace support;
@@ -153,7 +155,7 @@ TEST_CASE(
 }
 
 TEST_CASE("W15: all peers use the owner's one atomic domain, whatever they reach it by") {
-  for (const unsigned endpoints : {1U, 257U}) {
+  for (const unsigned endpoints : {1U, 256U, 257U}) {
     ucxx::config chosen = on("all");
     chosen.expected_endpoints = endpoints;
     stack owner = with_cards({{}, {}}, chosen);
@@ -176,7 +178,7 @@ TEST_CASE("W15: all peers use the owner's one atomic domain, whatever they reach
       CHECK(region.as<std::uint64_t>()[1] == std::exchange(done, done + 3));
       CHECK(region.as<std::uint64_t>()[0] == done);
     }
-    CHECK(two::adapter(owner).atomics == (endpoints == 1 ? done : 0));
+    CHECK(two::adapter(owner).atomics == (endpoints <= 256 ? done : 0));
   }
   CHECK(thrown_by([] { stack(with_atomics(ucxx::atomic_mode::device, "datagram")).progress(); }).code ==
         ucxx::errc::invalid_config);
@@ -200,6 +202,24 @@ TEST_CASE(
     CHECK(two::adapter(t.b).atomics == 1);
     CHECK(two::adapter(t.b).locked() == 0);
   }
+}
+
+TEST_CASE("W16: a flush waits for an atomic at the owner's adapter, though a later put is answered first") {
+  two t(on("datagram"), on("connected,datagram"), {{}}, {{}});
+  std::array<std::uint64_t, 2> memory{};
+  const ucxx::region region = t.b.expose(memory);
+  const ucxx::remote_region remote = t.ab.attach(region.key());
+  two::adapter(t.b).cards[0].stalled = true;
+  remote.add(0, std::uint64_t{7}).detach();
+  ucxx::request flush = t.ab.flush();
+  t.spin();
+  remote.put(8, std::array{std::uint64_t{1}}).detach();
+  t.spin();
+  CHECK((memory[0] == 0 && memory[1] == 1));
+  CHECK(!flush.ended());
+  two::adapter(t.b).cards[0].stalled = false;
+  t.succeed(flush);
+  CHECK(memory[0] == 7);
 }
 
 TEST_CASE("a worker that is destroyed while it passes an atomic to its adapter still answers") {
@@ -323,6 +343,31 @@ TEST_CASE("each channel has a connection of its own, and an access that waits fo
   CHECK(t.alone.finish(add) == ucxx::errc::canceled);
   t.succeed(remote.add(0, std::uint64_t{2}));
   CHECK(t.memory[0] == 2);
+}
+
+TEST_CASE("each channel of a memory list has a connection of its own") {
+  one_sided t;
+  const std::string data = pattern(8);
+  const std::vector<ucxx::device::entry> entries{{data.data(), t.region->key(), 0, data.size()}};
+  const ucxx::device::host_mem_list list(t.a, entries, {.channels = 3});
+  t.spin();
+  CHECK(contains(t.ab.describe(), "channels for puts, gets and atomics: 3"));
+}
+
+TEST_CASE("D1: a kernel's puts to the same bytes keep their order, though only the first goes in frames") {
+  one_sided t;
+  const std::string data = pattern(100000);
+  const std::vector<ucxx::device::entry> entries{{data.data(), t.region->key(), 0, data.size()}};
+  const ucxx::device::host_mem_list list(t.a, entries, {});
+  t.spin();
+  two::adapter(t.a).locked_limit = 0;
+  ucxx::device::request last;
+  list.view().put(0, 0, 0, data.size());
+  list.view().put(0, 8, 0, 8, 0, ucxx::device::flags::none, &last);
+  t.alone.until([&] { return two::adapter(t.a).cards[0].frame_bytes > 8192; });
+  t.alone.spin();
+  t.until([&] { return last.progress() == ucxx::device::status::done; });
+  CHECK(same(text_of(t.region->bytes().first(data.size())), data.substr(8, 8) + data.substr(8)));
 }
 
 TEST_CASE("accesses go in frames if no channel can be had, and fail if theirs is lost under them") {
