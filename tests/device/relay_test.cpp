@@ -111,6 +111,37 @@ TEST_CASE("D3: the last entry is the counter if there is an increment, and data 
   CHECK(t.b.memory->read().substr(host_rig::room, 16) == t.source.substr(50, 16));
 }
 
+TEST_CASE("D4: with no increment, put_some needs no counter") {
+  host_rig t(over_shm());
+  const host_mem_list list = t.list({t.entry_to(t.b, 0, 1, 3)});
+  const unsigned index = 0;
+  const std::size_t offset = 0;
+  const std::size_t length = 3;
+  tracker pending;
+  list.view().put_some(&index, &offset, &offset, &length, 1, 0, 0, 0, 0, flags::none, &pending);
+  CHECK(finish(t, pending) == status::done);
+  CHECK(t.b.data().substr(1, 3) == t.source.substr(0, 3));
+}
+
+TEST_CASE("D5: a block meets before it copies, and again before its leader raises the counter") {
+  /// Stands for the other threads, and notes what they would find at each meeting.
+  struct witness final : ucxx::impl::kernel::meeting_point {
+    host_rig t{{"direct", only_over("shm"), true, true}};
+    std::vector<std::pair<bool, std::uint64_t>> copied_and_counter;
+
+    std::uint64_t meet(bool /*leads*/, std::uint64_t value) noexcept override {
+      copied_and_counter.emplace_back(support::same(t.b.data(), t.source), t.b.counter());
+      return value;
+    }
+  } others;
+  const host_mem_list list = others.t.usual_list();
+  run_grid({}, [&] {
+    ucxx::impl::kernel::this_host_thread.block = &others;
+    list.view().put_all<level::block>(1);
+  });
+  CHECK(others.copied_and_counter == decltype(others.copied_and_counter){{false, 0}, {true, 0}, {true, 1}});
+}
+
 TEST_CASE("D5: counters on the host") {
   std::uint64_t counter = 7;
   ucxx::device::counter_init(&counter);
