@@ -46,14 +46,20 @@ def conda_package(spec: str) -> Path:
     return prefix
 
 
-def build(name: str, side: str, flags: list[str], prefix: Path | None = None) -> str:
+def compile_if_stale(name: str, source: str, folders: list[str], flags: list[str], prefix: Path | None) -> str:
+    """`folders` hold the files that the program is made from."""
     program = BUILD / name
-    sources = [*ROOT.glob("benchmarks/**/*.[ch]pp"), *(ROOT.glob("include/**/*.hpp") if side == "ucxx" else [])]
-    if not program.exists() or any(source.stat().st_mtime > program.stat().st_mtime for source in sources):
+    inputs = [file for folder in folders for file in (ROOT / folder).rglob("*.[ch]pp")]
+    if not program.exists() or any(file.stat().st_mtime > program.stat().st_mtime for file in inputs):
         paths = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib"] if prefix else []
-        subprocess.run(["g++", "-std=c++20", "-O3", "-DNDEBUG", f"-I{ROOT}/include",
-                        ROOT / f"benchmarks/sides/{side}.cpp", "-o", program, *paths, *flags], check=True)
+        subprocess.run(["g++", "-std=c++20", "-O3", "-DNDEBUG", f"-I{ROOT}/include", ROOT / source, "-o", program,
+                        *paths, *flags], check=True)
     return str(program)
+
+
+def build(name: str, side: str, flags: list[str], prefix: Path | None = None) -> str:
+    folders = ["benchmarks", "include"] if side == "ucxx" else ["benchmarks"]
+    return compile_if_stale(name, f"benchmarks/sides/{side}.cpp", folders, flags, prefix)
 
 
 def contenders(transport: str) -> list[Contender]:

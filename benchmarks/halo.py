@@ -9,23 +9,11 @@ import argparse
 import statistics
 import subprocess
 from collections import defaultdict
-from pathlib import Path
 
-from compare import BUILD, PEER_SETTINGS, ROOT, conda_package
+from compare import BUILD, PEER_SETTINGS, compile_if_stale, conda_package
 from turns import ENVIRONMENT
 
 COLUMNS = ["ucxx", "datatype", "packed", "datatype tuned", "packed tuned"]
-
-
-def build(open_mpi: Path) -> Path:
-    program = BUILD / "halo"
-    source = ROOT / "benchmarks/halo.cpp"
-    sources = [source, ROOT / "benchmarks/common.hpp", *ROOT.glob("examples/jacobi/*.hpp"),
-               *ROOT.glob("include/**/*.hpp")]
-    if not program.exists() or any(each.stat().st_mtime > program.stat().st_mtime for each in sources):
-        subprocess.run(["g++", "-std=c++20", "-O3", "-DNDEBUG", f"-I{ROOT}/include", f"-I{open_mpi}/include", source,
-                        "-o", program, f"-L{open_mpi}/lib", f"-Wl,-rpath,{open_mpi}/lib", "-lmpi"], check=True)
-    return program
 
 
 def speedup(ways: dict[str, list[float]], rival: str) -> float:
@@ -46,13 +34,14 @@ def main() -> None:
 
     BUILD.mkdir(exist_ok=True)
     open_mpi = conda_package("openmpi=5.0.11")
-    program = build(open_mpi)
+    program = compile_if_stale("halo", "benchmarks/halo.cpp", ["benchmarks", "examples/jacobi", "include"], ["-lmpi"],
+                               open_mpi)
     _, btl, _, tuning = PEER_SETTINGS["shm"]
     mpirun = [f"{open_mpi}/bin/mpirun", *f"-n {arguments.ranks} --host localhost:{arguments.ranks}".split(),
               *f"--map-by hwthread --bind-to hwthread --mca pml ob1 --mca btl {btl}".split()]
     samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for suffix, flags in [("", ""), (" tuned", tuning)] * arguments.runs:
-        command = [*mpirun, *flags.split(), str(program), *map(str, arguments.sides)]
+        command = [*mpirun, *flags.split(), program, *map(str, arguments.sides)]
         for line in subprocess.check_output(command, env=ENVIRONMENT, text=True).splitlines():
             workload, way, seconds = line.split("|")
             samples[workload][way + suffix].append(float(seconds) * 1e6)
