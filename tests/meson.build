@@ -24,6 +24,7 @@ unit_tests = [
   'rails/lanes',
   'rails/offload',
   'tools/figures',
+  'transport/baton',
   'transport/ring',
   'transport/scripted',
   'transport/transports',

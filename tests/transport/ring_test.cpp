@@ -227,6 +227,22 @@ TEST_CASE("a frame runs on over up to four slots, unless its consumer is an olde
   CHECK_FALSE(tested.in.has_frame());
 }
 
+TEST_CASE("on Zen 5 the first frame after a receive runs on over up to eight slots, and no later one does") {
+  const auto [size, width] = GENERATE(table<std::size_t, std::uint32_t>(
+      {{slot::max_wide + 1, 5}, {slot::max_lone_wide, 8}, {slot::max_lone_wide + 1, 0}}));
+  const processor kind = GENERATE(processor::zen4, processor::zen5);
+  const bool is_older = GENERATE(false, true);
+  modelled_ring tested(kind);
+  if (is_older) tested.shared->takes_lone_wide = 0;
+  tested.out.expect_push(size);
+  REQUIRE((tested.push(size) && tested.push(size)));
+  const std::uint32_t first = kind == processor::zen5 && !is_older && width != 0 ? width : 1;
+  CHECK(tested.out.slots_used() == first + 1);
+  tested.pop();
+  tested.pop();
+  CHECK_FALSE(tested.in.has_frame());
+}
+
 TEST_CASE("a payload that spells the turns of the slots under it never passes for a frame") {
   modelled_ring tested;
   // The second, third and fourth slots' words, each as it would be on this lap or on the next.
@@ -491,8 +507,8 @@ TEST_CASE("a slot that points outside the ring is corrupt, and one out of turn i
   }
 
   constexpr std::uint32_t wide = slot::wide << 16;
-  CHECK(state_of(1, wide | slot::max_wide, 0) == consumer::state::ready);
-  CHECK(state_of(1, wide | (slot::max_wide + 1), 0) == consumer::state::corrupt);
+  CHECK(state_of(1, wide | slot::max_lone_wide, 0) == consumer::state::ready);
+  CHECK(state_of(1, wide | (slot::max_lone_wide + 1), 0) == consumer::state::corrupt);
   CHECK(state_of(1, wide | slot::capacity, 0) == consumer::state::corrupt);
   modelled_ring at_end;
   fast_forward(at_end.out, at_end.in, slot_count - 1);

@@ -8,6 +8,7 @@
 #include <ucxx/transport/self.hpp>
 #include <ucxx/transport/shm.hpp>
 
+#include "deaf.hpp"
 #include "support/catch.hpp"
 
 namespace {
@@ -60,17 +61,6 @@ constexpr bool address_round_trips() {
 }
 
 static_assert(address_round_trips<ucxx::address_v1>() && address_round_trips<ucxx::address_v2>());
-
-struct deaf : ucxx::transport_events {
-  virtual ~deaf() = default;
-  bool received(ucxx::connection_base& /*from*/, std::uint8_t /*id*/,
-                ucxx::const_bytes /*body*/) noexcept override {
-    return true;
-  }
-  void accepted(ucxx::connection_base& /*link*/, ucxx::worker_id /*from*/) noexcept override {}
-  void flushed(ucxx::connection_base& /*link*/) noexcept override {}
-  void lost(ucxx::connection_base& /*link*/, std::string_view /*reason*/) noexcept override {}
-};
 
 }  // namespace
 

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include <cstddef>
+#include <cstdint>
 
 #include <ucxx/base/descriptor.hpp>
 #include <ucxx/base/inlining.hpp>
@@ -31,6 +32,12 @@ inline std::size_t sealed_size(const descriptor& file) noexcept {
   struct stat status{};
   if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || ::fstat(file.get(), &status) != 0) return 0;
   return static_cast<std::size_t>(status.st_size);
+}
+
+/// The same in every process that has the file, and never 0 unless it cannot be had.
+inline std::uint64_t inode_of(const descriptor& file) noexcept {
+  struct stat status{};
+  return ::fstat(file.get(), &status) == 0 ? status.st_ino : 0;
 }
 
 class mapping {

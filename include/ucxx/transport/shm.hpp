@@ -85,8 +85,7 @@ class shm {
     const auto remote = static_cast<std::uint64_t>(link.remote());
     impl::vector<connection*>& siblings = *by_peer_.find(remote);
     for (std::size_t index = siblings.size(); index-- > 0;) {
-      siblings[index]->expect_replies_on(*siblings[index]);
-      if (siblings[index] == &link) siblings.erase(index);
+      siblings[index] == &link ? siblings.erase(index) : siblings[index]->outlive(link);
     }
     if (siblings.empty()) by_peer_.erase(remote);
     connections_.erase(static_cast<std::uint64_t>(link.socket().get()));
@@ -114,6 +113,7 @@ class shm {
     }
     for (connection& link : polled_) {
       if (annexes_ < max_annexes && link.open_annex()) ++annexes_;
+      link.review_distance();
     }
     std::size_t count = ready.size();
     for (std::size_t index = dialers_.size(); index-- > 0;) {

@@ -9,9 +9,10 @@
 #include <ucxx/base/mapping.hpp>
 #include <ucxx/base/replace.hpp>
 #include <ucxx/base/shared_block.hpp>
-#include <ucxx/transport/shm/consumer.hpp>
+#include <ucxx/transport/shm/intake.hpp>
 #include <ucxx/transport/shm/process.hpp>
 #include <ucxx/transport/shm/producer.hpp>
+#include <ucxx/transport/shm/pulse.hpp>
 #include <ucxx/transport/shm/socket.hpp>
 
 namespace ucxx::impl::shm {
@@ -43,6 +44,8 @@ class connection : public connection_base, public list_node {
         in_(side == role::dialer ? rings().to_dialer : rings().from_dialer,
             annex_for(side == role::acceptor)),
         annex_(annex_for(side == role::dialer)),
+        file_(inode_of(file)),
+        side_(side),
         remote_(remote),
         polled_(polled),
         socket_(std::move(socket)) {
@@ -59,7 +62,7 @@ class connection : public connection_base, public list_node {
     return send_result::done;
   }
 
-  void expect_send() const noexcept { out_.claim_next_slot(); }
+  void expect_send() const noexcept { out_.expect_short_push(); }
 
   [[nodiscard]] UCXX_TRIVIAL std::string_view why_no_copy() const noexcept { return peer_.why_no_copy(); }
 
@@ -121,7 +124,7 @@ class connection : public connection_base, public list_node {
       if (!go_on && refused) [[unlikely]]
         return hold_back(next, count);
       const bool is_short = next.cells != 0;
-      if (go_on && in_runs && is_short && in_.has_frame()) {
+      if (go_on && in_runs && is_short && in_.ring_has_frame()) {
         const runs done = deliver_runs(events, next);
         count += done.taken;
         go_on = done.go_on;
@@ -150,7 +153,7 @@ class connection : public connection_base, public list_node {
     return now >= reliable_from_;
   }
 
-  [[nodiscard]] bool waits_for_memory() const noexcept { return refused_cell_ == in_.cells_passed(); }
+  [[nodiscard]] bool waits_for_memory() const noexcept { return traffic_at_refusal_ == in_.traffic(); }
 
   [[nodiscard]] bool has_work() noexcept {
     const bool unblocked = blocked_ && out_.has_news();
@@ -165,7 +168,7 @@ class connection : public connection_base, public list_node {
 
   /// Whether no frame has come since the previous call.
   [[nodiscard]] bool stayed_idle() noexcept {
-    const bool idle = impl::replace(cells_at_review_, in_.cells_passed()) == in_.cells_passed();
+    const bool idle = impl::replace(traffic_at_review_, in_.traffic()) == in_.traffic();
     const bool sent = impl::replace(slots_at_review_, out_.slots_used()) != out_.slots_used();
     silent_reviews_ = idle && !sent ? silent_reviews_ + 1 : 0;
     return idle;
@@ -173,6 +176,26 @@ class connection : public connection_base, public list_node {
 
   /// For how many of those calls nothing has gone either way.
   [[nodiscard]] UCXX_TRIVIAL std::uint32_t silent_reviews() const noexcept { return silent_reviews_; }
+
+  void review_distance() noexcept {
+    if (out_.tuned().max_turnaround != 0 && pulse_.is_due(in_.traffic())) measure_distance();
+  }
+
+  /// Within a chiplet, slots are faster than the baton.
+  void adapt_to_distance(bool far, duration max_turnaround) noexcept {
+    if (far) watch_baton();
+    in_.set_passing(far ? max_turnaround : duration());
+    replies_->out_.set_far(far);
+  }
+
+  /// For another connection with the same peer, which is about to be destroyed.
+  [[gnu::noinline]] void outlive(connection& other) noexcept {
+    replies_ = this;
+    if (other.in_.replies() == &out_) other.in_.stop_passing();
+    if (in_.replies() != &other.out_) return;
+    in_.stop_passing();
+    inherited_ = std::move(other.memory_);
+  }
 
   /// Returns whether it starts to write to its annex now.
   bool open_annex() noexcept {
@@ -196,6 +219,22 @@ class connection : public connection_base, public list_node {
     if (memory_.size() < sizeof(annexed_pair)) return nullptr;
     auto& all = *reinterpret_cast<annexed_pair*>(memory_.data());
     return dialer_writes ? &all.from_dialer : &all.to_dialer;
+  }
+
+  [[gnu::noinline, gnu::flatten]] void measure_distance() noexcept {
+    pulse_.beat(in_.shared(), replies_->out_.shared(), in_.traffic());
+    adapt_to_distance(pulse_.far(), std::chrono::nanoseconds(out_.tuned().max_turnaround));
+  }
+
+  /// Does nothing the second time. With two connections, both sides choose the file with the lower number.
+  void watch_baton() noexcept {
+    connection& lane = *replies_;
+    // Two connections with one file lead from a worker to itself.
+    if (has_baton_ || lane.has_baton_ || file_ == 0 || (&lane != this && lane.file_ == file_)) return;
+    has_baton_ = lane.has_baton_ = true;
+    const connection& home = lane.file_ < file_ ? lane : *this;
+    in_.watch(home.rings().from_dialer.baton, home.file_,
+              home.side_ == role::dialer ? baton::side::first : baton::side::second, lane.out_);
   }
 
   UCXX_FAST_PATH void give_back() noexcept {
@@ -234,7 +273,7 @@ class connection : public connection_base, public list_node {
   [[gnu::noinline]] unsigned hold_back(const consumer::item last, unsigned offered) noexcept {
     refused = false;
     in_.unpop(last);
-    refused_cell_ = in_.cells_passed();
+    traffic_at_refusal_ = in_.traffic();
     return offered - 1;
   }
 
@@ -252,16 +291,22 @@ class connection : public connection_base, public list_node {
 
   mapping memory_;
   producer out_;
-  consumer in_;
+  intake in_;
   bool blocked_ = false;
   annex* annex_;  ///< For `out_`, once it merits it.
 
+  std::uint64_t file_;
+  role side_;
+  bool has_baton_ = false;  ///< One is ordered by either of its rings, and may lie in its file.
+  mapping inherited_;       ///< Another's file, in which the baton may lie.
+  pulse pulse_;
+
   connection* replies_ = this;
   worker_id remote_;
-  std::uint64_t cells_at_review_ = 0;
+  std::uint64_t traffic_at_review_ = 0;
   std::uint32_t slots_at_review_ = 0;
   std::uint32_t silent_reviews_ = 0;
-  std::uint64_t refused_cell_ = UINT64_MAX;
+  std::uint64_t traffic_at_refusal_ = UINT64_MAX;
   time_point reliable_from_;
   list<connection>& polled_;
   descriptor socket_;

@@ -27,14 +27,19 @@ class consumer {
       : ring_(&shared), annex_(more), tuned_(tuning_for(kind)) {
     // Relaxed: they guard no data, and a producer that sees them late only does without for longer.
     shared.takes_wide.store(1, std::memory_order_relaxed);
+    shared.takes_lone_wide.store(1, std::memory_order_relaxed);
     shared.takes_halves.store(1, std::memory_order_relaxed);
     if (more != nullptr) shared.annex_mapped.store(1, std::memory_order_relaxed);
   }
 
   [[nodiscard]] bool has_frame() const noexcept {
-    // Relaxed: `pop` acquires the word again before the frame is read.
-    return (is_between_cells() && slot_at(cells_).second.word.load(std::memory_order_relaxed) != 0) ||
-           is_published(cells_ + 1);
+    // Acquire: a baton that was passed before the frame is then seen too.
+    return has_second_cell() || is_published(cells_ + 1, std::memory_order_acquire);
+  }
+
+  [[nodiscard]] bool has_second_cell() const noexcept {
+    // Acquire: as in `has_frame`.
+    return is_between_cells() && slot_at(cells_).second.word.load(std::memory_order_acquire) != 0;
   }
 
   /// The frame stays in the ring until `release`.
@@ -109,6 +114,9 @@ class consumer {
   }
 
   [[nodiscard]] UCXX_TRIVIAL std::uint64_t cells_passed() const noexcept { return cells_; }
+  [[nodiscard]] UCXX_TRIVIAL std::uint32_t slots_begun() const noexcept {
+    return static_cast<std::uint32_t>((cells_ + 1) / 2);
+  }
   [[nodiscard]] UCXX_TRIVIAL std::size_t max_batch() const noexcept { return tuned_.max_batch; }
   [[nodiscard]] UCXX_TRIVIAL ring& shared() const noexcept { return *ring_; }
 
@@ -137,7 +145,7 @@ class consumer {
   [[gnu::noinline]] const_bytes widen(std::uint32_t size) noexcept {
     slot& source = slot_at(cells_);
     const std::uint32_t width = slot::width_for(size);
-    if (size <= slot::capacity || size > slot::max_wide || width > slots_to_wrap()) return {};
+    if (size <= slot::capacity || size > slot::max_lone_wide || width > slots_to_wrap()) return {};
     for (std::uint32_t at = 1; at < width; ++at) __builtin_prefetch(&source + at);
     cells_ += std::uint64_t{2} * (width - 1);
     return {source.first.body(), size};

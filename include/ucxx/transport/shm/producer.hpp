@@ -11,6 +11,7 @@
 #include <ucxx/base/record.hpp>
 #include <ucxx/base/replace.hpp>
 #include <ucxx/transport/shm/areas.hpp>
+#include <ucxx/transport/shm/baton.hpp>
 #include <ucxx/transport/shm/burst.hpp>
 #include <ucxx/transport/shm/slot_writer.hpp>
 
@@ -22,11 +23,16 @@ class producer {
       : slots_(shared, tuning_for(kind)), areas_(shared, tuned().least_annexed) {}
 
   /// While it is closed there is no room.
-  void set_open(bool open) noexcept { slots_.set_open(open); }
+  void set_open(bool open) noexcept {
+    slots_.set_open(open);
+    baton_ = nullptr;
+  }
   [[nodiscard]] UCXX_TRIVIAL bool is_open() const noexcept { return slots_.is_open(); }
 
   /// False if there is no room. The caller then checks `must_wake`.
   UCXX_FAST_PATH bool push(const frame& out) noexcept {
+    if (baton_ != nullptr && out.size() <= slot::capacity) [[unlikely]]
+      return pass_baton(fresh(out));
     if (slots_.push_beside(out)) return true;
     if (out.size() > slot::capacity || !slots_.has_room()) [[unlikely]]
       return push_aside(out);
@@ -38,13 +44,23 @@ class producer {
     return take_wake_request(shared().consumer_parked);
   }
 
-  void claim_next_slot() const noexcept { slots_.prefetch_next(); }
+  /// The next short frame goes in this baton, which must be held. With null, it takes a slot.
+  void offer(baton* held) noexcept { baton_ = is_open() ? held : nullptr; }
+
+  void set_far(bool far) noexcept { slots_.set_far(far); }
+
+  /// For a send that is likely soon, and to be short.
+  void expect_short_push() const noexcept {
+    if (baton_ == nullptr) slots_.prefetch_next();
+  }
 
   /// For a send of about that size that is likely soon: its lines then come back from the consumer while the
   /// frame is being made. Where short answers follow longer requests, the last send is the better guide.
   void expect_push(std::size_t size) noexcept {
     if (last_small_size_ != 0) [[unlikely]]
       size = std::max<std::size_t>(size, impl::replace(last_small_size_, 0));
+    slots_at_receive_ = slots_.turn();
+    size <= slot::capacity ? expect_short_push() : slots_.prefetch_next();
     if (!slots_.expect_push(size)) prefetch_bulk(bytes_, whole_lines(size));
   }
 
@@ -78,8 +94,12 @@ class producer {
   [[nodiscard]] UCXX_TRIVIAL bool uses_annex() const noexcept { return areas_.uses_annex(); }
 
   [[nodiscard]] UCXX_TRIVIAL std::uint32_t slots_used() const noexcept { return slots_.turn(); }
+  [[nodiscard]] std::uint32_t slots_since_receive() const noexcept {
+    return slots_.turn() - slots_at_receive_;
+  }
   [[nodiscard]] UCXX_TRIVIAL const distance_gauge& distance() const noexcept { return distance_; }
   [[nodiscard]] UCXX_TRIVIAL ring& shared() const noexcept { return slots_.shared(); }
+  [[nodiscard]] UCXX_TRIVIAL const tuning& tuned() const noexcept { return slots_.tuned(); }
 
  private:
   /// From this size, a payload for a distant consumer goes around the caches.
@@ -93,13 +113,16 @@ class producer {
   /// How many frames ahead `push_pipelined` asks for lines. More gain nothing.
   static constexpr std::uint32_t pipeline_depth = 3;
 
-  [[nodiscard]] UCXX_TRIVIAL const tuning& tuned() const noexcept { return slots_.tuned(); }
-
   [[nodiscard]] bool has_room(std::uint32_t bulk_end) const noexcept {
     return slots_.has_room() && bulk_end - static_cast<std::uint32_t>(slots_.released() >> 32) <= bulk_size;
   }
 
   bool find_room(std::uint32_t bulk_end) noexcept { return has_room(bulk_end) || refresh_timed(bulk_end); }
+
+  [[gnu::noinline, gnu::flatten]] bool pass_baton(const frame& out) noexcept {
+    impl::replace(baton_, nullptr)->pass(out, slots_.close_slot());
+    return true;
+  }
 
   UCXX_FAST_PATH bool push_aside(const frame& out) noexcept {
     std::uint64_t word = 0;
@@ -119,7 +142,8 @@ class producer {
   }
 
   bool push_by_size(const frame& out) noexcept {
-    if (out.size() > slot::max_wide && streams_far(out.size())) return push_pipelined(out);
+    if (out.size() > slot::max_wide && streams_far(out.size()) && !slots_.would_go_wide(out.size()))
+      return push_pipelined(out);
     if (out.size() > max_small_frame) return push_long(out);
     if (out.size() > slot::capacity) {
       last_small_size_ = static_cast<std::uint32_t>(out.size());
@@ -179,7 +203,7 @@ class producer {
     uncached ? target.write_around_cache(out, start + padding) : target.write(out, start + padding);
     publish_bulk(out, start + padding, target);
     if (usual && length < tuned().least_unspread && (claimed || !areas_.consumer_lags())) areas_.spread();
-    claimed ? claim_next_frame(length) : claim_next_slot();
+    claimed ? claim_next_frame(length) : slots_.prefetch_next();
     return true;
   }
 
@@ -262,10 +286,12 @@ class producer {
     return has_room(bulk_end);
   }
 
+  baton* baton_ = nullptr;
   slot_writer slots_;
   area_picker areas_;
   std::uint32_t bytes_ = 0;
-  std::uint32_t last_small_size_ = 0;  ///< Of one too long for a slot, if sent since the last short receive.
+  std::uint32_t slots_at_receive_ = 0;  ///< The last short one.
+  std::uint32_t last_small_size_ = 0;   ///< Of one too long for a slot, if sent since the last short receive.
   burst burst_;
   distance_gauge distance_;
 };

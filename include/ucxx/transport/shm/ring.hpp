@@ -3,7 +3,7 @@
 // Each frame has a slot: a cache line whose first word says whose turn it is, how long the frame is and
 // what its id is. A short frame lies in the same line, so it costs the consumer one cache miss, and two of
 // the shortest may share a slot. A wide one runs on over the next few slots, and takes their turns. Any other
-// lies in a bulk area, and the slot holds its position.
+// lies in a bulk area, and the slot holds its position. baton.hpp has a way round the ring for short replies.
 #pragma once
 
 #include <atomic>
@@ -65,8 +65,10 @@ struct alignas(cache_line) slot {
   static constexpr std::uint32_t half = 0xFE;
   /// In place of an area, for a wide frame.
   static constexpr std::uint32_t wide = 0xFF;
-  /// Beyond four slots, the bulk area is faster.
+  /// Beyond four slots, the bulk area is faster for a stream.
   static constexpr std::uint32_t max_wide = 4 * cache_line - sizeof(std::uint64_t);
+  /// For the first frame after a receive, whose later lines the consumer then fetches along with its first.
+  static constexpr std::uint32_t max_lone_wide = 8 * cache_line - sizeof(std::uint64_t);
 
   UCXX_TRIVIAL static constexpr std::uint32_t width_for(std::size_t size) noexcept {
     return static_cast<std::uint32_t>((sizeof(std::uint64_t) + size + cache_line - 1) / cache_line);
@@ -92,6 +94,10 @@ struct ring {
   alignas(128) std::atomic<std::uint32_t> annex_mapped;  ///< By the consumer. An older one leaves it 0.
   std::atomic<std::uint32_t> takes_wide;                 ///< Likewise.
   std::atomic<std::uint32_t> takes_halves;               ///< Likewise.
+  std::atomic<std::uint32_t> takes_lone_wide;            ///< Likewise.
+  std::atomic<std::uint64_t> baton_file;                 ///< Likewise: the file whose baton it watches.
+  alignas(128) std::atomic<std::uint64_t> pulse;         ///< The producer changes it now and then.
+  alignas(128) slot baton;                               ///< Used only in a file's first ring.
   alignas(4096) array<slot, slot_count> slots;
   alignas(4096) array<std::byte, bulk_size> bulk;
 

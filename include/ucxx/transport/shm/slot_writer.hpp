@@ -65,6 +65,13 @@ class slot_writer {
     return true;
   }
 
+  /// For a frame that goes outside the ring, which no later one may precede. Returns the turn that it
+  /// follows.
+  std::uint32_t close_slot() noexcept {
+    vacant_ = nullptr;
+    return turn_;
+  }
+
   /// There must be room.
   UCXX_FAST_PATH void push_short(const frame& out) noexcept {
     // Copies, since the stores below could alias the members as far as the compiler knows.
@@ -89,6 +96,8 @@ class slot_writer {
       prefetch(shared.slot_of(turn + distance));
     } else if (to_batch == 0) {
       claim_batch(out.size());
+    } else if (exchanges_far_) {
+      prefetch(shared.slot_of(turn + 1));
     }
   }
 
@@ -96,7 +105,9 @@ class slot_writer {
   bool push_wide(const frame& out) noexcept {
     const std::uint32_t turn = turn_;
     const std::uint32_t width = slot::width_for(out.size());
-    if (!goes_wide(out.size()) || turn % slot_count + width > slot_count || !find_room(width)) return false;
+    const bool is_lone = impl::replace(expects_wide_, false);
+    if (!goes_wide(out.size(), is_lone) || turn % slot_count + width > slot_count || !find_room(width))
+      return false;
     slot& start = ring_->slot_of(turn);
     out.copy_to(start.first.body());
     if (fakes_a_turn(out, &start, width)) [[unlikely]] {
@@ -108,7 +119,7 @@ class slot_writer {
     publish(start.first, slot::word_for(turn + 1, out.id, out.size(), slot::wide));
     if (!tuned_.claims_by_stores) {
       next_batch_ += width;
-      prefetch_slots(turn + wide_distance(width), width);
+      if (!is_lone) prefetch_slots(turn + wide_distance(width), width);
     } else if (next_batch_ - turn < width) {
       claim_batch(out.size());
     }
@@ -128,7 +139,6 @@ class slot_writer {
   /// For a push of about that size that is likely soon, as the first of a burst. False if it will need the
   /// bulk area.
   bool expect_push(std::size_t size) noexcept {
-    prefetch_next();
     // Prefetches for a burst would get in the way of an exchange. Stores speed up the next one.
     next_batch_ = turn_ + (tuned_.claims_by_stores ? 0 : 1);
     claimed_ = 0;
@@ -137,11 +147,16 @@ class slot_writer {
     vacant_ = nullptr;
     if (size <= slot::capacity) [[likely]]
       return true;
-    if (!goes_wide(size)) return false;
-    expects_wide_ = true;
+    if (!goes_wide(size, tuned_.widens_lone_frames)) return false;
+    expects_wide_ = tuned_.widens_lone_frames;
     prefetch_slots(turn_ + 1, slot::width_for(size) - 1);
     return true;
   }
+
+  [[nodiscard]] bool would_go_wide(std::size_t size) const noexcept { return goes_wide(size, expects_wide_); }
+
+  /// In an exchange with another chiplet, the next slot then comes before the consumer begins to poll it.
+  void set_far(bool far) noexcept { exchanges_far_ = far; }
 
   /// For a poll that has found nothing to do.
   UCXX_FAST_PATH void use_idle_time() noexcept {
@@ -155,8 +170,6 @@ class slot_writer {
 
  private:
   static constexpr std::uint32_t prefetch_distance = 7;
-  /// In an exchange, the consumer's prefetcher has time to take nearer lines back.
-  static constexpr std::uint32_t lone_wide_distance = 12;
   // Slots for a whole number of frames. With more at a time, the consumer's prefetcher takes them back
   // before they are used.
   static constexpr std::uint32_t least_batch = 6;
@@ -178,14 +191,15 @@ class slot_writer {
     target.word.store(word, std::memory_order_release);
   }
 
-  std::uint32_t wide_distance(std::uint32_t width) noexcept {
-    if (tuned_.wide_lead == 0) return prefetch_distance;
-    return impl::replace(expects_wide_, false) ? lone_wide_distance : tuned_.wide_lead * width;
+  [[nodiscard]] std::uint32_t wide_distance(std::uint32_t width) const noexcept {
+    return tuned_.wide_lead == 0 ? prefetch_distance : tuned_.wide_lead * width;
   }
 
-  [[nodiscard]] bool goes_wide(std::size_t size) const noexcept {
-    // Relaxed: it guards no data.
-    return size <= slot::max_wide && ring_->takes_wide.load(std::memory_order_relaxed) != 0;
+  [[nodiscard]] bool goes_wide(std::size_t size, bool is_lone) const noexcept {
+    // Relaxed: they guard no data.
+    if (size <= slot::max_wide) return ring_->takes_wide.load(std::memory_order_relaxed) != 0;
+    return is_lone && size <= slot::max_lone_wide &&
+           ring_->takes_lone_wide.load(std::memory_order_relaxed) != 0;
   }
 
   /// The bytes that cover the later slots' words stay there, and the consumer may poll them on its next lap.
@@ -258,6 +272,7 @@ class slot_writer {
   std::uint32_t next_batch_ = 1;  ///< The turn after which to call `claim_batch`.
   std::uint32_t claimed_ = 0;     ///< By stores, since the burst began.
   bool open_ = true;
+  bool exchanges_far_ = false;
   bool expects_wide_ = false;  ///< The next wide frame is the first since a receive.
   tuning tuned_;
   std::uint64_t released_ = 0;

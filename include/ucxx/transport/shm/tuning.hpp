@@ -16,8 +16,13 @@ struct tuning {
   bool claims_by_stores = false;
   /// Whether the consumer of a burst of small frames asks for the lines of a later one.
   bool fetches_ahead = true;
+  /// A reply to another chiplet takes the baton if it follows within so many nanoseconds, one reading of the
+  /// clock included.
+  std::uint8_t max_turnaround = 0;
   /// How many wide frames ahead the producer prefetches. With 0 it is as many slots as for a short frame.
   std::uint8_t wide_lead = 0;
+  /// Whether the first frame after a receive may be wider than others, and asks for no later slots.
+  bool widens_lone_frames = false;
   /// A shorter frame loses more to the annex's TLB misses than it gains.
   std::uint16_t least_annexed = 1024;
   // From these lengths, asking for all of a frame's lines at once gains the producer and the consumer
@@ -55,7 +60,9 @@ constexpr tuning tuning_for(processor kind) noexcept {
   }
   if (kind >= processor::zen5) {
     chosen.fetches_ahead = false;
+    chosen.max_turnaround = 70;
     chosen.wide_lead = 2;
+    chosen.widens_lone_frames = true;
     chosen.least_unspread = least_long_frame + max_small_frame;  // Room for a whole segment's header.
     chosen.max_pipelined = 3072 + cache_line;
     chosen.least_unannexed = 32 * 1024;
