@@ -315,7 +315,7 @@ TEST_CASE("whoever sees the counter of a put_signal also sees its data") {
         words.first.put_signal(8, data, {.offset = 0}).wait();
         continue;
       }
-      // A store to mapped memory wakes nobody, so this must poll. Acquire: the data precedes the counter.
+      // Acquire: the data precedes the counter.
       while (counter.load(std::memory_order_acquire) != round) self.worker.progress();
       expect(std::memcmp(words.own.data() + 8, data.data(), data.size()) == 0);
     }

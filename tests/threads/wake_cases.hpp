@@ -46,6 +46,33 @@ void put_to_sleep(worker& driven) {
   } while (driven.prepare_sleep() < 100ms || readable(driven));
 }
 
+TEST_CASE("a put_signal through a mapping wakes the owner, also from behind a fence") {
+  worker owner(only("shm"));
+  worker other(only("shm"));
+  const auto peer = other.connect(owner.address());
+  const ucxx::region region = owner.allocate(16);
+  std::array<std::uint64_t, 1> word{};
+  const ucxx::region exposed = owner.expose(word);
+  const auto remote = peer.attach(region.key());
+  REQUIRE(remote.is_mapped());
+  const std::array<std::uint64_t, 1> data{7};
+  ucxx::request signal;
+  if (GENERATE(false, true)) {
+    peer.attach(exposed.key()).put(0, data).detach();
+    peer.fence();
+    signal = remote.put_signal(8, data, {.offset = 0});
+    other.progress();
+    put_to_sleep(owner);
+    REQUIRE_FALSE(signal.ended());
+  } else {
+    put_to_sleep(owner);
+    signal = remote.put_signal(8, data, {.offset = 0});
+  }
+  settle(signal);
+  CHECK(readable(owner, patience));
+  CHECK(region.as<std::uint64_t>()[0] == 1);
+}
+
 TEST_CASE("two event loops lose no wake-up, however their messages are spaced") {
   for (const char* transport : waking) {
     CAPTURE(transport);

@@ -23,6 +23,7 @@ concept full_transport = ucxx::waking_transport<T> && ucxx::copying_transport<T>
 static_assert(full_transport<ucxx::self> && !ucxx::claiming_transport<ucxx::self>);
 static_assert(full_transport<ucxx::shm> && ucxx::claiming_transport<ucxx::shm>);
 static_assert(ucxx::anticipating_transport<ucxx::shm> && !ucxx::anticipating_transport<ucxx::self>);
+static_assert(ucxx::rousing_transport<ucxx::shm> && !ucxx::rousing_transport<ucxx::self>);
 static_assert(!ucxx::transport<int>);
 
 constexpr bool serves_every_size(const ucxx::threshold_table& table) {

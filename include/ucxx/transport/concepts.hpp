@@ -158,6 +158,12 @@ template <class T>
 concept anticipating_transport =
     transport<T> && requires(typename T::connection& connection) { connection.expect_send(); };
 
+/// Can end the peer's sleep without a frame, after a store to its memory. It costs little if the peer is
+/// awake.
+template <class T>
+concept rousing_transport =
+    transport<T> && requires(typename T::connection& connection) { connection.rouse(); };
+
 /// Makes several connections to one peer, each over the pair of interfaces that it is told.
 template <class T>
 concept multirail_transport = transport<T> && T::multirail;

@@ -35,6 +35,7 @@ class port {
   virtual void close(connection_base& connection) noexcept = 0;
   virtual send_result send(connection_base& connection, const frame& out) noexcept = 0;
   virtual void expect_send(connection_base& connection) noexcept = 0;
+  virtual void rouse(connection_base& connection) noexcept = 0;
   virtual unsigned progress(transport_events& events) noexcept = 0;
 
   virtual int descriptor() noexcept = 0;
@@ -108,6 +109,9 @@ class port_of final : public port {
   }
   void expect_send(connection_base& connection) noexcept override {
     if constexpr (anticipating_transport<T>) typed(connection).expect_send();
+  }
+  void rouse(connection_base& connection) noexcept override {
+    if constexpr (rousing_transport<T>) typed(connection).rouse();
   }
   [[gnu::flatten]] unsigned progress(transport_events& events) noexcept override {
     return transport_.progress(events);

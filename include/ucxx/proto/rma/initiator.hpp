@@ -201,6 +201,10 @@ class rma_initiator final : public service {
   /// After `perform`, which leaves an adapter its atomic operations.
   void conclude(access_operation& op, bool is_still_there) noexcept {
     if (op.adapter_atomic && op.status == success) return start(op);
+    // The owner may be asleep in a wait for this signal.
+    const link& lane = op.endpoint->remote.lane;
+    if (op.kind == op_kind::put && op.atomic.width != 0 && lane.connection != nullptr)
+      lane.transport->rouse(*lane.connection);
     engine_.ops.end(op, op.kind == op_kind::put || is_still_there ? success : errc::invalid_key);
   }
 

@@ -57,9 +57,13 @@ class connection : public connection_base, public list_node {
   UCXX_FAST_PATH send_result send(const frame& out) noexcept {
     if (!out_.push(out)) [[unlikely]]
       return refuse();
+    rouse();
+    return send_result::done;
+  }
+
+  UCXX_FAST_PATH void rouse() const noexcept {
     if (out_.must_wake()) [[unlikely]]
       ring_doorbell(socket_);
-    return send_result::done;
   }
 
   void expect_send() const noexcept { out_.expect_short_push(); }
