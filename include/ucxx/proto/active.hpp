@@ -214,7 +214,8 @@ class am_service final : public service, offer_listener {
     arrive(from, body, endpoint);
   }
 
-  void on_first(peer& from, wire::reader body) {
+  void on_first(const link& over, wire::reader body) {
+    peer& from = *over.remote;
     const auto head = body.take<wire::am_head>();
     const auto trailer = body.take_back<wire::am_first_trailer>();
     am_arrival& arrival =
@@ -227,6 +228,7 @@ class am_service final : public service, offer_listener {
       discard(arrival);
       throw;
     }
+    over.last_begun = trailer.message;
     assembly::append(engine_, *filling, body.rest());
   }
 

@@ -250,14 +250,16 @@ class tag_service final : public service, offer_listener {
     arrive(from, header.tag, body.rest(), request_of(header.sync));
   }
 
-  void on_eager_first(peer& from, wire::reader body) {
+  void on_eager_first(const link& from, wire::reader body) {
     const auto header = body.take<wire::first_header>();
-    arrive_first(from, header, body.rest(), 0);
+    arrive_first(*from.remote, header, body.rest(), 0);
+    from.last_begun = header.message;
   }
 
-  void on_sync_first(peer& from, wire::reader body) {
+  void on_sync_first(const link& from, wire::reader body) {
     const auto header = body.take<wire::sync_first_header>();
-    arrive_first(from, header.first, body.rest(), request_of(header.sync));
+    arrive_first(*from.remote, header.first, body.rest(), request_of(header.sync));
+    from.last_begun = header.first.message;
   }
 
   void on_eager_middle(peer& from, wire::reader body) {

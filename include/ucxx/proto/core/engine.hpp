@@ -101,6 +101,12 @@ class engine final : public service_set {
     (self.use<Service>().*Handler)(*from.remote, body);
   }
 
+  /// The same, for one that must know the link.
+  template <extends<service> Service, void (Service::*Handler)(const link&, wire::reader)>
+  static void member(engine& self, const link& from, wire::reader body) {
+    (self.use<Service>().*Handler)(from, body);
+  }
+
   /// Dials the peer if need be. Throws if this process lacks the resources, and may then be called again.
   void connect(peer& to) {
     if (to.connected() || to.failure != success) [[likely]]

@@ -154,7 +154,8 @@ struct link {
   link_set bit = lane_bit;  ///< 0 for an auxiliary one that carries no messages.
   bool spent = false;       ///< It is of no more use, and has yet to be closed.
   link_user* user = nullptr;
-  mutable std::uint64_t last_begun = 0;  ///< The latest message in fragments that stock UCX has begun on it.
+  /// The latest message in fragments. Stock UCX may part before its last.
+  mutable std::uint64_t last_begun = 0;
 
   /// Has it closed when one of the peer's endpoints is next reviewed, which is outside its transport's poll.
   void spend() noexcept;

@@ -32,9 +32,6 @@ class stock_service final : public service, dialect {
       wire::require(from.remote->stock, "a ucxx worker has no use for a wire-up");
       worker.use<stock_service>().wireup_.hear(from, body);
     });
-    note_beginnings<wire::eager_first, 0>();
-    note_beginnings<wire::sync_first, 1>();
-    note_beginnings<wire::am_first, 2>();
   }
 
   bool cancel(operation& op) noexcept override {
@@ -67,17 +64,6 @@ class stock_service final : public service, dialect {
   static constexpr duration round = std::chrono::milliseconds(100);
   /// Stock UCX answers a wire-up in the wrong error mode only by closing its endpoint.
   static constexpr std::uint64_t rounds_after_parting = 10;
-
-  /// Handlers know a frame's peer, but a parting concerns one link.
-  template <wire::id First, std::size_t Place>
-  void note_beginnings() noexcept {
-    first_handlers_[Place] = engine_.in.handler_of(First);
-    engine_.handle(First, [](engine& worker, const link& from, wire::reader body) {
-      worker.use<stock_service>().first_handlers_[Place](worker, from, body);
-      from.last_begun = First == wire::am_first ? body.take_back<wire::am_first_trailer>().message
-                                                : body.take<wire::first_header>().message;
-    });
-  }
 
   peer& recognise(const worker_address& remote) override {
     vector<worker_id> names;
@@ -217,7 +203,6 @@ class stock_service final : public service, dialect {
   }
 
   engine& engine_;
-  array<inlet::frame_handler, 3> first_handlers_{};
   T& transport_;
   roster roster_;
   wireup wireup_;
