@@ -17,6 +17,7 @@ unit_tests = [
   'processes/fault',
   'processes/traffic',
   'proto/claim',
+  'proto/delivery',
   'proto/match',
   'proto/select',
   'proto/wire',

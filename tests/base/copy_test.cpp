@@ -39,8 +39,6 @@ void copy_with_new_probe(std::byte* to, const std::byte* from, std::size_t size)
 TEST_CASE("a copy of each short size, and of those where the method changes") {
   for (std::size_t size = 0; size <= 130; ++size) check_copy(ucxx::impl::copy_bytes, size);
   for (const std::size_t size : {2047U, 2048U, 5119U, 5120U}) check_copy(ucxx::impl::copy_bytes, size);
-  for (const std::size_t size : {5119U, 5120U, 9216U, 9217U})
-    check_copy(ucxx::impl::copy_long_delivery, size);
 }
 
 TEST_CASE("a copy of a header of each size") {

@@ -11,6 +11,7 @@
 
 #include "deaf.hpp"
 #include "support/catch.hpp"
+#include "support/skip.hpp"
 
 namespace {
 
@@ -320,4 +321,16 @@ TEST_CASE("a baton that claims more bytes than it has is corrupt") {
   both.two.poll();
   CHECK(both.two.is_lost);
   CHECK(both.two.taken == before);
+}
+
+TEST_CASE("a lane learns from the peer's ring whether its long frames bypass the caches") {
+  pair_of_parties both(GENERATE(false, true));
+  if (producer_of(*both.one.lane).tuned().max_turnaround == 0) return support::skip("only a Zen 5 looks");
+  for (const bool far : {true, false}) {
+    producer_of(*both.one.lane).shared().producer_far = far ? 1 : 0;
+    for (int frame = 0; frame < 200; ++frame) REQUIRE(both.one.send(slot::capacity));
+    both.check_all_came();
+    both.two.transport.service(both.two);
+    CHECK(both.two.lane->brings_uncached == far);
+  }
 }

@@ -19,14 +19,13 @@ UCXX_TRIVIAL inline void copy_ends(std::byte* to, const std::byte* from, std::si
 }
 
 /// memcpy that takes null with a size of 0, and makes no call for the sizes of short messages.
-template <copy_function Long = copy_long>
 UCXX_FAST_PATH inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t size) noexcept {
   // Hides the buffers' lengths. GCC would warn of each branch that is too long for one, though none is taken.
   if (!__builtin_constant_p(size)) asm("" : "+r"(to), "+r"(from));
   if (size >= 8 && size <= 16) [[likely]] {
     copy_ends<8>(to, from, size);
   } else if (size > cache_line) {
-    size >= least_long_copy ? Long(to, from, size) : void(std::memcpy(to, from, size));
+    size >= least_long_copy ? copy_long(to, from, size) : void(std::memcpy(to, from, size));
   } else if (size > 16) {
     size > 32 ? copy_ends<32>(to, from, size) : copy_ends<16>(to, from, size);
   } else if (size >= 4) {
@@ -48,30 +47,22 @@ UCXX_TRIVIAL inline void copy_word(std::byte* to, const std::byte* from) noexcep
 
 /// For memory that others may be changing. A word takes one load and one store, where `copy_bytes` would make
 /// two, and the second could undo another's write.
-template <copy_function Long = copy_long>
 UCXX_FAST_PATH inline void copy_shared(std::byte* to, const std::byte* from, std::size_t size) noexcept {
   if (!__builtin_constant_p(size)) asm("" : "+r"(to), "+r"(from));  // As in `copy_bytes`.
   if (size == 8) return copy_word<std::uint64_t>(to, from);
-  if (size > 8) return copy_bytes<Long>(to, from, size);
+  if (size > 8) return copy_bytes(to, from, size);
   if (size == 4) return copy_word<std::uint32_t>(to, from);
   if (size == 2) return copy_word<std::uint16_t>(to, from);
   size == 1 ? copy_word<std::uint8_t>(to, from) : copy_bytes(to, from, size);
 }
 
-/// For a destination that is likely to be in one of the caches. A Zen 5 is then up to a quarter faster with
-/// `rep movsb`.
+/// For a destination that is, or should end up, in one of the caches. A Zen 5 is up to a quarter faster with
+/// `rep movsb`, but see `delivery_copy`.
 inline void copy_to_cached(std::byte* to, const std::byte* from, std::size_t size) noexcept {
 #if defined(__x86_64__) && defined(__OPTIMIZE__)
   if (size >= least_string_copy && this_processor() >= processor::zen5) return copy_as_string(to, from, size);
 #endif
   copy_bytes(to, from, size);
-}
-
-/// For bytes that another core has written, on the last leg of their way. A Zen 5 reads those up to a tenth
-/// faster with `rep movsb`, but a second copy of what that has written is slower.
-[[gnu::noinline]] inline void copy_long_delivery(std::byte* to, const std::byte* from,
-                                                 std::size_t size) noexcept {
-  size <= max_blind_string_copy ? copy_to_cached(to, from, size) : copy_long(to, from, size);
 }
 
 }  // namespace ucxx::impl

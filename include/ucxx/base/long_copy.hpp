@@ -18,8 +18,6 @@ inline constexpr std::size_t max_vector_copy = std::size_t{1} << 20;
 
 /// From this size, what `rep movsb` saves on a Zen 5 outweighs the time that it takes to start.
 inline constexpr std::size_t least_string_copy = std::size_t{5} << 10;
-/// Up to this, it costs little even if the destination is not in a cache.
-inline constexpr std::size_t max_blind_string_copy = std::size_t{9} << 10;
 
 #if defined(__x86_64__)
 using half_line = long long __attribute__((vector_size(cache_line / 2)));

@@ -6,6 +6,7 @@
 
 #include <ucxx/base/address_ranges.hpp>
 #include <ucxx/proto/core/engine.hpp>
+#include <ucxx/proto/delivery.hpp>
 
 namespace ucxx::impl::assembly {
 
@@ -18,10 +19,9 @@ inline void store_fragment(const engine& worker, operation& op, std::uint64_t at
     if (op.packed || op.status != success) return op.store(at, bytes);
     return op.store(at, bytes, op.endpoint->remote.caches.choose(op.data + at, bytes, all > op.size));
   }
-  // A lone buffer is likely to be in a cache, and those of a stream less so, unless streams both ways take
-  // turns.
-  op.store(at, bytes,
-           op.multi_send && (op.is_outgoing() || !worker.ops.any_outgoing()) ? nullptr : copy_to_cached);
+  // Streams both ways take turns, and so are like lone messages.
+  const bool in_stream = op.multi_send && (op.is_outgoing() || !worker.ops.any_outgoing());
+  op.store(at, bytes, delivery_copy(op.endpoint->remote, in_stream));
 }
 
 /// Takes the next fragment of a message, and ends the operation with the last. Returns whether it did.

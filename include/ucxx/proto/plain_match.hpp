@@ -19,14 +19,16 @@ class plain_match {
   }
 
   /// The caller takes the receive off its queue.
-  void end(engine& worker, receive_operation& op, std::uint64_t tag, const_bytes data) const noexcept {
+  void end(engine& worker, receive_operation& op, std::uint64_t tag, const_bytes data,
+           copy_function copy = nullptr) const noexcept {
     op.endpoint = endpoint_;
     op.word = tag;
     op.size = data.size();
     op.phase = phase::ended;
     op.remote = id_;
     if (op.takes != operation::shortcut::own_layout) [[likely]] {
-      copy_bytes<copy_long_delivery>(op.data, data.data(), data.size());
+      copy != nullptr ? copy(op.data, data.data(), data.size())
+                      : copy_bytes(op.data, data.data(), data.size());
     } else {
       static_cast<layout_receive&>(op).unpack(data);
       static_cast<layout_receive&>(op).release_reserve(worker.memory);

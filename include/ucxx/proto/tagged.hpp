@@ -3,6 +3,7 @@
 
 #include <ucxx/proto/assembly.hpp>
 #include <ucxx/proto/core/post.hpp>
+#include <ucxx/proto/delivery.hpp>
 #include <ucxx/proto/layout_receive.hpp>
 #include <ucxx/proto/match/posted.hpp>
 #include <ucxx/proto/plain_match.hpp>
@@ -69,7 +70,7 @@ class tag_service final : public service, offer_listener {
     count_eager(op != nullptr, request);
     if (op == nullptr) return;
     acknowledge(engine_, *op, request);
-    op->store(0, data);
+    op->store(0, data, copy_for(from, data.size()));
     engine_.ops.end(*op);
     engine_.in.sated = posted_.empty();
   }
@@ -81,7 +82,7 @@ class tag_service final : public service, offer_listener {
     if (!expected) {
       filling = &unexpected_.keep_first(from, header, request);
     } else {
-      filling->multi_send |= !posted_.empty();
+      filling->multi_send |= from.balance.is_one_way(header.total, engine_.out.bytes_sent());
       assembly::begin(from, *filling, header.message);
       acknowledge(engine_, static_cast<receive_operation&>(*filling), request);
     }
@@ -191,6 +192,13 @@ class tag_service final : public service, offer_listener {
     return op;
   }
 
+  /// For a message in one frame.
+  copy_function copy_for(peer& from, std::size_t size) const noexcept {
+    if (size < least_string_copy) [[likely]]
+      return nullptr;
+    return delivery_copy(from, from.balance.is_one_way(size, engine_.out.bytes_sent()));
+  }
+
   void count_eager(bool expected, std::uint64_t request) const noexcept {
     ucxx::counters& count = engine_.counters;
     if (request == 0) {
@@ -218,7 +226,7 @@ class tag_service final : public service, offer_listener {
     self.posted_.pop_front();
     ++worker.counters.expected_eager;
     worker.in.sated = self.posted_.empty();
-    plain.end(worker, *op, tag, data);
+    plain.end(worker, *op, tag, data, self.copy_for(source, data.size()));
   }
 
   [[gnu::flatten]] static std::uint32_t on_eager_run(engine& worker, const link& from,

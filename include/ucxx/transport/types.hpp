@@ -64,6 +64,8 @@ struct connection_base {
   bool starved = false;  ///< Set by a transport: it is lost because this process ran out of memory.
   /// Set by a transport whose frames stay ahead of its direct copies even when both sides stream at once.
   bool favours_frames = false;
+  /// Set by a transport, on a peer's first connection, while that peer's long frames bypass the caches.
+  bool brings_uncached = false;
 
   // Set by a transport with several rails, before `connect` returns or `accepted` is called.
   bool auxiliary = false;           ///< As its dialer asked, at both ends.

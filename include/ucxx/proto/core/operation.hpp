@@ -178,7 +178,7 @@ struct operation : list_node {
       return;
     if (!packed) [[likely]]
       return copy != nullptr ? copy(data + at, bytes.data(), bytes.size())
-                             : copy_bytes<copy_long_delivery>(data + at, bytes.data(), bytes.size());
+                             : copy_bytes(data + at, bytes.data(), bytes.size());
     if (!bytes.empty()) note(extra->object->unpack(at, bytes));
   }
 

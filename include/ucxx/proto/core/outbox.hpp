@@ -40,12 +40,17 @@ class outbox {
   striper* stripes = nullptr;  ///< Null unless a multirail_transport is open.
 
   [[nodiscard]] UCXX_TRIVIAL bool must_poll() const noexcept { return overdue_ >= 0; }
-  void note_poll() noexcept { unheard_ += impl::replace(overdue_, -poll_interval) + poll_interval; }
+  void note_poll() noexcept {
+    sent_ += sent_since_poll();
+    overdue_ = -poll_interval;
+  }
+  /// Up to the latest poll, with a cache line extra for each frame.
+  [[nodiscard]] UCXX_TRIVIAL std::uint64_t bytes_sent() const noexcept { return sent_; }
   /// A poll may stop at the frame that its caller wanted, with a "slow down" far behind that. Only one that
   /// finds nothing is sure to have heard all.
   [[nodiscard]] bool must_catch_up(bool found_frames) noexcept {
-    if (found_frames && unheard_ < max_unheard) return false;
-    unheard_ = 0;
+    if (found_frames && sent_ - sent_when_heard_ < max_unheard) return false;
+    sent_when_heard_ = sent_;
     return found_frames;
   }
   [[nodiscard]] UCXX_TRIVIAL std::size_t sent_since_poll() const noexcept {
@@ -212,14 +217,15 @@ class outbox {
 
   /// In a stream both ways, catching up takes in messages just before their receives are posted. To do so at
   /// every `poll_interval` would slow that by a sixth.
-  static constexpr std::ptrdiff_t max_unheard = 8 * poll_interval;
+  static constexpr std::uint64_t max_unheard = 8 * poll_interval;
 
   engine& owner_;
   operations& ops_;
   directory& peers_;
   list<peer> backlog_;
   std::ptrdiff_t overdue_ = -poll_interval;
-  std::ptrdiff_t unheard_ = 0;  ///< Sent since all was last heard, up to the latest poll.
+  std::uint64_t sent_ = 0;
+  std::uint64_t sent_when_heard_ = 0;
 };
 
 }  // namespace ucxx::impl

@@ -13,6 +13,7 @@
 #include <ucxx/base/pointer_map.hpp>
 #include <ucxx/base/range_set.hpp>
 #include <ucxx/base/vector.hpp>
+#include <ucxx/proto/core/balance.hpp>
 #include <ucxx/proto/core/operation.hpp>
 #include <ucxx/proto/core/port.hpp>
 #include <ucxx/proto/core/shortage.hpp>
@@ -226,6 +227,7 @@ struct peer : list_node {
   std::uint32_t pieces_moved = 0;  ///< Frames, either way, of the transfers that a receiver could also fetch.
   distance_gauge distance;         ///< As split copies into its mapped blocks have found it.
   cache_probe caches;              ///< For the buffers of its long messages.
+  traffic_balance balance;
   std::uint64_t messages_kept = 0;  ///< Unexpected ones, which name it as their source.
   impl::fate fate{{}, *this, static_cast<std::uint64_t>(id)};
 

@@ -5,6 +5,7 @@
 #include <atomic>
 
 #include <ucxx/proto/core/fragments.hpp>
+#include <ucxx/proto/delivery.hpp>
 #include <ucxx/proto/rma/atomics.hpp>
 #include <ucxx/proto/rma/region_table.hpp>
 
@@ -36,8 +37,12 @@ class rma_target final : public service {
   void store(peer& from, std::uint64_t endpoint, std::uint64_t address, const_bytes bytes,
              std::uint64_t left) noexcept {
     std::byte* const place = locate(address, left);
-    if (place != nullptr && place != bytes.data())
-      copy_shared<copy_long_delivery>(place, bytes.data(), bytes.size());
+    if (place != nullptr && place != bytes.data()) {
+      // Any put may be one of a stream.
+      const copy_function copy = bytes.size() < least_string_copy ? nullptr : delivery_copy(from, true);
+      copy != nullptr ? copy(place, bytes.data(), bytes.size())
+                      : copy_shared(place, bytes.data(), bytes.size());
+    }
     // For the owner's other threads: a put that followed this one's fence is stored after it.
     std::atomic_thread_fence(std::memory_order_release);
     if (bytes.size() == left) place != nullptr ? confirm(from, endpoint) : refuse(from, endpoint, 0);

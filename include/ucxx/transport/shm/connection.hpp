@@ -227,6 +227,8 @@ class connection : public connection_base, public list_node {
 
   [[gnu::noinline, gnu::flatten]] void measure_distance() noexcept {
     pulse_.beat(in_.shared(), replies_->out_.shared(), in_.traffic());
+    // Relaxed: it guards no data.
+    replies_->brings_uncached = in_.shared().producer_far.load(std::memory_order_relaxed) != 0;
     adapt_to_distance(pulse_.far(), std::chrono::nanoseconds(out_.tuned().max_turnaround));
   }
 

@@ -271,12 +271,19 @@ class producer {
     areas_.pick(start, length).touch(start, length);
   }
 
+  void note_distance(duration miss) noexcept {
+    const bool was_far = distance_.far();
+    distance_.record(miss);
+    // Relaxed: it guards no data.
+    if (distance_.far() != was_far) shared().producer_far.store(was_far ? 0 : 1, std::memory_order_relaxed);
+  }
+
   /// If the consumer has released space, this read is a miss on a line that it wrote.
   [[gnu::noinline]] bool refresh_timed(std::uint32_t bulk_end) noexcept {
     // Without chiplets, going around the caches has not been seen to pay.
     if (tuned().has_chiplets) {
       const timed_word seen = timed_load(shared().released, shared().producer_closed);
-      if (seen.value != slots_.released()) distance_.record(seen.took);
+      if (seen.value != slots_.released()) note_distance(seen.took);
       // The processor could run a second load ahead of the timed one, and so hide the miss.
       slots_.note_released(seen.value);
       areas_.note_lag(bytes_ - static_cast<std::uint32_t>(seen.value >> 32));

@@ -96,8 +96,9 @@ struct ring {
   std::atomic<std::uint32_t> takes_halves;               ///< Likewise.
   std::atomic<std::uint32_t> takes_lone_wide;            ///< Likewise.
   std::atomic<std::uint64_t> baton_file;                 ///< Likewise: the file whose baton it watches.
-  alignas(128) std::atomic<std::uint64_t> pulse;         ///< The producer changes it now and then.
-  alignas(128) slot baton;                               ///< Used only in a file's first ring.
+  std::atomic<std::uint32_t> producer_far;  ///< Its long frames bypass the caches. An older one leaves it 0.
+  alignas(128) std::atomic<std::uint64_t> pulse;  ///< The producer changes it now and then.
+  alignas(128) slot baton;                        ///< Used only in a file's first ring.
   alignas(4096) array<slot, slot_count> slots;
   alignas(4096) array<std::byte, bulk_size> bulk;
 

@@ -1,0 +1,53 @@
+// Which copy takes a long frame to its destination, and that each brings the same bytes.
+#include <ucxx/proto/delivery.hpp>
+
+#include "support/harness.hpp"
+
+using namespace support;
+using ucxx::impl::traffic_balance;
+
+TEST_CASE("messages are a stream unless the worker has sent something for each") {
+  constexpr std::uint64_t size = 8192;
+  traffic_balance balance;
+  std::uint64_t sent = 0;
+  const auto two_way_of = [&](int messages) {
+    int found = 0;
+    for (int each = 0; each < messages; ++each) found += balance.is_one_way(size, sent) ? 0 : 1;
+    return found;
+  };
+  CHECK(two_way_of(3) == 0);
+  sent += 72;  // A short answer.
+  CHECK(two_way_of(64) == 1);
+  sent += 32 * size;
+  CHECK(two_way_of(64) == 32);
+  sent += std::uint64_t{1} << 40;
+  CHECK(two_way_of(1000) == 128);
+}
+
+TEST_CASE("long messages, puts and gets arrive whole from a near sender and from a far one") {
+  const bool far = GENERATE(false, true);
+  const std::size_t size = GENERATE(5119U, 5120U, 8191U, 40001U, 200003U);
+  linked t(setups[1]);
+  t.transfer(t.ab, t.b, 1);
+  t.transfer(t.ba, t.a, 1);
+  const ucxx::impl::peer& sender = *ucxx::impl::request_access::engine_of(t.ba.flush()).peers.find(t.a.id());
+  sender.lane.connection->brings_uncached = far;
+  CHECK(ucxx::impl::delivery_copy(sender, false) == ucxx::impl::copy_to_cached);
+  CHECK((ucxx::impl::delivery_copy(sender, true) == ucxx::impl::copy_to_cached) == far);
+
+  std::string data = pattern(size);
+  std::vector<std::string> got(5, blank(size));
+  const ucxx::region source = t.a.expose(data);
+  const ucxx::region target = t.b.expose(got[0]);
+  const ucxx::remote_region at_a = t.ba.attach(source.key());
+  std::vector<ucxx::request> all;
+  all.push_back(t.ab.attach(target.key()).put(0, data));
+  for (const std::size_t each : {1U, 2U}) {
+    all.push_back(t.b.recv(ucxx::tag{1}, got[each]));
+    all.push_back(t.ab.send(ucxx::tag{1}, data));
+    all.push_back(at_a.get(0, got[each + 2]));
+  }
+  all.push_back(t.ab.flush());
+  t.succeed(all);
+  for (const std::string& each : got) CHECK(same(each, data));
+}
