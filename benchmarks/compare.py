@@ -2,7 +2,8 @@
 """Times ucxx beside UCX 1.22, UCX 1.13 and Open MPI 5, default and tuned, over shared memory or TCP on loopback.
 
 Needs g++, Debian's libucx-dev, and micromamba for the other two. A workload is a set's name, or
-'KIND BYTES [touch] [allocated] [both]'. Prints microseconds per operation and the speed-up over the fastest peer.
+'KIND BYTES [touch] [allocated] [both] [cold]'. Prints microseconds per operation and the speed-up over the
+fastest peer.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 // The two-process workloads, written once over a thin wrapper of each library.
 //
-// usage, twice at once: PROGRAM FOLDER 'KIND BYTES [touch] [allocated] [both]'...
+// usage, twice at once: PROGRAM FOLDER 'KIND BYTES [touch] [allocated] [both] [cold]'...
 // turns.py makes the folder, with an empty file `meeting` and a FIFO `orders`. For each workload, it orders
 // each process to set it up (s), to time a batch (t) several times, and to end it (e). They answer "done".
 // Before that the first prints "batch", the core distance and the time per operation, both in seconds. If the
@@ -53,13 +53,14 @@ struct workload {
   explicit workload(const char* words) {
     std::istringstream in(words);
     require(static_cast<bool>(in >> kind >> size) && size > 0,
-            "a workload is 'KIND BYTES [touch] [allocated] [both]'");
+            "a workload is 'KIND BYTES [touch] [allocated] [both] [cold]'");
     for (std::string word; in >> word;) {
       touch = touch || word == "touch";
       allocated = allocated || word == "allocated";
       both = both || word == "both";
-      require(word == "touch" || word == "allocated" || word == "both",
-              "a workload's flags are touch, allocated and both");
+      cold = cold || word == "cold";
+      require(word == "touch" || word == "allocated" || word == "both" || word == "cold",
+              "a workload's flags are touch, allocated, both and cold");
     }
     require(!both || kind.starts_with("tag_"), "only tagged messages go both ways");
   }
@@ -71,6 +72,7 @@ struct workload {
   bool touch = false;  ///< Write each payload before sending it and read it after, as an application does.
   bool allocated = false;  ///< Take the buffers from the library.
   bool both = false;       ///< Both processes send at once.
+  bool cold = false;       ///< Each round takes the next buffers of a pool that overflows the caches.
 };
 
 template <tagged_side Side>
@@ -112,6 +114,7 @@ class trial {
   static constexpr double warm_up = 0.02;
   static constexpr double batch_time = 0.003;
   static constexpr std::size_t page = 4096;
+  static constexpr std::size_t cold_pool = std::size_t{64} << 20;
 
   [[nodiscard]] bool ping_pongs() const {
     return !wanted_.both && (wanted_.kind == "tag_lat" || wanted_.kind == "am_lat");
@@ -145,14 +148,22 @@ class trial {
   }
 
   bytes buffers(std::vector<std::byte>& own) {
-    const std::size_t size = stride_ * window_;
-    if (wanted_.allocated) return side_.allocate(size);
+    const std::size_t round = stride_ * window_;
+    const std::size_t size = wanted_.cold ? (cold_pool / round + 1) * round : round;
+    if (wanted_.allocated) return side_.allocate(size).first(size);
     own.resize(size + page);
     return bytes(own).subspan(-reinterpret_cast<std::uintptr_t>(own.data()) % page, size);
   }
 
+  void begin_round() {
+    start_ = next_start_;
+    next_start_ = offset(window_) == in_.size() ? 0 : offset(window_);
+  }
+
+  [[nodiscard]] std::size_t offset(std::size_t index) const { return start_ + index * stride_; }
+
   [[nodiscard]] bytes slot(bytes all, std::size_t index) const {
-    return all.subspan(index * stride_, wanted_.size);
+    return all.subspan(offset(index), wanted_.size);
   }
 
   void check(bytes payload) const { require(is_stamped(payload, std::byte{stamp_}), "wrong data"); }
@@ -173,6 +184,7 @@ class trial {
       for (std::size_t i = 0; wanted_.touch && i < window_; ++i) check(slot(in_, i));
     };
     return [=, this] {
+      begin_round();
       if (wanted_.touch) ++stamp_;
       if (wanted_.both) return take();
       peers_.first() ? give() : take();
@@ -189,6 +201,7 @@ class trial {
     side_.share(shared);
     if (!peers_.first()) return [] {};
     return [=, this] {
+      begin_round();
       for (std::size_t i = 0; i < window_; ++i) access(i);
       side_.flush();
     };
@@ -205,9 +218,9 @@ class trial {
         return messages([this](bytes b) { side_.am_send(b); }, [this](bytes b) { side_.am_expect(b); });
       }
       if (family == "put")
-        return accesses(in_, [this](std::size_t i) { side_.put(i * stride_, slot(out_, i)); });
+        return accesses(in_, [this](std::size_t i) { side_.put(offset(i), slot(out_, i)); });
       if (family == "get")
-        return accesses(out_, [this](std::size_t i) { side_.get(i * stride_, slot(in_, i)); });
+        return accesses(out_, [this](std::size_t i) { side_.get(offset(i), slot(in_, i)); });
       if (family == "atomic_add") return accesses(in_, [this](std::size_t) { side_.add(); });
       if (family == "atomic_fetch") return accesses(in_, [this](std::size_t) { side_.fetch_add(word_); });
       require(family == "atomic_cswap", "there is no such kind of workload");
@@ -221,6 +234,8 @@ class trial {
   const workload& wanted_;
   std::size_t window_;
   std::size_t stride_;
+  std::size_t start_ = 0;  ///< Of this round's buffers.
+  std::size_t next_start_ = 0;
   std::vector<std::byte> own_out_;
   std::vector<std::byte> own_in_;
   bytes out_;
