@@ -20,8 +20,10 @@ TEST_CASE("messages are a stream unless the worker has sent something for each")
   CHECK(two_way_of(64) == 1);
   sent += 32 * size;
   CHECK(two_way_of(64) == 32);
-  sent += std::uint64_t{1} << 40;
-  CHECK(two_way_of(1000) == 128);
+  for (int lap = 0; lap < 3; ++lap) {
+    sent += std::uint64_t{3} << 30;
+    CHECK(two_way_of(1000) == 128);
+  }
 }
 
 TEST_CASE("long messages, puts and gets arrive whole from a near sender and from a far one") {

@@ -5,25 +5,23 @@
 #include <algorithm>
 #include <cstdint>
 
-#include <ucxx/base/replace.hpp>
-
 namespace ucxx::impl {
 
 class traffic_balance {
  public:
   /// For each such message. `sent` counts all the bytes that this worker has sent.
   [[nodiscard]] bool is_one_way(std::uint64_t size, std::uint64_t sent) noexcept {
-    const std::uint64_t credit = std::min(credit_ + (sent - impl::replace(sent_, sent)), max_credit);
-    credit_ = credit - std::min(credit, size);
+    const std::uint32_t credit = std::min(static_cast<std::uint32_t>(sent - matched_), max_credit);
+    matched_ = static_cast<std::uint32_t>(sent - credit + std::min<std::uint64_t>(credit, size));
     return credit == 0;
   }
 
  private:
   /// Streams both ways take turns of up to about this much.
-  static constexpr std::uint64_t max_credit = std::uint64_t{1} << 20;
+  static constexpr std::uint32_t max_credit = 1 << 20;
 
-  std::uint64_t sent_ = 0;
-  std::uint64_t credit_ = 0;  ///< What has been sent and not yet matched by what has come.
+  /// How much of `sent` the messages have matched. It wraps, which at worst misjudges a few of them.
+  std::uint32_t matched_ = 0;
 };
 
 }  // namespace ucxx::impl

@@ -205,6 +205,7 @@ struct peer : list_node {
   bool throttled = false;            ///< We have told it so.
   std::uint8_t confirming = 0;       ///< Flushes that have asked for the next confirmation.
   std::uint32_t confirmations = 0;
+  traffic_balance balance;
   impl::shortage shortage;
   std::string reason;  ///< For the failure; before that, why a better transport could not connect.
 
@@ -227,7 +228,6 @@ struct peer : list_node {
   std::uint32_t pieces_moved = 0;  ///< Frames, either way, of the transfers that a receiver could also fetch.
   distance_gauge distance;         ///< As split copies into its mapped blocks have found it.
   cache_probe caches;              ///< For the buffers of its long messages.
-  traffic_balance balance;
   std::uint64_t messages_kept = 0;  ///< Unexpected ones, which name it as their source.
   impl::fate fate{{}, *this, static_cast<std::uint64_t>(id)};
 
