@@ -248,27 +248,30 @@ class asio_wait_of final : public callback, public asio_wait {
 struct start_asio_wait {
   template <std::move_constructible Handler>
   void operator()(Handler handler, request pending) const {
-    engine* worker = request_access::has_engine(pending) ? &request_access::engine_of(pending) : nullptr;
-    auto* loop = static_cast<asio_loop*>(worker != nullptr ? worker->ops.bell.loop : nullptr);
-    if (loop == nullptr) return refuse(std::move(handler), std::move(pending));
+    if (!request_access::has_engine(pending)) return complete_undriven(std::move(handler), {});
+    engine& worker = request_access::engine_of(pending);
+    auto* loop = static_cast<asio_loop*>(worker.ops.bell.loop);
+    if (loop == nullptr) {
+      pending = {};  // First, as the handler may free its buffer.
+      return complete_undriven(std::move(handler), make_error_code(errc::invalid_argument));
+    }
     if (pending.ended()) return boost::asio::post(loop->executor, with_outcome(std::move(handler), pending));
 
     auto slot = boost::asio::get_associated_cancellation_slot(handler);
     operation& op = request_access::operation_of(pending);
-    worker->ops.extras_of(op);
+    worker.ops.extras_of(op);
     auto& wait =
-        worker->memory.create<asio_wait_of<Handler>>(std::move(pending), std::move(handler), loop->executor);
-    worker->ops.call_at_end(op, wait);
+        worker.memory.create<asio_wait_of<Handler>>(std::move(pending), std::move(handler), loop->executor);
+    worker.ops.call_at_end(op, wait);
     loop->waits.push_back(wait);
     if (slot.is_connected()) slot.template emplace<asio_wait::canceler>(wait);
   }
 
   template <std::move_constructible Handler>
-  static void refuse(Handler handler, request pending) {
-    pending = {};
-    const boost::system::error_code error(make_error_code(errc::invalid_argument));
-    // Posting a handler that has no executor would start threads for it.
-    if constexpr (std::same_as<boost::asio::associated_executor_t<Handler>, boost::asio::system_executor>) {
+  static void complete_undriven(Handler handler, boost::system::error_code error) {
+    // Posting a handler that has no executor would start threads for it, or not compile, by Boost's release.
+    using none = boost::asio::associated_executor_t<void (*)()>;
+    if constexpr (std::same_as<boost::asio::associated_executor_t<Handler>, none>) {
       std::move(handler)(error, completion{});
     } else {
       boost::asio::post(boost::asio::append(std::move(handler), error, completion{}));
@@ -311,7 +314,7 @@ class asio_driver {
 
 /// Completes with `(boost::system::error_code, completion)` when the request has ended: once, by a post to
 /// the handler's executor, or else to the driver's. The code compares equal to a ucxx::errc, which is
-/// invalid_argument if the request's worker has no asio_driver.
+/// invalid_argument if the request's worker has no asio_driver. An empty request succeeds.
 ///
 /// Call it, and emit its cancellation signal, where the worker is driven. That does `request::cancel`.
 template <boost::asio::completion_token_for<void(boost::system::error_code, completion)> Token>

@@ -414,12 +414,23 @@ TEST_CASE("a worker needs one driver, and no more") {
   scene s("shm");
   CHECK(thrown_by([&] { const ucxx::asio_driver second{s.io, s.b}; }).code == errc::invalid_argument);
   s.drives_a.reset();
-  outcome empty;
-  ucxx::async_wait({}, empty.handler());
-  CHECK(empty.error == errc::invalid_argument);
+  outcome undriven;
+  ucxx::async_wait(s.a->recv(tag{1}, {}), undriven.handler());
+  CHECK(undriven.error == errc::invalid_argument);
   auto ended = asio::co_spawn(s.io, await(s.a->recv(tag{1}, {})), asio::use_future);
   run(s.io);
   CHECK(error_of(ended) == errc::invalid_argument);
+}
+
+TEST_CASE("an empty request has ended without error") {
+  outcome bare;
+  ucxx::async_wait({}, bare.handler());
+  CHECK(bare.calls == 1);
+  CHECK(!bare.error);
+  asio::io_context io;
+  auto ended = asio::co_spawn(io, await({}), asio::use_future);
+  run(io);
+  CHECK(!error_of(ended));
 }
 
 }  // namespace
