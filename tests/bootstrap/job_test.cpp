@@ -3,6 +3,7 @@
 #include <iterator>
 
 #include "processes/ranks.hpp"
+#include "support/capture.hpp"
 
 namespace {
 
@@ -201,6 +202,21 @@ TEST_CASE("ranks that disagree about a collective are told so") {
                    [&] { self.job.broadcast(0, data); });
     self.meet();
   });
+}
+
+TEST_CASE("what a failed collective leaves unread is not reported as never received") {
+  const std::string said = support::capture(STDERR_FILENO, [] {
+    run(2, {}, [](rank& self) {
+      if (self.index == 0) {
+        expect_error(errc::invalid_argument, "rank 1 called barrier",
+                     [&] { static_cast<void>(self.job.allgather(1)); });
+      } else {
+        expect_error(errc::invalid_argument, "rank 0 called allgather", [&] { self.job.barrier(); });
+      }
+      self.meet();
+    });
+  });
+  CHECK(said.empty());
 }
 
 TEST_CASE("forked ranks time out with the names of those that stay away") {

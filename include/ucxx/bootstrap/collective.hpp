@@ -38,6 +38,7 @@ class collective {
   /// Whatever exception ends a call, no rank may go on waiting for this one.
   ~collective() {
     for (std::size_t at = 0; !concluded_ && at < streams_.size(); at += 2) {
+      streams_[at + 1].read(drain{}).detach();
       try {
         // The callback takes the stream's error, which the application's next flush would report again.
         streams_[at].close().then([](std::error_code, completion) {});
@@ -117,6 +118,12 @@ class collective {
   struct fault {
     errc code = success;
     int culprit = 0;
+  };
+
+  /// Takes the rest of a stream after a failure. Else the worker would warn that it was never received.
+  struct drain {
+    static std::size_t size() noexcept { return max_message_size; }
+    static void unpack(std::size_t /*offset*/, const_bytes /*bytes*/) noexcept {}
   };
 
   static const char* name_of(step kind) noexcept {
