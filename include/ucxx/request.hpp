@@ -116,7 +116,7 @@ class UCXX_MUST_USE request {
   /// empty request has no worker, and calls it at once.
   template <std::invocable<std::error_code, completion> Function>
   void then(Function function) && {
-    if (!engine_) return static_cast<void>(std::move(function)(error(), result()));
+    if (!engine_) return static_cast<void>(std::move(function)(std::error_code(), completion()));
     if (!ended()) engine_->ops.extras_of(*op_);
     hand_over(engine_->memory.create<impl::callback_of<Function>>(std::move(function)));
   }
