@@ -123,6 +123,7 @@ struct pair_of_parties {
     CHECK(one.taken == two.sent);
     CHECK(two.taken == one.sent);
     CHECK(one.wrong + two.wrong == 0);
+    CHECK_FALSE((one.is_lost || two.is_lost));
   }
 
   party one;
@@ -321,6 +322,35 @@ TEST_CASE("a baton that claims more bytes than it has is corrupt") {
   both.two.poll();
   CHECK(both.two.is_lost);
   CHECK(both.two.taken == before);
+}
+
+TEST_CASE("a baton that follows a turn which has passed, or which its sender has not reached, is corrupt") {
+  pair_of_parties both(false);
+  both.begin();
+  const int shift = GENERATE(-1, 3, 30'000);
+  const int later_frames = GENERATE(0, 2);
+  const std::uint32_t before = both.two.taken;
+  REQUIRE(both.one.passes());
+  const auto turn = static_cast<std::uint16_t>(static_cast<int>(both.one.slots_used()) + shift);
+  producer_of(*both.one.lane).shared().baton.first.word = slot::word_for(turn, 1, slot::capacity, 2);
+  for (int frame = 0; frame < later_frames; ++frame) REQUIRE_FALSE(both.one.passes());
+  CHECK(both.two.transport.prepare_sleep() == std::chrono::nanoseconds(0));
+  both.two.poll();
+  CHECK(both.two.is_lost);
+  // A turn that the ring could hold shows as wrong only when the ring runs dry.
+  if (shift != 3) CHECK(both.two.taken == before);
+}
+
+TEST_CASE("a baton that follows a full ring is sound") {
+  pair_of_parties both(GENERATE(false, true));
+  // Before any frame, so that the ring has all its room. Either side may hold the baton.
+  for (party* each : {&both.one, &both.two}) {
+    for (std::uint32_t frame = 0; frame < slot_count; ++frame) REQUIRE_FALSE(each->passes());
+    REQUIRE_FALSE(each->send());
+  }
+  both.set_far(true);
+  CHECK(both.one.send() != both.two.send());
+  both.check_all_came();
 }
 
 TEST_CASE("a lane learns from the peer's ring whether its long frames bypass the caches") {

@@ -57,13 +57,14 @@ class baton {
     line.word.store(word, std::memory_order_release);
   }
 
-  /// Frames of the ring may be due before it.
+  /// Frames of the ring may be due before it. If none is, `pop` is not empty.
   [[nodiscard]] bool has_come() const noexcept { return is_awaited_ && arrival() != 0; }
 
   /// Empty unless its frame is the next. It is then `last`.
   consumer::state pop() noexcept {
     const std::uint64_t word = arrival();
-    if (!is_next(word)) return consumer::state::empty;
+    if (word == 0) return consumer::state::empty;
+    if (!is_next(word)) return is_early(word) ? consumer::state::empty : consumer::state::corrupt;
     if (low_half(word >> 40) > slot::capacity) [[unlikely]]
       return consumer::state::corrupt;
     if (!impl::replace(is_put_back_, false)) [[likely]] {
@@ -80,8 +81,6 @@ class baton {
   [[nodiscard]] UCXX_TRIVIAL consumer::item last() const noexcept {
     return {static_cast<std::uint8_t>(word_ >> 32), 0, {body_.data(), low_half(word_ >> 40)}};
   }
-
-  [[nodiscard]] bool has_frame() const noexcept { return is_awaited_ && is_next(arrival()); }
 
   /// Whether the last frame's sender had read that many of our slots. If not, their frames have crossed.
   [[nodiscard]] bool answers(std::uint32_t slots_filled) const noexcept {
@@ -114,7 +113,13 @@ class baton {
   }
 
   [[nodiscard]] bool is_next(std::uint64_t word) const noexcept {
-    return word != 0 && low_half(word) == low_half(in_.slots_begun()) && !in_.has_second_cell();
+    return low_half(word) == low_half(in_.slots_begun()) && !in_.has_second_cell();
+  }
+
+  /// Whether the ring may hold the frames that it follows, which were published before it. If not, its turn
+  /// is damaged, and to wait for that would lose its frame without a report.
+  [[nodiscard]] bool is_early(std::uint64_t word) const noexcept {
+    return low_half(word - in_.slots_begun()) <= slot_count && in_.has_frame();
   }
 
   bool is_awaited_ = false;

@@ -50,7 +50,7 @@ class intake : consumer {
   }
 
   [[nodiscard, gnu::noinline]] bool has_frame() const noexcept {
-    return ring_has_frame() || baton_.has_frame();
+    return ring_has_frame() || baton_.has_come();
   }
 
   /// Grows with each frame that is popped and not put back.
