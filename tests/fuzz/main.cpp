@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "fuzz/batons.hpp"
 #include "fuzz/callers.hpp"
 #include "fuzz/datagrams.hpp"
 #include "fuzz/frames.hpp"
@@ -24,6 +25,7 @@ struct target {
 
 constexpr std::array targets{
     target{"addresses", fuzz::addresses::run, fuzz::addresses::seeds, true},
+    target{"batons", fuzz::batons::run, fuzz::batons::seeds},
     target{"callers", fuzz::callers::run, fuzz::callers::seeds, true},
     target{"datagrams", fuzz::datagrams::run, fuzz::datagrams::seeds},
     target{"frames", fuzz::frames::run, fuzz::frames::seeds},

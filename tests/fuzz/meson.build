@@ -12,6 +12,7 @@ if meson.get_compiler('cpp').get_id() == 'clang' and get_option('b_sanitize').co
 
   runs_of = {
     'addresses': 3000,
+    'batons': 2000,
     'callers': 800,
     'datagrams': 2000,
     'frames': 1200,
