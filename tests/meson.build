@@ -14,6 +14,7 @@ unit_tests = [
   'behaviour/teardown',
   'behaviour/wireup',
   'config',
+  'processes/baton',
   'processes/fault',
   'processes/traffic',
   'proto/claim',
