@@ -32,16 +32,20 @@ struct counter_access {
 template struct counter_access<&producer::slots_, &slot_writer::turn_, &slot_writer::next_batch_,
                                &producer::bytes_, &consumer::cells_, &consumer::bytes_>;
 
-/// As if it had just timed a consumer on another chiplet.
-void move_apart(producer& out);
+/// As if a read of the consumer's counter had just taken that long.
+void note_miss(producer& out, ucxx::impl::duration took);
 
-template <auto Gauge>
+template <auto Note>
 struct gauge_access {
-  friend void move_apart(producer& out) {
-    while (!out.distance().far()) (out.*Gauge).record(std::chrono::microseconds(1));
-  }
+  friend void note_miss(producer& out, ucxx::impl::duration took) { (out.*Note)(took); }
 };
-template struct gauge_access<&producer::distance_>;
+template struct gauge_access<&producer::note_distance>;
+
+/// As if it had just timed a consumer on another chiplet.
+void move_apart(producer& out) {
+  for (int reads = 0; reads < 16 && !out.distance().far(); ++reads)
+    note_miss(out, std::chrono::microseconds(1));
+}
 
 /// Frames that fill a second cell, and that pass one by in each of the other forms.
 constexpr std::array<std::size_t, 9> mixed_sizes{8, 8, 8, 40, 8, 100, 8, 1000, 8};
@@ -172,6 +176,25 @@ TEST_CASE("frames for a distant consumer go around the caches, and harm none bes
     for (std::size_t count = tested.random() % 3; count > 0 && !tested.model.empty(); --count) tested.pop();
   }
   while (!tested.model.empty()) tested.pop();
+}
+
+TEST_CASE("a producer says in the ring whether its consumer is far, whenever that changes") {
+  modelled_ring tested(processor::zen5);
+  const auto says_far = [&] { return tested.shared->producer_far != 0; };
+  CHECK_FALSE(says_far());
+  for (const bool far : {true, false, true}) {
+    for (int reads = 0; reads < 16; ++reads) {
+      note_miss(tested.out, std::chrono::nanoseconds(far ? 1000 : 1));
+      REQUIRE(says_far() == tested.out.distance().far());
+    }
+    CHECK(says_far() == far);
+  }
+  // Its own readings, one for each lap of the bulk area, count too. What they find is up to the machine.
+  for (int frame = 0; frame < 200; ++frame) {
+    REQUIRE(tested.push(max_frame));
+    tested.pop();
+    REQUIRE(says_far() == tested.out.distance().far());
+  }
 }
 
 TEST_CASE("a stream of small frames to a distant consumer takes the areas in turn, and arrives whole") {
