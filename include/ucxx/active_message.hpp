@@ -33,7 +33,7 @@ class basic_active_message {
   /// Of the data, in bytes.
   [[nodiscard]] std::size_t size() const noexcept { return arrival_->pending.size; }
 
-  /// False while the data of a large message is still at its sender.
+  /// False while the data is still at its sender, as it is large or this worker has no room for it.
   [[nodiscard]] bool has_data() const noexcept { return arrival_->has_data(); }
 
   /// Aligned to 16 bytes. Unless `has_data`, this blocks while it fetches the data, and throws
@@ -53,7 +53,8 @@ class basic_active_message {
                           chosen));
   }
 
-  /// An endpoint to the sender. If that asked with `options::reply`, it is the one paired with the sender's.
+  /// An endpoint to the sender. If that asked with `options::reply`, it is the one paired with the sender's,
+  /// unless that had been closed here.
   [[nodiscard]] basic_endpoint<Transports...> reply() const noexcept {
     return basic_endpoint<Transports...>({*engine_, engine_->peers.for_replies(*arrival_->origin)});
   }

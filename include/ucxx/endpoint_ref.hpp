@@ -24,6 +24,7 @@ class endpoint_ref {
   ~endpoint_ref() {
     if (state_ == nullptr) return;
     if (--state_->handles == 0 && state_->adopted) engine_->use<stream_service>().shut(*state_, false);
+    engine_->ops.note_reader_gone(*state_);
     engine_->ops.drop_user(*state_);
   }
 

@@ -128,6 +128,9 @@ inline bool has_unfinished_business(const engine& worker) noexcept {
     return;
   }
   worker.close_services();
+  // A peer that has yet to be let in may have sent what it must be refused, and the user warned of.
+  worker.service_soon();
+  worker.poll();
   // All that waits for such a peer is the news that an endpoint which it never used has closed. Only the
   // worker itself can have transfers and no lane: the atomics that it passes to its adapter.
   for (peer& each : worker.peers.known) {

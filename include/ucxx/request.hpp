@@ -3,11 +3,12 @@
 
 #include <chrono>
 #include <concepts>
+#include <string>
 #include <system_error>
 #include <utility>
 
 #include <ucxx/base/replace.hpp>
-#include <ucxx/base/text.hpp>
+#include <ucxx/proto/core/blame.hpp>
 #include <ucxx/proto/core/engine_ref.hpp>
 #include <ucxx/proto/core/wait.hpp>
 
@@ -195,16 +196,8 @@ class UCXX_MUST_USE request {
   [[noreturn, gnu::cold, gnu::noinline]] void raise() {
     if (!ended()) throw std::system_error(make_error_code(errc::wait_in_callback));
     tag_ = heard;
-    if (op_ != nullptr && op_->status == errc::truncated) {
-      throw std::system_error(error(), impl::text("%lu bytes with tag 0x%lx", op_->size, op_->word));
-    }
-    if (op_ == nullptr || op_->endpoint == nullptr) throw std::system_error(error());
-    const impl::peer* remote = engine_->peers.find(worker_id{op_->remote});
-    const char* reason = remote != nullptr ? remote->reason.c_str() : "";
-    if (op_->status == errc::peer_lost && remote != nullptr && !remote->is_lost())
-      reason = "this endpoint is from a call or a connection that has been given up";
-    throw std::system_error(error(),
-                            impl::text("worker %016lx%s%s", op_->remote, *reason != 0 ? ": " : "", reason));
+    const std::string context = op_ != nullptr ? impl::context_of(*engine_, *op_) : std::string();
+    throw context.empty() ? std::system_error(error()) : std::system_error(error(), context);
   }
 
   impl::engine_ref engine_;

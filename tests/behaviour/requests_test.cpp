@@ -123,6 +123,34 @@ TEST_CASE("an active message that no handler has seen can be canceled") {
   });
 }
 
+TEST_CASE("an active message can be canceled while its handler is due") {
+  for (const setup& how : {setups[1], setups[4]}) {
+    linked t(how, rendezvous_from(1000));
+    t.transfer(t.ab, t.b, 1);
+    t.b.on(am_id{1}, [](auto& /*message*/) { FAIL("a canceled message has reached its handler"); });
+    request pending = t.ab.send(am_id{1}, {}, pattern(5000));
+    pending.cancel();
+    // A probe runs no handler.
+    for (const auto limit = now() + patience; !pending.test() && now() < limit;) REQUIRE(!t.b.probe(tag{1}));
+    CHECK(pending.error() == errc::canceled);
+    t.spin();
+  }
+}
+
+TEST_CASE("a worker that has been away for the linger hears its peer out before it gives up") {
+  linked t(setups[1]);
+  t.transfer(t.ab, t.b, 1);
+  request ahead = t.ab.recv(tag{2}, {});
+  const request late = t.ab.send_sync(tag{1}, {}, {.deadline = now()});
+  t.a.progress();
+  t.ba.send(tag{2}, {}).wait();
+  for (int round = 0; round < 32; ++round) t.b.progress();
+  std::this_thread::sleep_for(2 * quick().linger);
+  CHECK(t.finish(late) == errc::timed_out);
+  t.succeed(ahead);
+  t.transfer(t.ab, t.b, 1);
+}
+
 TEST_CASE("when cancel races with a match, both sides agree") {
   each_waiting_send([](linked& t, const auto& send, const std::string& data) {
     std::minstd_rand random(3);

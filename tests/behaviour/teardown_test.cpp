@@ -1,6 +1,7 @@
 // Endpoints, messages and workers that go while something is still under way.
 #include <thread>
 
+#include "support/capture.hpp"
 #include "support/harness.hpp"
 
 namespace {
@@ -62,8 +63,93 @@ TEST_CASE("a write that breaks off makes the later ones fail, so the reader sees
   };
   each_setup(quick(), [](linked& both) {
     CHECK(both.finish(both.ab.write(failing{})) == std::errc::io_error);
-    CHECK(both.finish(both.ab.write(pattern(8))) == errc::closed);
+    ucxx::request later = both.ab.write(pattern(8));
+    CHECK(both.finish(later) == errc::closed);
+    CHECK(contains(thrown_by([&] { later.wait(); }).what, "an earlier write broke off"));
+
+    std::string got = blank(failing::size());
+    const ucxx::request read = both.ba.read(got);
+    both.succeed(both.ab.close({.deadline = now() + patience}));
+    CHECK(both.finish(read) == errc::pack_failed);
   });
+}
+
+TEST_CASE("a reply endpoint that nobody holds ends its stream once the sender has closed", "[teardown]") {
+  each_setup<workers>(patient(), [](workers& both) {
+    both.b.on(ucxx::am_id{1}, [](auto& message) { message.reply().write(pattern(8)).detach(); });
+    const endpoint client = both.a_to_b(false);
+    std::string got = blank(8);
+    for (int round = 0; round < 2; ++round) {
+      both.succeed(client.send(ucxx::am_id{1}, {}, {}, {.reply = true}));
+      both.succeed(client.read(got));
+    }
+    both.succeed(client.send(ucxx::am_id{1}, {}, {}, {.reply = true}));
+    both.succeed(client.close());
+    both.succeed(client.read(got));
+    CHECK(both.finish(client.read(got)) == errc::end_of_stream);
+  });
+}
+
+TEST_CASE("a dropped endpoint is no reader, though its sends go on", "[teardown]") {
+  enum class last_reader : std::uint8_t { handle, read, message };
+  const last_reader last = GENERATE(last_reader::handle, last_reader::read, last_reader::message);
+  ucxx::config chosen = quick();
+  chosen.unexpected_limit = 10'000;
+  each_setup<workers>(chosen, [&](workers& both) {
+    const endpoint ab = both.a_to_b();
+    std::optional<endpoint> ba = both.b_to_a();
+    std::optional<worker::active_message> kept;
+    both.b.on(ucxx::am_id{1}, [&](auto& message) { kept = message.keep(); });
+    std::string got = blank(100);
+    ucxx::request unmatched = ba->send_sync(tag{1}, {});
+    if (last == last_reader::read) ba->read(got).detach();
+    if (last == last_reader::message) both.succeed(ab.send(ucxx::am_id{1}, {}, {}, {.reply = true}));
+    both.until([&] { return kept || last != last_reader::message; });
+    if (last != last_reader::handle) ba.reset();
+
+    const ucxx::request write = ab.write(pattern(3'000'000));
+    if (last != last_reader::read) both.until([&] { return both.b.counters().unexpected_bytes >= 1 << 20; });
+    ba.reset();
+    kept.reset();
+    CHECK(both.finish(write) == errc::closed);
+    both.until([&] { return both.b.counters().unexpected_bytes < 1000; });
+    if (last == last_reader::read) CHECK(got == pattern(100));
+    both.succeed(both.a.recv(tag{1}, {}));
+    both.succeed(unmatched);
+  });
+}
+
+TEST_CASE("a dropped endpoint's failure goes to the worker's flush, which names the peer", "[teardown]") {
+  const bool is_dropped = GENERATE(false, true);
+  linked both(setups[2]);
+  std::array<char, 8> memory{};
+  const endpoint through = both.a_to_b(false);
+  (is_dropped ? both.a_to_b(false) : through).attach(both.b.expose(memory).key()).put(0, pattern(8)).detach();
+  both.transfer(both.ab, both.b, 1);
+  both.spin();
+  both.succeed(both.a.reply_to(both.b.id()).flush());
+  const thrown failure = thrown_by([&] { both.a.flush().wait(); });
+  CHECK(failure.code == errc::invalid_key);
+  CHECK(contains(failure.what, ucxx::impl::text("%016lx", static_cast<std::uint64_t>(both.b.id()))));
+  both.succeed(both.a.flush());
+}
+
+TEST_CASE("a send that a departing worker refuses says why", "[teardown]") {
+  const bool is_offered = GENERATE(false, true);
+  linked both(setups[2], rendezvous_from(1000));
+  ucxx::request send = both.ab.send_sync(tag{1}, pattern(is_offered ? 5000 : 1));
+  both.await_arrival(tag{1});
+  // Its destructor would do this first, and may then linger for others.
+  ucxx::impl::worker_access::engine_of(both.b).close_services();
+  const thrown failure = thrown_by([&] { send.wait(); });
+  CHECK(failure.code == errc::peer_lost);
+  CHECK(contains(failure.what, "destroyed before it had received the message"));
+}
+
+TEST_CASE("a worker that goes names what came from a peer that it had yet to let in", "[teardown]") {
+  linked both(setups[1]);
+  both.ab.send(tag{0xabc}, pattern(8)).wait();
+  CHECK(contains(capture(STDERR_FILENO, [&] { both.second.reset(); }), "a message with tag 0xabc"));
 }
 
 TEST_CASE("a worker that goes refuses the active messages that its handlers have not seen", "[teardown]") {

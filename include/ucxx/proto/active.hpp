@@ -108,6 +108,8 @@ class am_service final : public service, offer_listener {
     }
     budget_.release(arrival.storage.data(), arrival.storage.size());
     budget_.refund(sizeof arrival);
+    --arrival.origin->arrivals;
+    engine_.ops.note_reader_gone(*arrival.origin);
     if (!arrival.fetched.empty()) budget_.release(arrival.fetched.data(), arrival.fetched.size());
   }
 
@@ -155,6 +157,7 @@ class am_service final : public service, offer_listener {
       throw;
     }
     budget_.charge(sizeof arrival);
+    ++arrival.origin->arrivals;
     copy_bytes(arrival.storage.data() + stored, user_header.data(), user_header.size());
     return arrival;
   }
@@ -260,12 +263,11 @@ class am_service final : public service, offer_listener {
   }
 
   void withdrawn(peer& from, const wire::cancel_header& header) override {
-    for (task& each : handlers.backlog(std::bit_cast<wire::am_head>(header.word).id)) {
-      auto& arrival = static_cast<am_arrival&>(each);
-      if (!arrival.at_sender || arrival.pending.request != header.request || &arrival.origin->remote != &from)
-        continue;
-      arrival.unlink();
-      return discard(arrival, wire::status::canceled);
+    const std::uint16_t id = std::bit_cast<wire::am_head>(header.word).id;
+    for (task& each : handlers.has_handler(id) ? engine_.ops.ready : handlers.backlog(id)) {
+      if (!each.is_offer(from, header.request)) continue;
+      each.unlink();
+      return discard(static_cast<am_arrival&>(each), wire::status::canceled);
     }
   }
 

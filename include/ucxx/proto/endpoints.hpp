@@ -92,16 +92,13 @@ class endpoint_service final : public service, public flusher {
   }
 
   /// Frees a state that nothing here uses, unless a later `connect` would need what it knows.
-  static void collect(endpoint_state& endpoint) noexcept {
+  void collect(endpoint_state& endpoint) const noexcept {
     peer& with = endpoint.remote;
     const stream_state& stream = endpoint.stream;
     if (!stream.unread.empty() || (!endpoint.adopted && !stream.peer_closed() && !endpoint.is_beyond_reach()))
       return;
     // A worker's flush must still hear of what went wrong, and of stores that are on their way.
-    if (endpoint.fault != success) {
-      if (with.implicit == nullptr) return;
-      if (with.implicit->fault == success) with.implicit->fault = endpoint.fault;
-    }
+    engine_.peers.forgotten.note(impl::replace(endpoint.fault, success), with.id);
     if (endpoint.stores_confirmed != endpoint.stores_sent) return;
     // Stock UCX may go on naming it, and the answers need its own id for the pair.
     if (with.stock && endpoint.remote_id != 0 && with.failure == success) return;

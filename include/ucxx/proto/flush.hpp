@@ -30,13 +30,15 @@ class flusher {
   [[gnu::noinline]] operation* flush_all(const options& chosen) noexcept {
     operation* all = make_operation<flush_operation>(engine_, op_kind::flush, {}, chosen);
     if (all == nullptr || all->ended()) return all;
-    all->status = impl::replace(engine_.peers.forgotten_fault, success);
+    const orphan_fault earlier = impl::replace(engine_.peers.forgotten, {});
+    collect_fault(*all, earlier.code, earlier.remote);
     try {
       for (peer& each : engine_.peers.known) {
         // All that can wait for a peer that was never used is the news that an endpoint has closed.
         const bool is_unused = !each.connected() && each.failure == success;
         for (endpoint_state& endpoint : each.endpoints) {
-          if (is_unused && all->status == success) all->status = impl::replace(endpoint.fault, success);
+          if (is_unused && all->status == success)
+            collect_fault(*all, impl::replace(endpoint.fault, success), each.id);
           if (!is_unused && !is_flushed(endpoint)) add_part(*all, endpoint);
         }
       }
@@ -159,6 +161,13 @@ class flusher {
     return true;
   }
 
+  /// A worker's flush reports the first, and keeps its peer for the error's text.
+  static void collect_fault(operation& all, errc fault, worker_id of) noexcept {
+    if (all.status != success || fault == success) return;
+    all.status = fault;
+    all.remote = static_cast<std::uint64_t>(of);
+  }
+
   void add_part(operation& all, endpoint_state& endpoint) {
     const std::uint64_t whole = engine_.ops.id_of(all);
     auto& part = engine_.ops.create<flush_operation>(op_kind::flush);
@@ -171,9 +180,11 @@ class flusher {
 
   static step on_part_ended(engine& worker, operation& part) noexcept {
     if (operation* all = worker.ops.find(static_cast<flush_operation&>(part).whole)) {
-      if (all->status == success) all->status = part.status;
+      // The part has no peer to blame for a cancel or a deadline of the whole.
+      collect_fault(*all, part.status, worker_id{part.status != all->cancel_reason ? part.remote : 0});
       if (--all->offset != 0) return step::handled;
-      if (all->is_unobserved()) worker.peers.leave_for_flush(0, unreported::when_dropped(*all));
+      if (all->is_unobserved())
+        worker.peers.forgotten.note(unreported::when_dropped(*all), worker_id{all->remote});
       worker.ops.end(*all);
     }
     return step::handled;

@@ -94,8 +94,10 @@ class stream_service final : public service {
   }
 
   void review(endpoint_state& endpoint) noexcept override {
-    if (endpoint.stream.unread.empty()) return;
-    endpoint.is_beyond_reach() ? stop_reading(endpoint) : grant(endpoint);
+    const bool is_abandoned = endpoint.is_beyond_reach();
+    // One that only `reply()` gave has outlasted its handles, as further messages could have named it.
+    if (is_abandoned && endpoint.open && !endpoint.adopted && !endpoint.remote.stock) shut(endpoint, false);
+    if (!endpoint.stream.unread.empty()) is_abandoned ? stop_reading(endpoint) : grant(endpoint);
   }
 
   void bury(peer& lost) noexcept override {
@@ -200,13 +202,16 @@ class stream_service final : public service {
       stream.writes.push_front(op);
       return step::handled;
     }
-    if (op.status != success && op.offset != 0) stream.stop_writes();
+    if (op.status != success && op.offset != 0) {
+      stream.torn = true;
+      stream.stop_writes();
+    }
     return conclude(worker, op);
   }
 
   static step advance_end(engine& worker, operation& op) {
-    if (!worker.out.send(op, {wire::stream_end, wire::bytes_of(op.endpoint->remote_id)}))
-      return step::blocked;
+    const wire::end_header header{op.endpoint->remote_id, wire::status::ok, op.endpoint->stream.torn};
+    if (!worker.out.send(op, {wire::stream_end, wire::bytes_of(header)})) return step::blocked;
     return conclude(worker, op);
   }
 
@@ -219,6 +224,7 @@ class stream_service final : public service {
       if (!served && !stream.peer_closed()) break;
       engine_.ops.end(op, served ? success : stream.read_fault);
     }
+    engine_.ops.note_reader_gone(endpoint);
     grant(endpoint);
   }
 
@@ -246,7 +252,7 @@ class stream_service final : public service {
   /// Tells the peer that its endpoint has no counterpart. An older worker stops writing only for the credit.
   [[gnu::cold]] void refuse(peer& to, std::uint64_t endpoint) noexcept {
     engine_.out.notify(to, wire::stream_end,
-                       wire::bytes_of(wire::ack_header{endpoint, wire::status::io_error}));
+                       wire::bytes_of(wire::end_header{endpoint, wire::status::io_error, 0}));
     send_credit(to, endpoint, 0);
   }
 
@@ -295,8 +301,11 @@ class stream_service final : public service {
   void on_end(peer& from, wire::reader body) {
     endpoint_state* endpoint = endpoint_service::named(from, body.take<std::uint64_t>());
     if (endpoint == nullptr) return;
-    if (!endpoint->stream.peer_closed()) endpoint->stream.read_fault = errc::end_of_stream;
-    if (!body.rest().empty() && body.take<wire::status>() != wire::status::ok) {
+    const bool is_refused = !body.rest().empty() && body.take<wire::status>() != wire::status::ok;
+    const bool is_torn = !body.rest().empty() && body.take<std::uint8_t>() != 0;
+    if (!endpoint->stream.peer_closed())
+      endpoint->stream.read_fault = is_torn ? errc::pack_failed : errc::end_of_stream;
+    if (is_refused) {
       endpoint->stream.read_fault = errc::peer_lost;
       endpoint->stream.stop_writes(errc::peer_lost);
       start_next(*endpoint);

@@ -197,6 +197,13 @@ struct credit_header {
   std::uint64_t bytes;  ///< 0: nobody is left to read.
 };
 
+/// STREAM_END. It may stop after any field, and an older worker reads no further than the status.
+struct end_header {
+  std::uint64_t endpoint;
+  wire::status status;  ///< Not ok: the endpoint has no counterpart.
+  std::uint8_t torn;    ///< Not 0: the last write broke off.
+};
+
 struct put_header {
   std::uint64_t address;
   std::uint64_t endpoint;

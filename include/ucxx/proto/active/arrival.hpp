@@ -23,6 +23,9 @@ struct am_arrival final : task {
     return fetched.empty() ? storage.first(storage.size() - header_size) : fetched;
   }
   [[nodiscard]] bool has_data() const noexcept { return data().size() == pending.size; }
+  [[nodiscard]] bool is_offer(const peer& from, std::uint64_t request) const noexcept override {
+    return at_sender && pending.request == request && &origin->remote == &from;
+  }
 
   // am_service defines these.
   void run(engine& owner) override;

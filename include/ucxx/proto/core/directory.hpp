@@ -17,6 +17,16 @@
 
 namespace ucxx::impl {
 
+/// The first failure that a worker's flush would have heard of from endpoints that are gone.
+struct orphan_fault {
+  errc code = success;
+  worker_id remote{};  ///< 0 if that is not known.
+
+  void note(errc fault, worker_id of) noexcept {
+    if (code == success && fault != success) *this = {fault, of};
+  }
+};
+
 class directory {
  public:
   directory(transport_set& transports, selector& protocols) noexcept
@@ -32,8 +42,7 @@ class directory {
   bool long_frames = true;
   bool growing_frames = true;
   list<fate> failing;  ///< The peers that have failed and are not yet buried, and then the doomed.
-  errc forgotten_fault =
-      success;  ///< What a worker's flush would have heard from the peers that are forgotten.
+  orphan_fault forgotten;
 
   [[nodiscard]] peer* find(worker_id id) const noexcept { return known.find(static_cast<std::uint64_t>(id)); }
 
@@ -41,8 +50,8 @@ class directory {
   [[gnu::cold, gnu::noinline]] void leave_for_flush(std::uint64_t endpoint_key, errc fault) noexcept {
     if (fault == success) return;
     endpoint_state* endpoint = endpoint_key != 0 ? endpoint_with(endpoint_key) : nullptr;
-    errc& first = endpoint != nullptr ? endpoint->fault : forgotten_fault;
-    if (first == success) first = fault;
+    if (endpoint == nullptr) return forgotten.note(fault, {});
+    if (endpoint->fault == success) endpoint->fault = fault;
   }
 
   /// Checks that the address is sound and within reach, but makes no connection.
@@ -215,9 +224,7 @@ class directory {
         graveyard_.push_back(oldest.fate);
         continue;
       }
-      for (const endpoint_state& each : oldest.endpoints) {
-        if (forgotten_fault == success) forgotten_fault = each.fault;
-      }
+      for (const endpoint_state& each : oldest.endpoints) forgotten.note(each.fault, oldest.id);
       --graves_;
       known.erase(oldest.fate.key);
     }

@@ -232,6 +232,9 @@ class engine final : public service_set {
     return count == 0 ? 0 : count + poll_transports();
   }
 
+  /// Parked and new connections included. Returns whether anything came.
+  bool poll_everywhere() noexcept { return service_transports() + poll_transports() != 0; }
+
   [[gnu::noinline]] unsigned do_chores() noexcept {
     unsigned count = out.has_backlog() ? out.drain() : 0;
     if (!copies.empty()) count += advance_copy();
@@ -259,13 +262,17 @@ class engine final : public service_set {
 
   [[gnu::noinline]] unsigned expire_deadlines() noexcept {
     unsigned count = 0;
+    bool has_heard_all = false;
     for (const time_point now = clock::now(); ops.deadlines.next_expiry() <= now; ++count) {
       auto& extra = static_cast<extras&>(ops.deadlines.earliest());
-      if (impl::replace(extra.overdue, true)) {
-        give_up(*extra.owner, "it left an operation unfinished for config.linger past its deadline");
-      } else {
+      if (!impl::replace(extra.overdue, true)) {
         ops.deadlines.set(extra, after(linger));
         cancel(*extra.owner, errc::timed_out);
+      } else if (!impl::replace(has_heard_all, true)) {
+        // It may be this worker that has been away, with the answer waiting behind other frames.
+        for (unsigned round = 0; round < max_draining_polls && poll_everywhere();) ++round;
+      } else {
+        give_up(*extra.owner, "it left an operation unfinished for config.linger past its deadline");
       }
     }
     return count;
@@ -286,7 +293,7 @@ class engine final : public service_set {
     unsigned count = 0;
     for (unsigned round = 0; round < max_draining_polls; ++round, ++count) {
       for (fate& each : peers.failing) each.owner.shortage.seen = false;
-      if (service_transports() + poll_transports() == 0) break;
+      if (!poll_everywhere()) break;
     }
     for (fate& each : peers.failing) {
       if (each.owner.shortage.seen && each.owner.failure == success) continue;

@@ -19,6 +19,7 @@ namespace ucxx::impl {
 class engine;
 struct endpoint_state;
 struct operation;
+struct peer;
 
 /// What is to become of an operation after its protocol has taken it as far as it can.
 enum class step : std::uint8_t {
@@ -79,6 +80,11 @@ class task : public list_node {
   virtual void run(engine& owner) = 0;
   virtual void drop(engine& owner) noexcept = 0;
 
+  /// Whether it is the active message that this peer has offered under that id.
+  [[nodiscard]] virtual bool is_offer(const peer& /*from*/, std::uint64_t /*request*/) const noexcept {
+    return false;
+  }
+
  protected:
   ~task() = default;
 };
@@ -137,7 +143,7 @@ struct operation : list_node {
   bool packed = false;         ///< Its bytes pass through `extra->object`, not `data`.
   bool fast_completion = false;
   bool multi_send = false;    ///< It is one of a burst, by a hint or by the look of it.
-  bool acknowledged = false;  ///< A synchronous send has been matched.
+  bool acknowledged = false;  ///< The receiver has answered a synchronous send or an offer.
   bool emulated = false;      ///< It counts in its endpoint's `emulating`.
   shortcut takes = shortcut::none;
   std::byte* data = nullptr;

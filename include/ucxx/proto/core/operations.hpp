@@ -192,6 +192,12 @@ class operations {
     if (--endpoint.users == 0) flag(endpoint);
   }
 
+  /// When a handle, an active message or a read has gone. Its sends may go on, and wait for a peer that is
+  /// itself waiting to hear that nobody reads.
+  void note_reader_gone(endpoint_state& endpoint) noexcept {
+    if (endpoint.is_beyond_reach()) flag(endpoint);
+  }
+
   /// A flush keeps in `offset` the count of the operations that it alone waits for.
   static std::uint64_t& count_for_epoch(endpoint_state& endpoint, std::uint32_t epoch) noexcept {
     if (epoch == endpoint.epoch) return endpoint.unflushed;

@@ -75,6 +75,7 @@ struct stream_state {
   operation* writing = nullptr;  ///< The one in the peer's queue.
   errc read_fault = success;     ///< What a read ends with, once it has had all that is unread.
   errc write_fault = success;    ///< Set when nobody is left to read, or a write broke off and left a gap.
+  bool torn = false;             ///< A write broke off.
 
   [[nodiscard]] bool peer_closed() const noexcept { return read_fault != success; }
   void stop_writes(errc cause = errc::closed) noexcept {
@@ -88,9 +89,10 @@ struct endpoint_state : list_node {
 
   peer& remote;
   std::uint64_t id;
-  std::uint64_t remote_id;    ///< 0 until a stock peer has told it.
-  std::uint32_t users = 0;    ///< Handles, operations and active messages.
-  std::uint32_t handles = 0;  ///< The last one to go closes an adopted endpoint.
+  std::uint64_t remote_id;     ///< 0 until a stock peer has told it.
+  std::uint32_t users = 0;     ///< Handles, operations and active messages.
+  std::uint32_t handles = 0;   ///< The last one to go closes an adopted endpoint.
+  std::uint32_t arrivals = 0;  ///< Active messages whose `reply()` may give it.
   bool open = true;
   bool adopted = false;  ///< By `connect`. Until then it exists only because the peer has named it.
 
@@ -117,7 +119,7 @@ struct endpoint_state : list_node {
 
   /// No other has the same.
   [[nodiscard]] std::uint64_t key() const noexcept;
-  /// Whether nothing here uses it, and neither `connect` nor `reply()` can hand it out again.
+  /// Whether nothing here can read its stream, and neither `connect` nor `reply()` can hand it out again.
   [[nodiscard]] bool is_beyond_reach() const noexcept;
 };
 
@@ -294,7 +296,7 @@ inline endpoint_state::endpoint_state(peer& to, std::uint64_t own_id) noexcept
 inline std::uint64_t endpoint_state::key() const noexcept { return remote.key() + id; }
 
 inline bool endpoint_state::is_beyond_reach() const noexcept {
-  if (users != 0) return false;
+  if (handles != 0 || arrivals != 0 || !stream.reads.empty()) return false;
   const bool for_replies_only = endpoint_id::kind_of(id) == endpoint_id::unpaired + 1;
   return adopted || (for_replies_only && (stream.peer_closed() || remote.failure != success));
 }

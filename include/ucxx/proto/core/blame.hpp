@@ -1,0 +1,32 @@
+// What an exception says of a failed operation, beside its code: the peer and the cause.
+#pragma once
+
+#include <string>
+
+#include <ucxx/base/text.hpp>
+#include <ucxx/proto/core/engine.hpp>
+
+namespace ucxx::impl {
+
+/// `remote` is the present record of its peer, or null. The result may be empty.
+inline const char* cause_of(const operation& failed, const peer* remote) noexcept {
+  if (remote == nullptr) return "";
+  if (remote->is_lost() || failed.status == errc::unreachable) return remote->reason.c_str();
+  if (failed.status == errc::peer_lost) {
+    return failed.acknowledged ? "it was destroyed before it had received the message"
+                               : "this endpoint is from a call or a connection that has been given up";
+  }
+  if (failed.status == errc::closed && failed.kind == op_kind::write)
+    return "the stream was closed here, or dropped there, or an earlier write broke off";
+  return "";
+}
+
+/// Empty if no peer had a part in it.
+inline std::string context_of(const engine& worker, const operation& failed) {
+  if (failed.status == errc::truncated) return text("%lu bytes with tag 0x%lx", failed.size, failed.word);
+  if (failed.endpoint == nullptr && (failed.kind != op_kind::flush || failed.remote == 0)) return {};
+  const char* cause = cause_of(failed, worker.peers.find(worker_id{failed.remote}));
+  return text("worker %016lx%s%s", failed.remote, *cause != 0 ? ": " : "", cause);
+}
+
+}  // namespace ucxx::impl
