@@ -88,11 +88,14 @@ need_sanitizers() {
   need llvm-19 command -v llvm-symbolizer-19
 }
 
+need_arm_compiler() { need g++-aarch64-linux-gnu command -v aarch64-linux-gnu-g++; }
+
 need_linters() {
   local tool
   for tool in g++-12 clang-format-19 clang-tidy-19 mypy shellcheck; do
     need "$tool" command -v "$tool"
   done
+  need_arm_compiler
 }
 
 # configure_sanitized DIRECTORY MESON_OPTION...

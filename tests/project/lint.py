@@ -1,5 +1,6 @@
 """The static checks. scripts/lint runs this with a Clang build directory, and the paths to check if not all."""
 
+import os
 import shutil
 import sys
 from functools import partial
@@ -94,6 +95,13 @@ class Foundation:
         return failure_of(*self.command, "-include", self.file, "-fsyntax-only", source)
 
 
+def with_later_boost(flags: list[str], source: Path) -> str:
+    headers = Path(os.environ.get("LATER_BOOST", ""), "include")
+    if not (headers / "boost").is_dir():
+        raise Skipped("LATER_BOOST names no installation of Boost")
+    return failure_of("g++-12", f"-isystem{headers}", *flags, "-fsyntax-only", source)
+
+
 def header_checks(headers: list[str], build: Path, scratch: Path) -> dict[str, Check]:
     """Both compilers read the same standard library, so one is enough to show that a header stands alone."""
     system = [option for option in options_in(build) if option.startswith("-isystem")]
@@ -104,6 +112,8 @@ def header_checks(headers: list[str], build: Path, scratch: Path) -> dict[str, C
     if headers:
         together = including(headers, scratch / "together.cpp")
         checks["g++-12 on the headers together"] = partial(failure_of, "g++-12", *flags, "-fsyntax-only", together)
+        checks["the same for Arm"] = partial(failure_of, "aarch64-linux-gnu-g++", *flags, "-fsyntax-only", together)
+        checks["the same with a later Boost"] = partial(with_later_boost, flags, together)
     for header in headers:
         source = including([header], scratch / f"{header}.cpp")
         base = next((foundations[base] for base in FOUNDATIONS if base in reached_from(header)), None)
