@@ -54,7 +54,7 @@ class basic_active_message {
   }
 
   /// An endpoint to the sender. If that asked with `options::reply`, it is the one paired with the sender's,
-  /// unless that had been closed here.
+  /// unless that had been closed here when the message arrived.
   [[nodiscard]] basic_endpoint<Transports...> reply() const noexcept {
     return basic_endpoint<Transports...>({*engine_, engine_->peers.for_replies(*arrival_->origin)});
   }

@@ -37,7 +37,7 @@ struct config {
   threshold zcopy_threshold = threshold::automatic;
   /// The message size from which rendezvous is used. UCXX_RNDV_THRESH
   threshold rendezvous_threshold = threshold::automatic;
-  /// If set, replaces rendezvous_threshold towards other hosts. UCXX_RNDV_THRESH=intra:X,inter:Y
+  /// If set, replaces rendezvous_threshold over a network. UCXX_RNDV_THRESH=intra:X,inter:Y
   std::optional<threshold> inter_node_rendezvous_threshold = impl::none<threshold>;
   /// Replaces an automatic rendezvous_threshold under the fast-completion hint. UCXX_RNDV_SEND_NBR_THRESH
   threshold fast_completion_threshold = protocol_settings{}.fast_completion_threshold;

@@ -12,7 +12,10 @@ namespace ucxx::impl {
 class endpoint_ref {
  public:
   endpoint_ref() = default;  ///< Only for the spare places of a vector.
-  endpoint_ref(engine& worker, endpoint_state& state) noexcept : engine_(worker), state_(&state) { hold(); }
+  endpoint_ref(engine& worker, endpoint_state& state) noexcept : engine_(worker), state_(&state) {
+    state.was_held = true;
+    hold();
+  }
   endpoint_ref(const endpoint_ref& other) noexcept : engine_(other.engine_), state_(other.state_) {
     if (state_ != nullptr) hold();
   }

@@ -122,7 +122,7 @@ class remote_region {
       if (impl::operation* op = impl::asks_nothing(chosen)
                                     ? impl::rma_initiator::get_now(worker, memory_, offset, bytes)
                                     : nullptr)
-        return impl::request_access::of(worker, op);
+        return impl::request_access::of(worker, op, &endpoint_.state());
     }
     return post({.kind = impl::op_kind::get, .offset = offset},
                 impl::to_payload<impl::direction::in>(std::forward<Buffer>(buffer)), chosen);

@@ -55,8 +55,19 @@ struct oversized : mirrored {
   }
 };
 
-struct oversized_traits {
-  using protocols = ucxx::protocol_list<oversized>;
+/// Throws for a message of 401 bytes.
+struct throwing : mirrored {
+  static constexpr std::uint8_t frame_id = 202;
+
+  static constexpr void bid(ucxx::selection& request) {
+    request.add({.name = "throwing", .cost = {401, 401, {.local_cpu = {1e-9, 0}}}});
+  }
+
+  static bool send(ucxx::outgoing& /*message*/) { throw std::runtime_error("it cannot be compressed"); }
+};
+
+struct faulty_traits {
+  using protocols = ucxx::protocol_list<oversized, throwing>;
 };
 
 struct mirrored_traits {
@@ -378,7 +389,8 @@ TEST_CASE("a user's protocol carries the sizes that it wins, in order with the o
   CHECK(contains(thrown_by([&] { receive.wait(); }).what, "a mirrored frame has no tag"));
 }
 
-TEST_CASE("a frame that is too long ends the send of a protocol of the user's") {
-  ucxx::basic_worker<oversized_traits, ucxx::self> own(over(setups[0]));
+TEST_CASE("a frame that is too long, or an exception, ends the send of a protocol of the user's") {
+  ucxx::basic_worker<faulty_traits, ucxx::self> own(over(setups[0]));
   CHECK(own.connect(own.address()).send(tag{1}, pattern(400)).error() == ucxx::errc::out_of_range);
+  CHECK(own.connect(own.address()).send(tag{1}, pattern(401)).error() == ucxx::errc::pack_failed);
 }

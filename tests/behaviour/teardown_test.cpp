@@ -90,6 +90,16 @@ TEST_CASE("a reply endpoint that nobody holds ends its stream once the sender ha
   });
 }
 
+TEST_CASE("the ends of streams that the application never held are not answered", "[teardown]") {
+  workers both(scripted_setup);
+  script& answers = scripted::of(both.b.id());
+  answers.records = true;
+  both.succeed(both.a_to_b(false).send(tag{1}, {}));
+  both.succeed(both.b.recv(tag{1}, {}));
+  both.spin();
+  CHECK(answers.sent.empty());
+}
+
 TEST_CASE("a dropped endpoint is no reader, though its sends go on", "[teardown]") {
   enum class last_reader : std::uint8_t { handle, read, message };
   const last_reader last = GENERATE(last_reader::handle, last_reader::read, last_reader::message);
@@ -134,6 +144,16 @@ TEST_CASE("a dropped endpoint's failure goes to the worker's flush, which names 
   both.succeed(both.a.flush());
 }
 
+TEST_CASE("a get that had failed when it was detached is reported by its endpoint's flush", "[teardown]") {
+  linked both(setups[2]);
+  both.transfer(both.ab, both.b, 1);
+  std::array<char, 8> memory{};
+  ucxx::request get = both.ab.attach(both.b.expose(memory).key()).get(0, memory);
+  CHECK(both.finish(get) == errc::invalid_key);
+  std::move(get).detach();
+  CHECK(both.finish(both.ab.flush()) == errc::invalid_key);
+}
+
 TEST_CASE("a send that a departing worker refuses says why", "[teardown]") {
   const bool is_offered = GENERATE(false, true);
   linked both(setups[2], rendezvous_from(1000));
@@ -143,7 +163,8 @@ TEST_CASE("a send that a departing worker refuses says why", "[teardown]") {
   ucxx::impl::worker_access::engine_of(both.b).close_services();
   const thrown failure = thrown_by([&] { send.wait(); });
   CHECK(failure.code == errc::peer_lost);
-  CHECK(contains(failure.what, "destroyed before it had received the message"));
+  CHECK(contains(failure.what, "destroyed before it had received a message"));
+  CHECK(thrown_by([&] { both.ab.flush().wait(); }).what == failure.what);
 }
 
 TEST_CASE("a worker that goes names what came from a peer that it had yet to let in", "[teardown]") {

@@ -6,6 +6,7 @@
 #include <future>
 #include <optional>
 
+#include "support/capture.hpp"
 #include "support/skip.hpp"
 #include "tcp/support.hpp"
 
@@ -97,7 +98,7 @@ TEST_CASE("a request that is rejected or dropped fails its client, and the liste
   for (const bool explicitly : {true, false}) {
     std::future<endpoint> calling = call(t.a, listener.port(), {.deadline = now() + patience});
     if (auto request = listener.next(now() + patience); explicitly) request->reject();
-    CHECK(thrown_by([&] { calling.get(); }).code == ucxx::errc::rejected);
+    CHECK(thrown_by([&] { static_cast<void>(calling.get()); }).code == ucxx::errc::rejected);
   }
   std::future<endpoint> calling = call(t.a, listener.port());
   const endpoint server = listener.accept(now() + patience);
@@ -144,6 +145,21 @@ TEST_CASE("a call that fails says why") {
   worker without(over({.transports = "shm"}));
   CHECK(thrown_by([&] { static_cast<void>(without.listen("127.0.0.1", 0)); }).code ==
         ucxx::errc::unsupported);
+}
+
+TEST_CASE("a client whose address the server cannot read is rejected, with a warning that says why") {
+  ucxx::config unified = quick();
+  unified.unified_mode = true;
+  worker server(over(plain_tcp, unified));
+  worker client(over({.transports = "shm,tcp"}, patient(unified)));
+  worker::listener listener = server.listen("127.0.0.1", 0);
+  std::future<endpoint> calling = call(client, listener.port());
+  const std::string said = capture(STDERR_FILENO, [&] {
+    while (calling.wait_for(std::chrono::seconds(0)) != std::future_status::ready)
+      static_cast<void>(listener.next(now() + std::chrono::milliseconds(1)));
+  });
+  CHECK(thrown_by([&] { static_cast<void>(calling.get()); }).code == ucxx::errc::rejected);
+  CHECK(contains(said, "unified mode"));
 }
 
 TEST_CASE("a callback takes the clients, also a worker's own, and may destroy its listener") {
@@ -204,7 +220,7 @@ TEST_CASE("a listener and a request that outlive their worker are inert") {
   CHECK(thrown_by([&] { static_cast<void>(late.connect("127.0.0.1", listener.port())); }).code ==
         ucxx::errc::unreachable);
   request.reset();
-  CHECK(thrown_by([&] { calling.get(); }).code == ucxx::errc::rejected);
+  CHECK(thrown_by([&] { static_cast<void>(calling.get()); }).code == ucxx::errc::rejected);
 }
 
 TEST_CASE("a client that was accepted after it had given up can call again") {
@@ -212,7 +228,7 @@ TEST_CASE("a client that was accepted after it had given up can call again") {
   worker::listener listener = t.b.listen("localhost", 0);
   std::future<endpoint> calling = call(t.a, listener.port(), {.deadline = now() + std::chrono::seconds(1)});
   worker::connection_request late = listener.next(now() + patience).value();
-  CHECK(thrown_by([&] { calling.get(); }).code == ucxx::errc::timed_out);
+  CHECK(thrown_by([&] { static_cast<void>(calling.get()); }).code == ucxx::errc::timed_out);
   const endpoint stale = late.accept();
   CHECK(t.finish(stale.recv(ucxx::any_tag, {})) == ucxx::errc::peer_lost);
 
@@ -227,7 +243,7 @@ TEST_CASE("a server that accepts a call which was given up, and then the next, s
   worker::listener listener = t.b.listen("localhost", 0);
   std::future<endpoint> calling = call(t.a, listener.port(), {.deadline = now() + std::chrono::seconds(1)});
   worker::connection_request late = listener.next(now() + patience).value();
-  CHECK(thrown_by([&] { calling.get(); }).code == ucxx::errc::timed_out);
+  CHECK(thrown_by([&] { static_cast<void>(calling.get()); }).code == ucxx::errc::timed_out);
   calling = call(t.a, listener.port());
   worker::connection_request live = listener.next(now() + patience).value();
   const endpoint stale = late.accept();
@@ -244,7 +260,7 @@ TEST_CASE("the stream of a call that was given up fails, although the two worker
     if (how.transports == std::string_view("tcp")) t.transfer(by_address, t.b, 1);
     std::future<endpoint> calling = call(t.a, listener.port(), {.deadline = now() + std::chrono::seconds(1)});
     worker::connection_request late = listener.next(now() + patience).value();
-    CHECK(thrown_by([&] { calling.get(); }).code == ucxx::errc::timed_out);
+    CHECK(thrown_by([&] { static_cast<void>(calling.get()); }).code == ucxx::errc::timed_out);
     const endpoint stale = late.accept();
 
     std::vector<ucxx::request> replies;
@@ -441,7 +457,7 @@ TEST_CASE("progress returns although a callback destroys the listener whose turn
   t.b.progress();
   CHECK(calls == 1);
   server.until([&] { return calls == 100; });
-  CHECK(thrown_by([&] { calling.get(); }).code == ucxx::errc::unreachable);
+  CHECK(thrown_by([&] { static_cast<void>(calling.get()); }).code == ucxx::errc::unreachable);
 }
 
 TEST_CASE("a stock client that closes by force is lost, after what it has written and with that cause") {

@@ -166,6 +166,38 @@ TEST_CASE("a thread that waits on a shared worker holds up no other") {
   CHECK(now() < limit);
 }
 
+TEST_CASE("a condition that polls may end what an earlier thread waits for") {
+  ucxx::config chosen = only("tcp", patient());
+  chosen.keepalive_timeout = std::chrono::nanoseconds::max();  // Its timer would wake the sleepers.
+  const shared own(chosen);
+  worker other(chosen);
+  const endpoint to_own = other.connect(own.address());
+  {
+    const ucxx::progress_thread receiving{own};
+    const ucxx::shared_request first = recv(own, tag{0});
+    to_own.send_sync(tag{0}, {}).wait();
+  }
+  for (int arrival = 2; arrival < 7; ++arrival) {
+    std::atomic<bool> received = false;
+    auto earlier = on_thread([&] {
+      settle(recv(own, tag{1}));
+      received = true;
+      own.wake();
+    });
+    std::this_thread::sleep_for(20ms);
+    int looks = 0;
+    const auto limit = now() + patience / 2;
+    const auto has_ended = [&] {
+      std::this_thread::sleep_for(300us);  // Longer than the leader stays awake.
+      if (++looks == arrival) to_own.send(tag{1}, {}).wait();
+      if (looks < arrival) own.wake();
+      return own.with([](worker& any) { return any.peek(tag{9}).has_value(); }) || received;
+    };
+    CHECK((own.progress_until(has_ended, limit) && now() < limit));
+    earlier.get();
+  }
+}
+
 TEST_CASE("under a shared worker's lock, shared handles can be used and dropped but not waited for") {
   const shared own(only("self"));
   const shared_endpoint loop = connect(own, own.address());

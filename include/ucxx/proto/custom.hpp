@@ -86,7 +86,14 @@ struct custom_protocol {
 
   static step advance(engine& worker, operation& op) {
     outgoing message(worker, op, P::frame_id);
-    if (!P::send(message) && op.status == success) return step::blocked;
+    try {
+      if (!P::send(message) && op.status == success) return step::blocked;
+    } catch (const std::bad_alloc&) {
+      throw;
+    } catch (const std::exception&) {
+      if (op.phase != phase::unstarted) throw;
+      op.status = errc::pack_failed;
+    }
     ++worker.counters.sent_eager;
     return step::finished;
   }

@@ -96,7 +96,9 @@ class stream_service final : public service {
   void review(endpoint_state& endpoint) noexcept override {
     const bool is_abandoned = endpoint.is_beyond_reach();
     // One that only `reply()` gave has outlasted its handles, as further messages could have named it.
-    if (is_abandoned && endpoint.open && !endpoint.adopted && !endpoint.remote.stock) shut(endpoint, false);
+    const bool is_owed_an_end = endpoint.open && endpoint.was_held && !endpoint.adopted;
+    if (is_abandoned && is_owed_an_end && !endpoint.remote.stock && !endpoint.remote.is_lost())
+      shut(endpoint, false);
     if (!endpoint.stream.unread.empty()) is_abandoned ? stop_reading(endpoint) : grant(endpoint);
   }
 

@@ -283,8 +283,8 @@ class tag_service final : public service, offer_listener {
     const auto header = body.take<wire::ack_header>();
     operation& op = engine_.ops.named(header.request, from, phase::awaiting_ack);
     op.acknowledged = true;
-    if (op.offset == op.size) return engine_.ops.end(op, outcome_of(op, header.status));
-    if (op.status == success) op.status = outcome_of(op, header.status);
+    if (op.offset == op.size) return engine_.ops.end(op, take_answer(op, header.status));
+    if (op.status == success) op.status = take_answer(op, header.status);
   }
 
   void offered(peer& from, const wire::rts_header& header, const offer& message,

@@ -70,7 +70,7 @@ class shared_engine {
     visit(const visit&) = delete;
     visit& operator=(const visit&) = delete;
     ~visit() {
-      if (!nested()) shared_.release_satisfied();
+      if (!nested() && shared_.release_satisfied()) shared_.engine_->ops.bell.stir();
     }
 
     /// Whether this thread had the lock already, and so cannot let go of it to wait.
@@ -140,21 +140,24 @@ class shared_engine {
     &whom == sleeper_ ? engine_->ops.bell.ring() : whom.turn.notify_one();
   }
 
-  void release_satisfied() noexcept {
+  /// Returns whether a condition has polled and found something, which may satisfy one that came before it.
+  bool release_satisfied() noexcept {
+    engine_->found_work = false;
     for (waiter& each : waiters_) {
       if (each.satisfied || !each.done()) continue;
       each.satisfied = true;
       alert(each);
     }
+    return engine_->found_work;
   }
 
   void lead(waiter& self, time_point limit) {
     engine_->service_if_due();
     const unsigned events = self.mode() == callbacks::run ? engine_->poll_and_call() : engine_->poll();
-    release_satisfied();
+    const bool found_more = release_satisfied();
     if (self.satisfied) return;
     const time_point now = clock::now();
-    if (events != 0) self.busy_until = now + busy_period;
+    if (events != 0 || found_more) self.busy_until = now + busy_period;
     // An earlier leader may still be asleep. That poll has rung for it, and the bell must ring until it
     // wakes.
     const bool may_sleep = now >= self.busy_until && sleeper_ == nullptr;

@@ -38,9 +38,11 @@ class exchange {
 
   /// Whether a client's first message is one that `accept` can answer. If not, the client is turned away.
   bool screen(call& from, const_bytes request) const {
+    bool is_ucxx = false;
     try {
       const handshake theirs = handshake::unpack(request);
-      if (!theirs.worker_address.empty()) {
+      is_ucxx = !theirs.worker_address.empty();
+      if (is_ucxx) {
         return endpoint_id::kind_of(theirs.endpoint) == endpoint_id::crossed &&
                endpoint_id::is_introduced(theirs.endpoint) &&
                engine_.transports.unpack(theirs.worker_address).token;
@@ -48,8 +50,9 @@ class exchange {
       if (!listening_transport<T>) return false;
       if (engine_.peers.stock != nullptr) return true;
       warn(("a stock UCX client at " + from.origin() + " was rejected").c_str(), no_stock);
-    } catch (const std::system_error&) {
-      return false;
+    } catch (const std::system_error& error) {
+      if (!is_ucxx) return false;
+      warn(("a client at " + from.origin() + " was rejected").c_str(), error.what());
     }
     reject(from);
     return false;

@@ -11,10 +11,13 @@ namespace ucxx::impl {
 /// `remote` is the present record of its peer, or null. The result may be empty.
 inline const char* cause_of(const operation& failed, const peer* remote) noexcept {
   if (remote == nullptr) return "";
-  if (remote->is_lost() || failed.status == errc::unreachable) return remote->reason.c_str();
+  const bool is_from_loss = failed.status == errc::peer_lost || failed.status == errc::timed_out ||
+                            failed.status == remote->failure;
+  if ((remote->is_lost() && is_from_loss) || failed.status == errc::unreachable)
+    return remote->reason.c_str();
   if (failed.status == errc::peer_lost) {
-    return failed.acknowledged ? "it was destroyed before it had received the message"
-                               : "this endpoint is from a call or a connection that has been given up";
+    return remote->is_departing ? "it was destroyed before it had received a message"
+                                : "this endpoint is from a call or a connection that has been given up";
   }
   if (failed.status == errc::closed && failed.kind == op_kind::write)
     return "the stream was closed here, or dropped there, or an earlier write broke off";

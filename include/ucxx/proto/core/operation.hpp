@@ -143,7 +143,7 @@ struct operation : list_node {
   bool packed = false;         ///< Its bytes pass through `extra->object`, not `data`.
   bool fast_completion = false;
   bool multi_send = false;    ///< It is one of a burst, by a hint or by the look of it.
-  bool acknowledged = false;  ///< The receiver has answered a synchronous send or an offer.
+  bool acknowledged = false;  ///< A synchronous send has been matched.
   bool emulated = false;      ///< It counts in its endpoint's `emulating`.
   shortcut takes = shortcut::none;
   std::byte* data = nullptr;

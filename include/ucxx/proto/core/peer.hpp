@@ -94,7 +94,8 @@ struct endpoint_state : list_node {
   std::uint32_t handles = 0;   ///< The last one to go closes an adopted endpoint.
   std::uint32_t arrivals = 0;  ///< Active messages whose `reply()` may give it.
   bool open = true;
-  bool adopted = false;  ///< By `connect`. Until then it exists only because the peer has named it.
+  bool adopted = false;   ///< By `connect`. Until then it exists only because the peer has named it.
+  bool was_held = false;  ///< The application has had a handle.
 
   // A flush waits for the outgoing operations of its epoch, and then for the peer to confirm emulated stores.
   errc fault = success;  ///< The first failure that no request has reported.
@@ -197,6 +198,7 @@ struct peer : list_node {
   bool has_rails = false;
   bool in_run = false;  ///< The last fragment to it went as a stripe.
   bool has_spent_links = false;
+  bool is_departing = false;       ///< It has refused a message, which a worker does only in its destructor.
   bool may_be_calling = false;     ///< This worker has dialed it, and has yet to take a call of its.
   std::uint64_t bytes_coming = 0;  ///< For the receives in `waiting`, when the last long one joined them.
   link_set holding = 0;            ///< Those that have answered `posted` since they last reported `flushed`.

@@ -142,8 +142,7 @@ class rendezvous_service final : public service {
   void on_ats(peer& from, wire::reader body) {
     const auto header = body.take<wire::ack_header>();
     operation& op = engine_.ops.named(header.request, from, phase::offered);
-    op.acknowledged = true;
-    engine_.ops.end(op, outcome_of(op, header.status));
+    engine_.ops.end(op, take_answer(op, header.status));
   }
 
   void on_rtr(peer& from, wire::reader body) {

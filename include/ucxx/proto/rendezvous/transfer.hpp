@@ -57,9 +57,10 @@ struct receive_operation : operation, posted_entry {
   bool writable;  ///< Set with each RTR: whether that told the sender where the buffer is.
 };
 
-/// The outcome of a send, from its receiver's answer.
-inline errc outcome_of(const operation& send, wire::status answer) noexcept {
+/// Returns the outcome of a send.
+inline errc take_answer(const operation& send, wire::status answer) noexcept {
   if (answer == wire::status::ok) return success;
+  if (answer == wire::status::rejected) send.endpoint->remote.is_departing = true;
   if (answer == wire::status::invalid) return errc::invalid_argument;  // Stock UCX has no handler for it.
   if (answer != wire::status::canceled) return errc::peer_lost;
   return send.cancel_reason != success ? send.cancel_reason : errc::canceled;

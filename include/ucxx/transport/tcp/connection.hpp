@@ -145,6 +145,8 @@ class connection final : public connection_base, public list_node, watcher {
     return guarded(events, [&] {
       sorter<connection> to{*this, events};
       const auto [size, error] = in_.pull(line_, agenda_.scratch, to);
+      if (error && session_ && session_->was_closed_here_first())
+        return lose(events, "the endpoint was closed, and stock UCX has no half-close through a listener");
       if (error) return turn_to_next_address(events, way_.cause_of(out_.error() ? out_.error() : error));
       const bool leaves_epoll = size != 0 && agenda_.note_read(*this);
       if (leaves_epoll || in_.stalled()) enlist();
@@ -193,7 +195,7 @@ class connection final : public connection_base, public list_node, watcher {
     // A send that found no memory is tried again in this poll, unless it has been canceled.
     lacks_memory_ = lacks_memory_ && in_.stalled();
     if (session_ && state_ != state::ended && !may_write() && session_->is_overdue())
-      return lose(events, "stock UCX did not open its data connection");
+      return lose(events, "stock UCX did not open its data connection within UCXX_KEEPALIVE_TIMEOUT");
     const duration silence = state_ == state::open ? line_.silence() : duration::zero();
     // Twice in a row, as one look may catch a probe whose answer is on its way.
     if (!std::exchange(suspect_, silence != duration::zero()) || silence < patience / 4 * 3) return 0;

@@ -33,6 +33,8 @@ class session {
 
   [[nodiscard]] bool is_closed_by_peer() const noexcept { return line_.hung_up(); }
 
+  [[nodiscard]] bool was_closed_here_first() const noexcept { return closed_first_; }
+
   /// Asks for the probe. False if it has done so before.
   bool start_ending() noexcept {
     if (std::exchange(ending_, true)) return false;
@@ -43,7 +45,8 @@ class session {
   /// For each answer to a probe on `link`, the data connection. The last one ends a session that is ending.
   void note_answer(connection_base& link, transport_events& events) noexcept {
     if (!ending_ || data_.is_probing()) return;
-    if (is_closed_by_peer()) events.parted(link);
+    closed_first_ = !is_closed_by_peer();
+    if (!closed_first_) events.parted(link);
     line_.stop_writing();
   }
 
@@ -53,6 +56,7 @@ class session {
   time_point give_up_;
   bool muted_;
   bool ending_ = false;
+  bool closed_first_ = false;
 };
 
 }  // namespace ucxx::impl::tcp
