@@ -115,27 +115,21 @@ class engine final : public service_set {
     out.enlist(to);  // For what has been waiting for a connection.
   }
 
-  /// Moves everything on, but runs no callback. Returns how much happened. A caller that has this moment
-  /// polled in vain is `hasty`: the first transport with news is then the last to be asked.
-  unsigned poll(bool hasty = false) noexcept {
-    out.note_poll();
-    unsigned count = poll_transports(hasty);
-    if (out.must_catch_up(count != 0)) [[unlikely]]
-      count += catch_up();
-    if (--polls_until_service_ == 0) [[unlikely]]
-      count += service_transports();
-    if (has_chores()) [[unlikely]]
-      count += do_chores();
-    was_idle = count == 0;
-    if (!was_idle) found_work = true;
-    return count;
-  }
+  // These two stay out of line. GCC would else copy a stack's only transport into each caller, and have no
+  // budget left for inlining the fast paths.
+
+  /// Moves everything on, but runs no callback. Returns how much happened.
+  [[gnu::noinline, gnu::flatten]] unsigned poll() noexcept { return move_on(false); }
 
   /// Polls, and then runs the callbacks that are due. Any that those make due wait for the next call. An
   /// exception from one passes to the caller and leaves the rest queued.
-  unsigned poll_and_call(bool hasty = false) {
+  [[gnu::noinline, gnu::flatten]] unsigned poll_and_call() { return spin_once(false); }
+
+  /// The same, for a tight loop. A caller that has this moment polled in vain is `hasty`: the first transport
+  /// with news is then the last to be asked.
+  unsigned spin_once(bool hasty) {
     callbacks_follow = !in_callback;
-    const unsigned count = poll(hasty);
+    const unsigned count = move_on(hasty);
     if (!impl::replace(callbacks_follow, false) || ops.ready.empty()) [[likely]]
       return count;
     return count + run_ready();
@@ -208,7 +202,21 @@ class engine final : public service_set {
   /// Enough for a ring that is full of the shortest frames, though one of them stops at a receive.
   static constexpr unsigned catching_up_polls = 3;
 
-  unsigned poll_transports(bool hasty = false) noexcept {
+  unsigned move_on(bool hasty) noexcept {
+    out.note_poll();
+    unsigned count = poll_transports(hasty);
+    if (out.must_catch_up(count != 0)) [[unlikely]]
+      count += catch_up();
+    if (--polls_until_service_ == 0) [[unlikely]]
+      count += service_transports();
+    if (has_chores()) [[unlikely]]
+      count += do_chores();
+    was_idle = count == 0;
+    if (!was_idle) found_work = true;
+    return count;
+  }
+
+  unsigned poll_transports(bool hasty) noexcept {
     unsigned count = 0;
     for (port* each : transports.open()) {
       count += in.progress(*each);
@@ -217,9 +225,12 @@ class engine final : public service_set {
     return count;
   }
 
+  /// Out of line, as `poll` is.
+  [[gnu::noinline]] unsigned poll_again() noexcept { return poll_transports(false); }
+
   [[gnu::noinline]] unsigned catch_up() noexcept {
     unsigned count = 0;
-    for (unsigned round = 0; round < catching_up_polls; ++round) count += poll_transports();
+    for (unsigned round = 0; round < catching_up_polls; ++round) count += poll_again();
     return count;
   }
 
@@ -229,11 +240,11 @@ class engine final : public service_set {
     unsigned count = ops.bell.collect(ops.ready);
     for (port* each : transports.open()) count += in.service(*each);
     // What it found is delivered in this same poll.
-    return count == 0 ? 0 : count + poll_transports();
+    return count == 0 ? 0 : count + poll_again();
   }
 
   /// Parked and new connections included. Returns whether anything came.
-  bool poll_everywhere() noexcept { return service_transports() + poll_transports() != 0; }
+  bool poll_everywhere() noexcept { return service_transports() + poll_again() != 0; }
 
   [[gnu::noinline]] unsigned do_chores() noexcept {
     unsigned count = out.has_backlog() ? out.drain() : 0;

@@ -116,7 +116,7 @@ template <condition Done>
 [[gnu::flatten]] bool spin(engine& worker, Done& done) {
   bool in_vain = false;
   for (unsigned left = std::min(idler::spin_limit(worker), 256U); left != 0; --left) {
-    in_vain = worker.poll_and_call(in_vain) == 0;
+    in_vain = worker.spin_once(in_vain) == 0;
     if (in_vain) {
       pause_between_polls(worker);
     } else if (done()) {
