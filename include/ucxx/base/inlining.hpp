@@ -10,6 +10,14 @@
 #define UCXX_FAST_PATH
 #endif
 
+// GCC's gnu::flatten inlines a whole tree of calls, and Clang's only the first level. This marks the deeper
+// ones that Clang would not inline by itself, which costs short messages up to a third.
+#if defined(__clang__) && defined(__OPTIMIZE__)
+#define UCXX_FLATTENED __attribute__((always_inline))  // This spelling also suits a lambda.
+#else
+#define UCXX_FLATTENED
+#endif
+
 // For a function that is hardly longer than a call to it. An unoptimised build would otherwise emit it, once
 // for each instance of its template, and emitting a function takes far longer than inlining one so short.
 #define UCXX_TRIVIAL [[gnu::always_inline]]

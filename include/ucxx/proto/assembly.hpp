@@ -5,14 +5,15 @@
 #include <algorithm>
 
 #include <ucxx/base/address_ranges.hpp>
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/proto/core/engine.hpp>
 #include <ucxx/proto/delivery.hpp>
 
 namespace ucxx::impl::assembly {
 
 /// `coming` counts the bytes of all the messages that are on their way with this one.
-inline void store_fragment(const engine& worker, operation& op, std::uint64_t at, const_bytes bytes,
-                           std::uint64_t coming = 0) noexcept {
+UCXX_FLATTENED inline void store_fragment(const engine& worker, operation& op, std::uint64_t at,
+                                          const_bytes bytes, std::uint64_t coming = 0) noexcept {
   if (const std::uint64_t all = std::max(coming, op.size); overflows_cache(all)) {
     // The destination alone may still fit, unless this side's own sends take as much again.
     if (overflows_cache(all / 2) || worker.ops.any_outgoing()) return op.store(at, bytes, copy_around_cache);

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/proto/layout_receive.hpp>
 
 namespace ucxx::impl {
@@ -19,8 +20,8 @@ class plain_match {
   }
 
   /// The caller takes the receive off its queue.
-  void end(engine& worker, receive_operation& op, std::uint64_t tag, const_bytes data,
-           copy_function copy = nullptr) const noexcept {
+  UCXX_FLATTENED void end(engine& worker, receive_operation& op, std::uint64_t tag, const_bytes data,
+                          copy_function copy = nullptr) const noexcept {
     op.endpoint = endpoint_;
     op.word = tag;
     op.size = data.size();

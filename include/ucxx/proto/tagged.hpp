@@ -1,6 +1,7 @@
 // Receiving tagged messages: each arrival finds the oldest receive that accepts it, or waits for one.
 #pragma once
 
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/proto/assembly.hpp>
 #include <ucxx/proto/core/post.hpp>
 #include <ucxx/proto/delivery.hpp>
@@ -235,7 +236,7 @@ class tag_service final : public service, offer_listener {
     posted_queue& posted = worker.use<tag_service>().posted_;
     const plain_match plain(*from.remote);
     frame_run rest = run;  // A copy stays in registers.
-    posted.pop_while([&](posted_entry& entry) {
+    posted.pop_while([&](posted_entry& entry) UCXX_FLATTENED {
       if (rest.count == 0) return false;
       wire::reader body(rest.first);
       const auto tag = body.take<std::uint64_t>();

@@ -127,7 +127,7 @@ class engine final : public service_set {
 
   /// The same, for a tight loop. A caller that has this moment polled in vain is `hasty`: the first transport
   /// with news is then the last to be asked.
-  unsigned spin_once(bool hasty) {
+  UCXX_FLATTENED unsigned spin_once(bool hasty) {
     callbacks_follow = !in_callback;
     const unsigned count = move_on(hasty);
     if (!impl::replace(callbacks_follow, false) || ops.ready.empty()) [[likely]]
@@ -202,7 +202,7 @@ class engine final : public service_set {
   /// Enough for a ring that is full of the shortest frames, though one of them stops at a receive.
   static constexpr unsigned catching_up_polls = 3;
 
-  unsigned move_on(bool hasty) noexcept {
+  UCXX_FLATTENED unsigned move_on(bool hasty) noexcept {
     out.note_poll();
     unsigned count = poll_transports(hasty);
     if (out.must_catch_up(count != 0)) [[unlikely]]
@@ -342,7 +342,7 @@ class engine final : public service_set {
     void drop(engine& /*owner*/) noexcept override {}
   };
 
-  unsigned run_ready() {
+  UCXX_FLATTENED unsigned run_ready() {
     const flag_scope calling(in_callback);
     // A lone one is usual, and the marker would add to its latency.
     if (&ops.ready.front() == &ops.ready.back()) {

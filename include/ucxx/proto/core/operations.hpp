@@ -135,7 +135,7 @@ class operations {
     extra.staging = {op.data, op.size};
   }
 
-  std::uint64_t id_of(operation& op) {
+  UCXX_FLATTENED std::uint64_t id_of(operation& op) {
     if (op.id == 0) ids_.insert(op);
     return op.id;
   }

@@ -90,7 +90,7 @@ class outbox {
   }
 
   /// Sends a frame for which no operation has been made, unless it would have to wait or overtake.
-  [[nodiscard]] bool send_now(peer& to, const frame& out) noexcept {
+  [[nodiscard]] UCXX_FLATTENED bool send_now(peer& to, const frame& out) noexcept {
     return to.queue.empty() && !to.in_run && !must_poll() && transmit(to, out);
   }
 
@@ -164,7 +164,7 @@ class outbox {
     overdue_ += static_cast<std::ptrdiff_t>(size + cache_line);
   }
 
-  bool transmit(peer& to, const frame& out, endpoint_state* through = nullptr) noexcept {
+  UCXX_FLATTENED bool transmit(peer& to, const frame& out, endpoint_state* through = nullptr) noexcept {
     if (!to.connected() || to.failure != success) [[unlikely]]
       return false;
     if (to.stock) [[unlikely]] {

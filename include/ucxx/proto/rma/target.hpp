@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/proto/core/fragments.hpp>
 #include <ucxx/proto/delivery.hpp>
 #include <ucxx/proto/rma/atomics.hpp>
@@ -34,8 +35,8 @@ class rma_target final : public service {
 
   /// Takes the next bytes of a put that has `left` to go, and answers it after the last. They may have been
   /// read in place.
-  void store(peer& from, std::uint64_t endpoint, std::uint64_t address, const_bytes bytes,
-             std::uint64_t left) noexcept {
+  UCXX_FLATTENED void store(peer& from, std::uint64_t endpoint, std::uint64_t address, const_bytes bytes,
+                            std::uint64_t left) noexcept {
     std::byte* const place = locate(address, left);
     if (place != nullptr && place != bytes.data()) {
       // Any put may be one of a stream.
@@ -59,7 +60,8 @@ class rma_target final : public service {
     engine_.out.notify(to, wire::completed, wire::bytes_of(theirs));
   }
 
-  void answer_atomic(peer& from, const wire::atomic_header& header, std::uint64_t old) noexcept {
+  UCXX_FLATTENED void answer_atomic(peer& from, const wire::atomic_header& header,
+                                    std::uint64_t old) noexcept {
     if (header.request == 0) return confirm(from, header.endpoint);
     engine_.out.notify(from, wire::atomic_reply, wire::bytes_of(std::uint64_t{header.request}),
                        wire::bytes_of(old).first(header.width));
@@ -85,7 +87,7 @@ class rma_target final : public service {
     engine_.out.submit(reply);
   }
 
-  bool reply_now(peer& to, const wire::get_header& asked) noexcept {
+  UCXX_FLATTENED bool reply_now(peer& to, const wire::get_header& asked) noexcept {
     const std::byte* source = asked.size < to.short_active ? locate(asked.address, asked.size) : nullptr;
     const wire::fragment_header header{asked.request, 0};
     return source != nullptr &&

@@ -7,6 +7,7 @@
 
 #include <ucxx/base/far_copy.hpp>
 #include <ucxx/base/fresh.hpp>
+#include <ucxx/base/inlining.hpp>
 #include <ucxx/transport/shm/ring.hpp>
 #include <ucxx/transport/types.hpp>
 
@@ -21,7 +22,7 @@ struct area {
     return bytes + position % bulk_size;
   }
 
-  void write(const frame& out, std::uint32_t position) const noexcept {
+  UCXX_FLATTENED void write(const frame& out, std::uint32_t position) const noexcept {
     std::byte* const target = at(position);
     copy_header(target, out.header);
     copy_to_cached(target + out.header.size(), out.payload.data(), out.payload.size());

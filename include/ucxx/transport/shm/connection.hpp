@@ -112,7 +112,7 @@ class connection : public connection_base, public list_node {
   }
 
   /// Hands over at most a ringful of frames, so that one busy peer cannot hold up the rest.
-  unsigned deliver(transport_events& events) noexcept {
+  UCXX_FLATTENED unsigned deliver(transport_events& events) noexcept {
     consumer::item next{};
     consumer::state state = in_.pop(next);
     if (state == consumer::state::empty) {

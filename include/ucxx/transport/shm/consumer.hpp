@@ -43,7 +43,7 @@ class consumer {
   }
 
   /// The frame stays in the ring until `release`.
-  state pop(item& out) noexcept {
+  UCXX_FLATTENED state pop(item& out) noexcept {
     if (is_between_cells()) [[unlikely]] {
       // Acquire: a frame in the second cell was written before the next slot's turn, so we cannot miss it.
       const bool passed = is_published(cells_ + 1, std::memory_order_acquire);

@@ -28,7 +28,7 @@ class intake : consumer {
 
   // The next four do as the consumer's, for the frames of both.
 
-  state pop(item& out) noexcept {
+  UCXX_FLATTENED state pop(item& out) noexcept {
     if (baton_.is_awaited()) [[unlikely]] {
       switch (look()) {
         case found::nothing: return state::empty;

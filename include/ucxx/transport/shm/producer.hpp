@@ -56,7 +56,7 @@ class producer {
 
   /// For a send of about that size that is likely soon: its lines then come back from the consumer while the
   /// frame is being made. Where short answers follow longer requests, the last send is the better guide.
-  void expect_push(std::size_t size) noexcept {
+  UCXX_FLATTENED void expect_push(std::size_t size) noexcept {
     if (last_small_size_ != 0) [[unlikely]]
       size = std::max<std::size_t>(size, impl::replace(last_small_size_, 0));
     slots_at_receive_ = slots_.turn();
@@ -173,7 +173,7 @@ class producer {
     slots_.push_position(out, position, in.number);
   }
 
-  bool push_small(const frame& out) noexcept {
+  UCXX_FLATTENED bool push_small(const frame& out) noexcept {
     const std::uint32_t length = whole_lines(out.size());
     const std::uint32_t start = start_for(length);
     if (!find_room(start + length)) return false;
@@ -184,7 +184,7 @@ class producer {
     return true;
   }
 
-  bool push_long(const frame& out) noexcept {
+  UCXX_FLATTENED bool push_long(const frame& out) noexcept {
     // The payload starts on a line boundary, where both copies are fastest, with the header before it.
     const auto padding = static_cast<std::uint32_t>(whole_lines(out.header.size()) - out.header.size());
     const std::uint32_t length = whole_lines(padding + out.size());
@@ -209,7 +209,7 @@ class producer {
 
   /// A line takes longer to come from another chiplet than such a frame takes to write. Each frame goes to
   /// another area, or the consumer's prefetcher would take back the lines that come early.
-  bool push_pipelined(const frame& out) noexcept {
+  UCXX_FLATTENED bool push_pipelined(const frame& out) noexcept {
     const std::uint32_t length = whole_lines(out.size());
     const std::uint32_t start = start_for(length);
     if (!find_room(start + length)) return false;

@@ -102,7 +102,7 @@ class slot_writer {
   }
 
   /// For a frame too long for one slot. False leaves it to the bulk area.
-  bool push_wide(const frame& out) noexcept {
+  UCXX_FLATTENED bool push_wide(const frame& out) noexcept {
     const std::uint32_t turn = turn_;
     const std::uint32_t width = slot::width_for(out.size());
     const bool is_lone = impl::replace(expects_wide_, false);
