@@ -177,6 +177,21 @@ TEST_CASE("a goodbye makes up for the last acknowledgement, and is noticed at on
   }
 }
 
+TEST_CASE("a peer that has missed every goodbye while it was away still gets one, however late") {
+  pair net;
+  net.verdict = ud::verdict::alive;
+  transport::connection& ba = net.connect();
+  net.run_for(100ms);
+  net.a.paused = true;
+  net.drops = [](const ud::header& head) { return head.kind == kind::goodbye; };
+  transport::close(ba);
+  net.run_for(5 * host::keepalive);
+  net.drops = [](const ud::header& /*head*/) { return false; };
+  net.a.paused = false;
+  net.run_for(host::keepalive);
+  CHECK(net.a.story == "lost;");
+}
+
 TEST_CASE("what a peer had not taken when it closed is not reported as sent") {
   pair net;
   net.connect();

@@ -105,6 +105,8 @@ class offload_service final : public service, offloader {
     queues_.unbar(owner);
     // Dialed now, as that needs the owner to make progress, and the first access should not.
     if (gates.data.open) queues_.of_channel(through, gates.data);
+    // Not to a nearer peer, which would cost a queue pair for each neighbour that may never use it.
+    if (gates.data.open && gates.atomics.open) queues_.of_channel(through, gates.atomics);
     return gates;
   }
 

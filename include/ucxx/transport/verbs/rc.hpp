@@ -229,6 +229,8 @@ class rc {
       }
       link.answer();
       schedule(link);
+    } catch (const std::bad_alloc&) {
+      sessions_.erase(words.cookie);  // Likewise.
     } catch (const std::exception& error) {
       sessions_.erase(words.cookie);
       impl::warn("a peer's RDMA connection cannot be accepted", error.what());

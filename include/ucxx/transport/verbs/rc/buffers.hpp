@@ -28,13 +28,14 @@ class buffer_pool {
             buffers_[buffer].key};
   }
 
-  /// Without more memory the pool is only slower, so a failure just puts off the next attempt.
+  /// Traffic goes on with the buffers that there are, so a failure just puts off the next attempt.
   [[gnu::noinline]] bool try_to_grow() noexcept {
     if (clock::now() < next_attempt_) return false;
     try {
       grow();
       return true;
-    } catch (const std::exception&) {
+    } catch (const std::exception& error) {
+      if (next_attempt_ == time_point()) warn("RDMA traffic may wait for buffers", error.what());
       next_attempt_ = after(std::chrono::seconds(1));
       return false;
     }

@@ -1,6 +1,7 @@
 // One RC queue pair to a peer: frames under credits, accesses, and what it reports to the worker.
 #pragma once
 
+#include <cstring>
 #include <string>
 
 #include <ucxx/base/list.hpp>
@@ -218,7 +219,10 @@ class connection : public connection_base, public list_node {
   }
 
   [[gnu::cold, gnu::noinline]] void explain_failure() noexcept {
-    if (out_.status() == IBV_WC_SUCCESS) return fail("the adapter refused a work request");
+    if (out_.status() == IBV_WC_SUCCESS) {
+      // NOLINTNEXTLINE(concurrency-mt-unsafe): the text of a known code is a constant
+      return fail("the adapter refused a work request: ", std::strerror(out_.post_error()));
+    }
     if (out_.status() == IBV_WC_RETRY_EXC_ERR)
       return fail("its adapter does not answer: the process has ended, or its host or a link is down");
     fail("a work request failed: ", ::ibv_wc_status_str(out_.status()));

@@ -30,6 +30,8 @@ class send_queue {
   [[nodiscard]] std::size_t take_accessed() noexcept { return std::exchange(accessed_, 0); }
 
   [[nodiscard]] bool has_failed() const noexcept { return status_ != IBV_WC_SUCCESS || target_.error != 0; }
+  /// The errno of a post that has failed, or 0.
+  [[nodiscard]] int post_error() const noexcept { return target_.error; }
   [[nodiscard]] ibv_wc_status status() const noexcept { return status_; }
   /// The peer's adapter has refused an access for its key or its range.
   [[nodiscard]] bool is_denied() const noexcept {
@@ -111,6 +113,7 @@ class send_queue {
   /// Buffers come back sooner than slots, as all the port's connections share them.
   static constexpr unsigned staged_signal_period = 8;
   static constexpr unsigned max_buffers = window;
+  static constexpr unsigned reserve = 8;
   static_assert(signal_period < queue_pair::depth && staged_signal_period < max_buffers);
 
   struct slot {
@@ -121,8 +124,13 @@ class send_queue {
 
   slot& slot_of(std::uint64_t request) noexcept { return slots_[request % queue_pair::depth]; }
 
+  /// If the pool cannot grow, a connection whose peer takes nothing must leave the others some.
+  [[nodiscard]] bool is_pool_low() const noexcept {
+    return staging_.available() <= std::min<std::size_t>(buffers_, reserve);
+  }
+
   [[nodiscard]] bool has_room(bool staged) const noexcept {
-    return has_slot() && (!staged || (buffers_ < max_buffers && staging_.available() != 0));
+    return has_slot() && (!staged || (buffers_ < max_buffers && !is_pool_low()));
   }
 
   bool make_room(bool staged) noexcept { return has_room(staged) || find_room(staged); }
@@ -130,8 +138,7 @@ class send_queue {
   [[gnu::noinline]] bool find_room(bool staged) noexcept {
     reap();
     if (has_failed()) return false;
-    if (staged && has_room(false) && buffers_ < max_buffers && staging_.available() == 0)
-      staging_.try_to_grow();
+    if (staged && has_room(false) && buffers_ < max_buffers && is_pool_low()) staging_.try_to_grow();
     return has_room(staged);
   }
 

@@ -78,6 +78,7 @@ class connection final : public connection_base, public list_node {
   }
 
   void arrive(const header& head, const_bytes body, transport_events& events) noexcept {
+    if (head.kind == packet_kind::goodbye) is_counted_on_ = false;
     if (state_ != state::open && !admit(head, body, events)) return;
     silence_ = 0;
     if (out_.acknowledge(head.expected)) {
@@ -131,7 +132,10 @@ class connection final : public connection_base, public list_node {
   /// life. Returns whether the connection can be forgotten.
   [[nodiscard]] bool check(std::uint64_t patience) noexcept {
     ++silence_;
-    if (state_ == state::closed) return silence_ > checks_per_timeout;
+    if (state_ == state::closed) {
+      if (is_counted_on_) hub_.network.inquire(route_, id_);
+      return silence_ > checks_per_timeout;
+    }
     if (state_ == state::open && std::exchange(is_missed_, false) && ++futile_ > patience)
       end("it answers, but data does not reach it. A switch may have a smaller MTU than the two ports");
     if (state_ == state::ended || silence_ < 2) return false;
@@ -146,12 +150,16 @@ class connection final : public connection_base, public list_node {
   }
 
   void hear(verdict found) noexcept {
-    if (state_ > state::open) return;
-    if (found == verdict::gone) return end("its worker or its process has ended");
-    silence_ = 0;
+    if (found == verdict::alive) {
+      silence_ = 0;
+      return;
+    }
+    is_counted_on_ = false;
+    if (state_ <= state::open) end("its worker or its process has ended");
   }
 
-  /// It stays for a while, to tell a peer that has missed the goodbyes what had arrived.
+  /// It stays for a while, to tell a peer that has missed the goodbyes what had arrived. If that peer lives,
+  /// it stays until its own goodbye comes: with our host vouching for us, it would else wait for ever.
   void close() noexcept {
     if (state_ == state::closed) return;
     state_ = state::closed;
@@ -279,6 +287,7 @@ class connection final : public connection_base, public list_node {
       events.accepted(*this, worker_);
       if (unserved) state_ = state::invited;
     }
+    if (state_ == state::open) is_counted_on_ = true;
     return state_ == state::open;
   }
 
@@ -307,8 +316,9 @@ class connection final : public connection_base, public list_node {
   receiver in_;
   state state_ = state::dialing;
   bool dialed_ = false;
-  admission_token token_{};  ///< The peer's, for a dialer.
-  worker_id worker_{};       ///< The dialer, at the other end.
+  bool is_counted_on_ = false;  ///< The peer may take it for open.
+  admission_token token_{};     ///< The peer's, for a dialer.
+  worker_id worker_{};          ///< The dialer, at the other end.
 
   // What it owes the peer.
   bool asks_ = false;
