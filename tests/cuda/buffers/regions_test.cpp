@@ -205,6 +205,24 @@ TEST_CASE("a region that is released in the middle of a get fails it") {
   });
 }
 
+TEST_CASE("a put_signal whose copy fails at the region's owner raises no signal") {
+  if (!is_stand_in()) return support::skip("only the stand-in fails on demand");
+  on_route(staged_route, [](pair& both) {
+    const buffer exposed(16);
+    const ucxx::device_region region = both.b.expose(exposed.span());
+    const ucxx::remote_region remote = both.ab.attach(region.key());
+    both.succeed(remote.put(8, word(0)));
+    both.succeed(both.ab.flush());
+    stand_in::fail_copy_after(0);
+    both.succeed(remote.put_signal(0, word(1), {.offset = 8, .value = 1}));
+    CHECK(both.finish(both.ab.flush()) == ucxx::errc::invalid_key);
+    both.succeed(remote.put_signal(0, word(1), {.offset = 8, .value = 2}));
+    bytes got(8);
+    both.succeed(remote.get(8, got));
+    CHECK(got == word(2));
+  });
+}
+
 TEST_CASE("a copy that fails at the region's owner is reported to the peer") {
   if (!is_stand_in()) return support::skip("only the stand-in fails on demand");
   on_route(staged_route, [](pair& both) {

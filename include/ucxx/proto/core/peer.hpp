@@ -89,10 +89,9 @@ struct endpoint_state : list_node {
 
   peer& remote;
   std::uint64_t id;
-  std::uint64_t remote_id;     ///< 0 until a stock peer has told it.
-  std::uint32_t users = 0;     ///< Handles, operations and active messages.
-  std::uint32_t handles = 0;   ///< The last one to go closes an adopted endpoint.
-  std::uint32_t arrivals = 0;  ///< Active messages whose `reply()` may give it.
+  std::uint64_t remote_id;    ///< 0 until a stock peer has told it.
+  std::uint32_t users = 0;    ///< Handles, operations and active messages.
+  std::uint32_t handles = 0;  ///< The last one to go closes an adopted endpoint.
   bool open = true;
   bool adopted = false;   ///< By `connect`. Until then it exists only because the peer has named it.
   bool was_held = false;  ///< The application has had a handle.
@@ -113,6 +112,7 @@ struct endpoint_state : list_node {
   bool has_fresh_write = false;  ///< One has been queued since the last `confirm` was.
   std::uint8_t channel = 0;
 
+  std::uint32_t arrivals = 0;   ///< Active messages whose `reply()` may give it.
   std::uint64_t emulating = 0;  ///< Accesses that are not made in place, and have not ended.
   list<operation> fenced;       ///< A fence, and the accesses that wait behind it.
 
@@ -198,6 +198,7 @@ struct peer : list_node {
   bool has_rails = false;
   bool in_run = false;  ///< The last fragment to it went as a stripe.
   bool has_spent_links = false;
+  bool has_failed_put = false;     ///< One into device memory here, since its last atomic on such memory.
   bool is_departing = false;       ///< It has refused a message, which a worker does only in its destructor.
   bool may_be_calling = false;     ///< This worker has dialed it, and has yet to take a call of its.
   std::uint64_t bytes_coming = 0;  ///< For the receives in `waiting`, when the last long one joined them.

@@ -54,8 +54,10 @@ class device_rma_target {
     if (unconfirmed_.empty()) return;
     start_run();
     failed_ = !attempt([&] { shared_.copier().drain(device_, copy_queue::to_device); }) || failed_;
-    for (const store& each : unconfirmed_)
+    for (const store& each : unconfirmed_) {
       failed_ ? host_.refuse(*each.from, each.endpoint, 0) : host_.confirm(*each.from, each.endpoint);
+      if (failed_) each.from->has_failed_put = true;
+    }
     unconfirmed_.clear();
     filled_ = started_ = 0;
     failed_ = false;
@@ -128,6 +130,9 @@ class device_rma_target {
     if (found == nullptr) return pass_on(host_atomic_, from, whole);
     const atomic_request request = read_atomic(header, body);
     settle();
+    // It may be that put's signal, which no frame tells apart from another atomic.
+    if (impl::replace(from.remote->has_failed_put, false))
+      return host_.refuse(*from.remote, header.endpoint, header.request);
     std::uint64_t old = 0;
     const auto move = [&](copy_queue queue, void* to, const void* source) {
       shared_.copier().copy(found->within.device, queue, to, source, header.width);
