@@ -185,7 +185,11 @@ class rma_initiator final : public service {
   }
 
   static void perform(access_operation& op, std::byte* memory) noexcept {
-    if (op.kind == op_kind::get) op.store(0, {memory, op.size}, copy_shared);
+    // At -O1, GCC may reject a call through a pointer to a function that must be inlined.
+    constexpr auto copy = [](std::byte* to, const std::byte* from, std::size_t size) noexcept {
+      copy_shared(to, from, size);
+    };
+    if (op.kind == op_kind::get) op.store(0, {memory, op.size}, copy);
     if (op.kind == op_kind::put && !op.packed) copy_shared(memory, op.data, op.size);
     if (op.kind == op_kind::put && op.packed && op.size != 0)
       op.note(op.extra->object->pack(0, {memory, op.size}));

@@ -72,7 +72,10 @@ class connection : public connection_base, public list_node {
 
   /// The check comes after: only a peer that is still there vouches for what its buffer held.
   bool read(mutable_bytes to, std::uint64_t address) noexcept {
-    return peer_.read(to, address) && peer_is_there();
+    const bool has_read = peer_.read(to, address);
+    // Keeps the kernel's loads of the bytes ahead of ours of `producer_closed`.
+    std::atomic_thread_fence(std::memory_order_acquire);
+    return has_read && peer_is_there();
   }
 
   /// The check comes before: a peer that has left may have reused its buffer, or passed on its process id.
@@ -102,8 +105,10 @@ class connection : public connection_base, public list_node {
 
   /// Tells a peer that copies our memory to stop trusting it.
   void announce_close() const noexcept {
-    // Sequentially consistent: it is visible before the application reuses a buffer.
+    // Sequentially consistent: pairs with closed_by_peer.
     out_.shared().producer_closed.store(1);
+    // It is visible before the plain stores with which the application reuses a buffer.
+    std::atomic_thread_fence(std::memory_order_seq_cst);
   }
 
   [[nodiscard]] bool closed_by_peer() const noexcept {
