@@ -142,6 +142,7 @@ TEST_CASE("values are read as people type them") {
   CHECK(with("UCXX_UNEXPECTED_LIMIT", "1.5M").unexpected_limit == 3 << 19);
   CHECK(with("UCXX_UNEXPECTED_LIMIT", "5g").unexpected_limit == 5ULL << 30);
 
+  CHECK(with("UCXX_BCOPY_BW", "0").copy_bandwidth == 0);
   CHECK(with("UCXX_BCOPY_BW", "5800MBs").copy_bandwidth == 5800 * 0x1p20);
   CHECK(with("UCXX_BCOPY_BW", "12 GB/s").copy_bandwidth == 12 * 0x1p30);
   CHECK(with("UCXX_BCOPY_BW", "100Gbps").copy_bandwidth == 12.5 * 0x1p30);

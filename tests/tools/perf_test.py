@@ -178,6 +178,7 @@ class PerfTest(unittest.TestCase):
             "-t stream_bw -s 0": "above 0",
             "-t ucp_get -o -x tcp": "-o needs mapped memory",
             "-T 4": "-T is not supported",
+            "-g": "-g is not supported",
             "-x pigeon": '"pigeon" is not a transport',
             "-x self": "no transport reaches",
             "-c 1023": "processor 1023",

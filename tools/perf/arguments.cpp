@@ -87,7 +87,8 @@ void add_test_flags(CLI::App& app, test_flags& flags) {
   app.option_defaults()->group("");
   app.add_flag("-e,-I,-B,-y,-6");  // They ask ucx_perftest for what always happens here.
   for (const foreign_flag& flag : foreign_flags) {
-    app.add_option(flag.name)->expected(0, 1)->each([flag](const std::string& value) {
+    // Without a default, one that has no value would not be looked at.
+    app.add_option(flag.name)->expected(0, 1)->default_str("given")->each([flag](const std::string& value) {
       if (!flag.usual.empty() && value == flag.usual) return;
       throw std::invalid_argument(impl::text("ucx_perftest's %s is not supported: %s", flag.name, flag.why));
     });
@@ -254,7 +255,7 @@ bool parse_arguments(int argc, const char* const* argv, arguments& into) {
   if (app.count("-c") != 0) into.cpus = cpus_of(flags.cpus);
   into.timeout = time_span("--timeout", flags.timeout, true);
   into.plans = app.count("-b") != 0 ? read_batch(flags.batch, wanted) : plans_of(wanted, "");
-  into.names_tests = app.count("-t") + app.count("-b") != 0;
+  into.names_tests = app.count("-b") != 0 || (app.count("-t") != 0 && !impl::same_word(wanted.tests, "all"));
   into.format = format_of(flags.format);
   into.percentiles = percentiles_of(flags.percentiles);
   return true;

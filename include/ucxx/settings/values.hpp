@@ -75,7 +75,7 @@ constexpr bool valid_keepalive(std::chrono::nanoseconds span) noexcept {
 constexpr bool valid_cached_size(std::size_t size) noexcept { return size <= std::size_t{1} << 40; }
 
 inline bool parse_model_bandwidth(std::string_view text, double& rate) noexcept {
-  return parse_word(text, "auto", 0.0, rate) || (parse_bandwidth(text, rate) && valid_bandwidth(rate));
+  return parse_word(text, "auto, 0", 0.0, rate) || (parse_bandwidth(text, rate) && valid_bandwidth(rate));
 }
 
 inline bool parse_gid_index(std::string_view text, std::optional<unsigned>& index) noexcept {
