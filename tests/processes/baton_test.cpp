@@ -4,22 +4,15 @@
 #include "processes/child.hpp"
 #include "processes/ranks.hpp"
 #include "support/catch.hpp"
+#include "support/producer.hpp"
 
 namespace {
 
 using namespace processes;
 using namespace std::chrono_literals;
+using support::producer_of;
 using ucxx::impl::shm::connection;
 using ucxx::impl::shm::producer;
-
-/// An explicit instantiation may name private members.
-producer& producer_of(connection& link);
-
-template <auto Out>
-struct producer_access {
-  friend producer& producer_of(connection& link) { return link.*Out; }
-};
-template struct producer_access<&connection::out_>;
 
 /// Only a failing test waits this long.
 constexpr std::chrono::seconds patience = 30s;

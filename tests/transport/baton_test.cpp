@@ -11,20 +11,13 @@
 
 #include "deaf.hpp"
 #include "support/catch.hpp"
+#include "support/producer.hpp"
 #include "support/skip.hpp"
 
 namespace {
 
 using namespace ucxx::impl::shm;
-
-/// An explicit instantiation may name private members.
-producer& producer_of(connection& link);
-
-template <auto Out>
-struct producer_access {
-  friend producer& producer_of(connection& link) { return link.*Out; }
-};
-template struct producer_access<&connection::out_>;
+using support::producer_of;
 
 /// Its frames are numbered from 0, in their first four bytes and in their pattern.
 struct party final : deaf {
