@@ -204,6 +204,67 @@ TEST_CASE("ranks that disagree about a collective are told so") {
   });
 }
 
+TEST_CASE("a broadcast takes no data from another root, or from an earlier broadcast") {
+  run(2, {}, [](rank& self) {
+    int value = 1;
+    self.job.broadcast(self.index, value);
+    if (self.index == 0) self.job.broadcast(0, value);
+    if (self.index == 1)
+      expect_error(errc::invalid_argument,
+                   "rank 0 named 0 in its broadcast 1, and rank 1 names 0 in its broadcast 2",
+                   [&] { self.job.broadcast(0, value); });
+    self.meet();
+  });
+  run(4, {}, [](rank& self) {
+    int value = 1;
+    // With either root, rank 3 reads from rank 1 in the second round.
+    if (self.index != 3) self.job.broadcast(0, value);
+    if (self.index == 3)
+      expect_error(errc::invalid_argument, "rank 1 named 0 in its broadcast 1, and rank 3 names 1",
+                   [&] { self.job.broadcast(1, value); });
+    self.meet();
+  });
+}
+
+TEST_CASE("copies of a job take turns in its collectives") {
+  run(3, {}, [](rank& self) {
+    const ucxx::job<ucxx::shm> copy = self.job;
+    check_collectives(self.index == 0 ? copy : self.job, 10);
+    check_collectives(self.job, 10);
+  });
+}
+
+TEST_CASE("a job with a rank of wire version 2 broadcasts without stamps") {
+  struct with_older_rank {
+    ucxx::forked_bootstrap& ranks;
+    [[nodiscard]] int rank() const { return ranks.rank(); }
+    [[nodiscard]] int size() const { return ranks.size(); }
+    [[nodiscard]] std::vector<std::vector<std::byte>> allgather(ucxx::const_bytes address) const {
+      ucxx::worker_address fields = ucxx::impl::unpack_worker_address(address, {});
+      if (rank() == 1) fields.wire_version = 2;
+      const auto packed = ucxx::impl::pack_worker_address(fields);
+      return ranks.allgather({packed.data(), packed.size()});
+    }
+  };
+  run_bare(2, [](ucxx::forked_bootstrap& bootstrap) {
+    stack worker;
+    with_older_rank ranks{bootstrap};
+    std::array<std::uint8_t, 10> message{1, 1, 0, 0, 0, 0, 0, 0, 0, 42};  // The kind, the size and the data.
+    if (ranks.rank() == 0) {
+      std::uint8_t value = 0;
+      const auto job = ucxx::join(worker, ranks);
+      job.broadcast(1, value);
+      expect(value == 42);
+    } else {
+      const std::vector<std::byte> other = ranks.allgather(worker.address())[0];
+      const std::array endpoints{worker.connect(other),
+                                 worker.connect(other)};  // The second is for collectives.
+      endpoints[1].write(message).wait();
+    }
+    bootstrap.allgather({});
+  });
+}
+
 TEST_CASE("what a failed collective leaves unread is not reported as never received") {
   const std::string said = support::capture(STDERR_FILENO, [] {
     run(2, {}, [](rank& self) {

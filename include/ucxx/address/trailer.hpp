@@ -22,8 +22,9 @@ namespace ucxx::inline v1 {
 /// No ucxx worker address is longer.
 inline constexpr std::size_t max_address_size = 2048;
 
-/// The version of ucxx's extensions to the wire protocol that this release speaks. 2 added rails.
-inline constexpr std::uint8_t current_wire_version = 2;
+/// The version of ucxx's extensions to the wire protocol that this release speaks. 2 added rails, and 3 the
+/// stamps of broadcasts.
+inline constexpr std::uint8_t current_wire_version = 3;
 
 }  // namespace ucxx::inline v1
 
@@ -87,6 +88,12 @@ constexpr decoded<address_trailer> read_trailer(std::span<const std::byte> addre
     return address_error{.offset = version_offset, .reason = "the wire version is 0"};
   for (std::byte& byte : trailer.token) byte = std::byte{in.read<std::uint8_t>()};
   return trailer;
+}
+
+/// Of an address that is known to be sound. 0 for one of stock UCX.
+constexpr std::uint8_t wire_version_of(std::span<const std::byte> address) noexcept {
+  const std::size_t size = trailer_size(address);
+  return size != 0 ? static_cast<std::uint8_t>(address.last(size)[trailer_layout::marker.size()]) : 0;
 }
 
 /// The offset of the first marker, or the size of `address` if there is none.

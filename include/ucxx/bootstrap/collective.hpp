@@ -23,6 +23,16 @@ struct listed_endpoint : basic_endpoint<Transports...> {
       : basic_endpoint<Transports...>(other) {}
 };
 
+/// Which broadcast a message belongs to. Ranks that name different roots leave messages unread, which a later
+/// broadcast would else take for its own.
+struct broadcast_stamp {
+  /// Ranks of an earlier one neither send nor expect it.
+  static constexpr std::uint8_t wire_version = 3;
+
+  int root;
+  std::uint32_t number;  ///< Among the job's broadcasts.
+};
+
 /// In round k a rank writes to the one 2^k ahead and reads from the one 2^k behind. Each message starts with
 /// a `step`, so ranks that disagree about the call find out.
 template <transport... Transports>
@@ -59,19 +69,21 @@ class collective {
   }
 
   /// Each round doubles the ranks that have the data.
-  void broadcast(int root, mutable_bytes data) {
+  void broadcast(broadcast_stamp stamp, bool all_take_stamps, mutable_bytes data) {
     kind_ = step::broadcast;
-    const int place = (rank_ - root + size_) % size_;
+    const int place = (rank_ - stamp.root + size_) % size_;
     for (; distance() < size_; ++round_) {
       if (place < distance() && place + distance() < size_) {
         std::vector<std::byte> head{static_cast<std::byte>(kind_)};
-        append_size(head, data.size());
+        if (all_take_stamps) append(head, stamp);
+        append(head, std::uint64_t{data.size()});
         writing_ = to_ahead().write(std::move(head), chosen_);
         if (!finish_write()) continue;
         writing_ = to_ahead().write(data, chosen_);
         finish_write();
       } else if (place >= distance() && place < 2 * distance()) {
         read_step();
+        if (all_take_stamps) read_stamp(stamp);
         if (const auto size = read_value<std::uint64_t>(); size != data.size()) {
           fail({errc::invalid_argument, rank_},
                text("the root sends %lu bytes, and rank %d expects %zu", size, rank_, data.size()));
@@ -95,7 +107,7 @@ class collective {
       std::vector<std::byte> message{static_cast<std::byte>(kind_)};
       for (int places = 0; places < count; ++places) {
         const std::vector<std::byte>& blob = blob_behind(places);
-        append_size(message, blob.size());
+        append(message, std::uint64_t{blob.size()});
         message.insert(message.end(), blob.begin(), blob.end());
       }
       writing_ = to_ahead().write(std::move(message), chosen_);
@@ -131,8 +143,9 @@ class collective {
     return kind == step::broadcast ? "broadcast" : "allgather";
   }
 
-  static void append_size(std::vector<std::byte>& message, std::uint64_t size) {
-    for (const std::byte byte : wire::bytes_of(size)) message.push_back(byte);
+  template <plain_value T>
+  static void append(std::vector<std::byte>& message, const T& value) {
+    for (const std::byte byte : wire::bytes_of(value)) message.push_back(byte);
   }
 
   [[nodiscard]] int distance() const noexcept { return 1 << round_; }
@@ -161,6 +174,16 @@ class collective {
       fail({errc::invalid_argument, behind()}, text("rank %d called %s instead", behind(), name_of(theirs)));
     const auto code = read_value<errc>();
     blame({code, read_value<int>()});
+  }
+
+  void read_stamp(broadcast_stamp ours) {
+    const auto theirs = read_value<broadcast_stamp>();
+    if (theirs.root == ours.root && theirs.number == ours.number) return;
+    fail({errc::invalid_argument, behind()},
+         text("the ranks disagree about a root: rank %d named %d in its broadcast %u, and rank %d names %d "
+              "in its "
+              "broadcast %u",
+              behind(), theirs.root, theirs.number, rank_, ours.root, ours.number));
   }
 
   /// A failure is kept for the end: the rank ahead may have left because of another, which a read will tell.

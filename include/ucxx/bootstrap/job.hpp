@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <vector>
 
+#include <ucxx/base/shared_count.hpp>
 #include <ucxx/base/text.hpp>
 #include <ucxx/base/vector.hpp>
 #include <ucxx/bootstrap/collective.hpp>
@@ -33,8 +34,11 @@ class job {
   using endpoint = basic_endpoint<Transports...>;
   using endpoints = impl::vector<impl::listed_endpoint<Transports...>>;
 
-  job(int own_rank, endpoints peers, endpoints signals) noexcept
-      : rank_(own_rank), peers_(std::move(peers)), signals_(std::move(signals)) {}
+  job(int own_rank, endpoints peers, endpoints signals, bool all_take_stamps = false)
+      : rank_(own_rank),
+        peers_(std::move(peers)),
+        signals_(std::move(signals)),
+        all_take_stamps_(all_take_stamps) {}
 
   [[nodiscard]] int rank() const noexcept { return rank_; }
   [[nodiscard]] int size() const noexcept { return static_cast<int>(peers_.size()); }
@@ -59,7 +63,7 @@ class job {
   template <impl::receivable_range Data>
   void broadcast(int root, Data&& data, std::chrono::nanoseconds timeout = impl::forever) const {
     static_cast<void>((*this)[root]);
-    start(timeout).broadcast(root, impl::view_bytes(data));
+    start(timeout).broadcast({root, broadcasts_.next()}, all_take_stamps_, impl::view_bytes(data));
     in_step_ = true;
   }
 
@@ -121,6 +125,8 @@ class job {
   /// Streams of their own keep the collectives out of the way of every tag and stream that the application
   /// uses.
   endpoints signals_;
+  impl::shared_count broadcasts_;
+  bool all_take_stamps_;
   mutable bool in_step_ = true;  ///< False during a collective, and for good if an exception ends one.
 };
 
@@ -151,7 +157,10 @@ template <worker_traits Traits, transport... Transports, bootstrap Bootstrap>
     // Two ranks that signal each other in one round must do so on one pair of endpoints.
     signals.push_back(behind == ahead ? signals.back() : connect(behind));
   }
-  return {ranks.rank(), std::move(peers), std::move(signals)};
+  bool all_take_stamps = true;
+  for (const std::vector<std::byte>& each : addresses)
+    all_take_stamps = all_take_stamps && impl::wire_version_of(each) >= impl::broadcast_stamp::wire_version;
+  return {ranks.rank(), std::move(peers), std::move(signals), all_take_stamps};
 }
 
 }  // namespace ucxx::inline v1
