@@ -1,7 +1,7 @@
 /* Frames in the baton among those of a ring (transport/shm/baton.hpp and intake.hpp).
  *
- * Checked: whichever way each frame takes, it arrives once and in order. The consumer hands the baton back at
- * any time after it has taken the frame, as a reply would.
+ * Checked: whichever way each frame takes, it arrives once and in order, and a sound baton is never taken for
+ * a damaged one. The consumer hands the baton back at any time after it has taken the frame, as a reply would.
  */
 
 #define SLOTS 3
@@ -38,25 +38,36 @@ inline take(found) {
 #else
 #define IS_NEXT (for_consumer && !held)
 #endif
+#define LOOK_AT_BATON d_step { has_come = for_consumer && !held; is_next = IS_NEXT }
 
 active proctype consumer() {
   byte turn, mark;
-  bool held, in_ring, is_next;
+  bool held, in_ring, has_come, is_next;
   do
   :: d_step { held -> held = false; for_consumer = false }
   :: true ->
 #ifndef BROKEN_BATON_READ_FIRST
      in_ring = IS_PUBLISHED;
-     is_next = IS_NEXT;
+     LOOK_AT_BATON;
 #else
-     is_next = IS_NEXT;
+     LOOK_AT_BATON;
      in_ring = IS_PUBLISHED;
 #endif
+     /* baton::is_early. It reads the ring anew, as the frame that the baton follows may have come since. */
+     if
+     :: has_come && !is_next ->
+#ifndef BROKEN_RING_NOT_READ_AGAIN
+        assert((follows + TURNS - turn) % TURNS <= SLOTS && IS_PUBLISHED)
+#else
+        assert(in_ring)
+#endif
+     :: else
+     fi;
      if
      :: is_next -> take(in_baton); held = true
      :: !is_next && in_ring -> take(body[turn % SLOTS]); d_step { turn = NEXT(turn); released = turn }
      :: else
      fi;
-     d_step { in_ring = false; is_next = false }
+     d_step { in_ring = false; has_come = false; is_next = false }
   od
 }
