@@ -2,6 +2,8 @@
 #pragma once
 
 #include <array>
+#include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -78,10 +80,13 @@ inline lane lane_of(stack& worker, const stack::endpoint& endpoint) {
   return {engine.transports.members()[remote.lane.position].name, *remote.path};
 }
 
-/// What the UCXX_* variables say, in a form that they no longer override. Throws errc::invalid_config.
-inline config settings_in_force() {
-  config chosen = impl::resolve({});
-  chosen.read_environment = false;
+/// What the UCXX_* variables say, in a form that they no longer override. `transports` takes the place of
+/// UCXX_TLS. Throws errc::invalid_config.
+inline config settings_in_force(const std::optional<std::string>& transports = {}) {
+  config chosen{.read_environment = false};
+  impl::overlay_environment(chosen);
+  if (transports) chosen.transports = *transports;
+  chosen = impl::resolve(chosen);
   impl::static_vector<std::string_view, impl::max_transports> names;
   for (const stack_entry& each : built::entries) names.push_back(impl::short_name(each.wire_name));
   impl::check_transport_list(chosen.transports, names);

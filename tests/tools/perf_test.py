@@ -296,6 +296,15 @@ class PerfTest(unittest.TestCase):
         self.assertRegex(settings["UCXX_LINK_COSTS"], r"^shm.latency=\w+,shm.overhead=\w+,shm.bandwidth=\w+$")
         self.output(server)
 
+    def test_the_transports_flag_replaces_the_whole_variable(self) -> None:
+        def copies(flags: str, **variables: str) -> bool:
+            settings = self.rows(f"--local --calibrate -n 1 -w 0 --format json {flags}", **variables)
+            return "shm.copy" in settings["UCXX_LINK_COSTS"]
+
+        self.assertFalse(copies("", UCXX_TLS="^cma,tcp"))
+        self.assertFalse(copies("-x ^cma,tcp"))
+        self.assertEqual(copies("-x shm", UCXX_TLS="^cma,tcp"), copies("-x shm"))
+
 
 if __name__ == "__main__":
     PerfTest.program, PerfTest.info = sys.argv.pop(1), sys.argv.pop(1)

@@ -39,8 +39,10 @@ void lead(const arguments& given, side& leader) {
   bool crowded = false;
   for (const plan& each : given.plans) {
     const result found = leader.measure(each, shown);
+    watchdog::pause();  // The output may block.
     shown.clear();
     out->add(each, found);
+    leader.main().watchdog.rewind();
     crowded = crowded || found.crowded;
   }
   if (crowded && !given.quiet)

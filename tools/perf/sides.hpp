@@ -64,8 +64,7 @@ class side {
 
  private:
   [[nodiscard]] config settings() const {
-    config chosen = tools::settings_in_force();
-    chosen.transports = given_.transports.value_or(chosen.transports);
+    config chosen = tools::settings_in_force(given_.transports);
     chosen.net_devices = given_.devices.value_or(chosen.net_devices);
     // After a failure, the error is worth more than the transfers that it cut short.
     chosen.linger = std::min<std::chrono::nanoseconds>(chosen.linger, std::chrono::seconds(2));

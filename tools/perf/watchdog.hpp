@@ -25,6 +25,12 @@ class watchdog {
 
   void rewind() const { ::setitimer(ITIMER_REAL, &timer_, nullptr); }
 
+  /// Until the next `rewind`, for a delay that is this side's own.
+  static void pause() {
+    const itimerval stopped{};
+    ::setitimer(ITIMER_REAL, &stopped, nullptr);
+  }
+
  private:
   static void leave(int /*signal*/) { ::_exit(EXIT_FAILURE); }
 
