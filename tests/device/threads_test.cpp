@@ -41,6 +41,18 @@ TEST_CASE("a grid that runs together can make any number of calls") {
   CHECK(t.b.counter() == adds.size());
 }
 
+TEST_CASE("a block that leaves out a grid's call breaks the channel, and no counter moves") {
+  rig<machine> t({"direct", only_over("shm"), true, true});
+  const auto list = t.usual_list();
+  const ucxx::device::list_view view = list.view();
+  run_grid({.blocks = 2, .all_at_once = false}, [&] {
+    if (ucxx::impl::kernel::here().block == 0) view.counter_add<level::grid>(1, 1);
+    view.put_all<level::grid>(100);
+  });
+  CHECK(t.b.counter() == 0);
+  CHECK(view.flush() == status::invalid_argument);
+}
+
 TEST_CASE("a block too far ahead of one that cannot start times out, and no counter moves") {
   rig<machine> t({"direct", only_over("shm"), true, true});
   const auto list = t.usual_list({.timeout = std::chrono::milliseconds(2)});

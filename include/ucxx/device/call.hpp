@@ -77,6 +77,15 @@ struct call {
     return relayed_end != 0 || counter.is_wanted;
   }
 
+  /// Tells most calls apart, and all that differ in whether they raise a counter.
+  [[nodiscard]] UCXX_HOST_DEVICE std::uint32_t fingerprint() const noexcept {
+    constexpr word mix = 0x9e3779b97f4a7c15;
+    const word all =
+        ((((count + peers * mix) * mix + counter.entry) * mix + counter.offset) * mix + counter.increment) *
+        mix;
+    return static_cast<std::uint32_t>(all >> 32) << 1 | (counter.is_wanted ? 1 : 0);
+  }
+
   UCXX_HOST_DEVICE void copy_direct(const share& mine) const noexcept {
     copier work(mine);
     for (unsigned index = 0; index < count; ++index) {

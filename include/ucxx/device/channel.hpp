@@ -65,7 +65,7 @@ struct alignas(128) channel {
 
   /// Waits for a slot. The verdict's number is the ticket after this one.
   [[nodiscard]] UCXX_HOST_DEVICE verdict post(const descriptor& work) noexcept {
-    const word ticket = increment(&posted);
+    const word ticket = fetch_add(&posted, 1);
     if (ticket >= depth) {
       const status room = poll_for(timeout, [&] { return reached(ticket - depth + 1); });
       if (failed(room)) return break_off(room);
@@ -112,9 +112,10 @@ struct alignas(128) channel {
 
   /// For each block's leader, once its block has done its share of a grid-level call. The last to come calls
   /// `finish`. None waits for another, so the launch need not be cooperative. The verdict's number is what
-  /// `grid_calls` will then be.
+  /// `grid_calls` will then be. A block that has left out a call gives another `fingerprint` than the rest.
   template <callable Finish>
-  [[nodiscard]] UCXX_HOST_DEVICE verdict arrive(const position& place, Finish finish) noexcept {
+  [[nodiscard]] UCXX_HOST_DEVICE verdict arrive(const position& place, std::uint32_t fingerprint,
+                                                Finish finish) noexcept {
     // A block that the previous launch lacked is behind. No call ends without it, so `ended` is its number.
     const word ended = load_acquire<scope::gpu>(&grid_calls);
     const word call = next_call[place.block] > ended ? next_call[place.block] : ended;
@@ -124,9 +125,16 @@ struct alignas(128) channel {
       if (failed(room)) return break_off(room);
     }
     word* const arrived = &arrivals[call % grid_window];
+    // The low half counts the blocks, and the high half sums their fingerprints.
+    const word own = word{fingerprint} << 32 | 1;
     // Each block releases its stores here, and the last acquires them all for the release in `finish`.
-    if (increment(arrived) + 1 == place.blocks) {
-      finish();
+    const word sum = fetch_add(arrived, own) + own;
+    if (static_cast<std::uint32_t>(sum) == place.blocks) {
+      if (sum == own * place.blocks) {
+        finish();
+      } else {
+        break_off(status::invalid_argument);
+      }
       store_release<scope::gpu>(arrived, 0);
       // For the blocks that wait: the cleared word, every block's stores, and the tickets of `finish`.
       store_release<scope::gpu>(&grid_calls, call + 1);

@@ -17,8 +17,9 @@ namespace ucxx::inline v1::device {
 
 /// From a memory list's `view()`. Pass it to a kernel by value; it is good for as long as the list lives.
 ///
-/// All threads of a call's level make it with the same arguments, and get the same status. A warp or a block
-/// meets at the call's start and at its end. The blocks of a grid do not wait for each other.
+/// All threads of a call's level make it with the same arguments, and those of one block get the same status.
+/// A warp or a block meets at the call's start and at its end. The blocks of a grid do not wait for each
+/// other.
 ///
 /// `done` means that the source may be changed. After `pending` it may not until a request says so. Within a
 /// channel, an increment takes effect after all that went before it, and puts to the same bytes keep their
@@ -133,7 +134,7 @@ class list_view {
     impl::kernel::channel& through = channels_[channel];
     const verdict result = team::follow([&] {
       if constexpr (Level == level::grid) {
-        return through.arrive(place, [&] { work.finish(through); });
+        return through.arrive(place, work.fingerprint(), [&] { work.finish(through); });
       } else {
         return work.finish(through);
       }

@@ -53,13 +53,13 @@ UCXX_HOST_DEVICE inline void store_release(word* place, word value) noexcept {
 }
 
 /// Acquires and releases within this GPU, and returns the old value.
-UCXX_HOST_DEVICE inline word increment(word* place) noexcept {
+UCXX_HOST_DEVICE inline word fetch_add(word* place, word value) noexcept {
 #ifdef __CUDA_ARCH__
   word old = 0;
-  asm volatile("atom.acq_rel.gpu.add.u64 %0, [%1], 1;" : "=l"(old) : "l"(place) : "memory");
+  asm volatile("atom.acq_rel.gpu.add.u64 %0, [%1], %2;" : "=l"(old) : "l"(place), "l"(value) : "memory");
   return old;
 #else
-  return __atomic_fetch_add(place, 1, __ATOMIC_ACQ_REL);
+  return __atomic_fetch_add(place, value, __ATOMIC_ACQ_REL);
 #endif
 }
 

@@ -81,6 +81,7 @@ class relay {
     // Acquire: pairs with `break_off` and `stop`, so that the posts before either are seen.
     const auto reason = static_cast<status>(load_acquire<scope::system>(&report_->stopped));
     if (reason == status::done) return {};
+    if (reason == status::invalid_argument) return errc::invalid_argument;
     return reason == status::closed ? errc::closed : errc::timed_out;
   }
 

@@ -13,7 +13,8 @@ class list_view;
 /// time. A new one counts as done.
 class request {
  public:
-  /// Looks once: `done`, `pending` or an error. The threads of the level call it together, and agree.
+  /// Looks once: `done`, `pending` or an error. The threads of the level call it together; those of a block
+  /// agree.
   template <level Level = level::thread>
   [[nodiscard]] UCXX_HOST_DEVICE status progress() noexcept {
     return status_ = impl::kernel::team<Level>::follow([&] { return verdict::of(poll()); }).outcome();
