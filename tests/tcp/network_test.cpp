@@ -23,6 +23,9 @@ linked apart(const char* for_a, const char* for_b, const setup& how = plain_tcp)
   return {how, on(for_a), on(for_b)};
 }
 
+// NOLINTNEXTLINE(concurrency-mt-unsafe)
+void run(const char* command) { REQUIRE(std::system(command) == 0); }
+
 }  // namespace
 
 TEST_CASE("UCXX_NET_DEVICES chooses the wire, IPv4 or IPv6") {
@@ -74,8 +77,6 @@ TEST_CASE("what was sent to an address where another program answers goes again 
   linked t = apart("all", "dead0,wire4");
   // The first host takes over the dead address, and something there listens at the very port.
   enter(0);
-  // NOLINTNEXTLINE(concurrency-mt-unsafe)
-  const auto run = [](const char* command) { REQUIRE(std::system(command) == 0); };
   run("ip route add local 10.8.0.2 dev lo src 10.8.0.1");
   boost::asio::io_context io;
   const ucxx::worker_address address = unpack(t.b);
@@ -92,6 +93,36 @@ TEST_CASE("what was sent to an address where another program answers goes again 
   CHECK((contains(t.ab.describe(), "to 10.4.0.2:") && contains(t.ab.describe(), "not 10.8.0.2:")));
   enter(0);
   run("ip route del local 10.8.0.2 dev lo");
+}
+
+TEST_CASE("a worker dials from an address that its device has gained since") {
+  linked t = apart("wire6", "wire6");
+  enter(0);
+  run("ip address add fd06::77/64 dev wire6 nodad");
+  run("ip route add fd06::2 dev wire6 src fd06::77");
+  t.transfer(t.ab, t.b, 1000);
+  CHECK(contains(t.ab.describe(), "[fd06::77]:"));
+  enter(0);
+  run("ip route del fd06::2 dev wire6 && ip address del fd06::77/64 dev wire6");
+}
+
+TEST_CASE("a worker is reached at the oldest address of each subnet of a device") {
+  enter(1);
+  run("ip address add fd06::99/64 dev wire6 nodad && ip address add fd07::2/64 dev wire6 nodad");
+  run("ip address add 10.5.0.2/24 dev wire4");
+  enter(0);
+  run("ip address add 10.5.0.1/24 dev wire4 && ip route add unreachable 10.4.0.2");
+  for (const auto& [device, place] : {std::pair("wire6", "to [fd06::2]:"), {"wire4", "to 10.5.0.2:"}}) {
+    linked t = apart(device, device);
+    CHECK(unpack(t.b).interfaces.size() == 2);
+    t.transfer(t.ab, t.b, 1000);
+    CHECK(contains(t.ab.describe(), place));
+  }
+  enter(0);
+  run("ip address del 10.5.0.1/24 dev wire4 && ip route del unreachable 10.4.0.2");
+  enter(1);
+  run("ip address del fd06::99/64 dev wire6 && ip address del fd07::2/64 dev wire6");
+  run("ip address del 10.5.0.2/24 dev wire4");
 }
 
 TEST_CASE("a peer with no working address fails, and each address is named") {

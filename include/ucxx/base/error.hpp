@@ -102,12 +102,17 @@ namespace ucxx::impl {
   raise(code, std::string(cause));
 }
 
+/// Its text without that of its code. The view lasts as long as the error.
+inline std::string_view detail_of(const std::system_error& error) {
+  std::string_view detail = error.what();
+  const std::string ending = std::string(": ").append(error.code().message());
+  if (detail.ends_with(ending)) detail.remove_suffix(ending.size());
+  return detail;
+}
+
 /// Throws the error again, with what it concerns in front.
 [[noreturn, gnu::cold]] inline void raise_about(std::string subject, const std::system_error& error) {
-  std::string_view cause = error.what();
-  const std::string ending = std::string(": ").append(error.code().message());
-  if (cause.ends_with(ending)) cause.remove_suffix(ending.size());
-  throw std::system_error(error.code(), subject.append(": ").append(cause));
+  throw std::system_error(error.code(), subject.append(": ").append(detail_of(error)));
 }
 
 /// Throws for the system call that has just failed. Exhaustion gets one code, whichever call met it.

@@ -1,6 +1,7 @@
 // What the transports that call a server by host and port have in common.
 #pragma once
 
+#include <string>
 #include <system_error>
 
 #include <ucxx/base/concepts.hpp>
@@ -17,7 +18,7 @@ auto dial_retryably(Dial dial) {
     return dial();
   } catch (const std::system_error& error) {
     if (error.code() != errc::unreachable) throw;
-    throw call_failed(error.what());
+    throw call_failed(std::string(detail_of(error)));
   }
 }
 

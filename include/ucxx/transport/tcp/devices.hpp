@@ -5,6 +5,7 @@
 #include <net/if.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <fstream>
 #include <memory>
 #include <optional>
@@ -61,7 +62,8 @@ inline std::optional<ip_endpoint> from_sockaddr(const_bytes bytes) noexcept {
   return place;
 }
 
-/// Every address of every device that is up. Link-local IPv6 addresses mean nothing without their scope.
+/// Every address of every device that is up, the oldest first. Link-local IPv6 addresses mean nothing without
+/// their scope.
 inline std::vector<device> host_devices() {
   ifaddrs* first = nullptr;
   if (::getifaddrs(&first) != 0) raise_errno("getifaddrs");
@@ -76,7 +78,11 @@ inline std::vector<device> host_devices() {
     const std::optional<ip_endpoint> mask = read(each->ifa_netmask);
     if (!place || !mask || (each->ifa_flags & IFF_UP) == 0) continue;
     if (place->address().is_v6() && place->address().to_v6().is_link_local()) continue;
-    found.push_back({each->ifa_name, place->address(), mask->address()});
+    // Linux lists IPv6 addresses the other way round, and the newest is often a temporary one.
+    const auto newer = std::ranges::find_if(found, [&](const device& other) {
+      return place->address().is_v6() && other.address.is_v6() && other.name == each->ifa_name;
+    });
+    found.insert(newer, {each->ifa_name, place->address(), mask->address()});
   }
   return found;
 }

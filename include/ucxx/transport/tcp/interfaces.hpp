@@ -43,11 +43,11 @@ class interfaces {
     own_.reserve(max_count);  // The published views point into it.
   }
 
-  /// Opens a listening socket on the first address of each family of each chosen device.
+  /// Opens a listening socket for each subnet of each chosen device, at its oldest address.
   std::vector<socket> listen(const std::shared_ptr<hub>& owner) {
     std::vector<socket> listening;
     std::string trouble;
-    for (const device& each : chosen_) {
+    for (const device& each : by_precedence(chosen_)) {
       if (own_.size() == max_count || is_redundant(each)) continue;
       const ip_endpoint anywhere(each.address, 0);
       socket opened(owner, anywhere.protocol());
@@ -70,7 +70,7 @@ class interfaces {
   [[nodiscard]] device_codec::unpacked locate(const interface_address& remote) const noexcept {
     device_codec::unpacked found = codec_.unpack(remote);
     if (found.why_not.empty() && like(found.place.address()) == own_.end()) {
-      found.why_not = "UCXX_NET_DEVICES leaves no device that can reach the peer's";
+      found.why_not = "no device in UCXX_NET_DEVICES has an address like the peer's (IPv4, IPv6 or loopback)";
     }
     return found;
   }
@@ -90,8 +90,12 @@ class interfaces {
   }
 
   /// Whether a connection from that address of ours goes through a chosen device.
-  [[nodiscard]] bool allows(const ip_address& source) const noexcept {
-    return std::ranges::any_of(chosen_, [&](const device& each) { return each.address == source; });
+  [[nodiscard]] bool allows(const ip_address& source) const {
+    if (std::ranges::find(chosen_, source, &device::address) != chosen_.end()) return true;
+    // A device may have gained it since, and Linux prefers a new IPv6 address.
+    return std::ranges::any_of(host_devices(), [&](const device& each) {
+      return each.address == source && std::ranges::find(chosen_, each.name, &device::name) != chosen_.end();
+    });
   }
 
   /// The position of the interface at that address of ours, or else of one of its kind, or else 0.
@@ -118,11 +122,25 @@ class interfaces {
   [[nodiscard]] const own& operator[](std::size_t position) const noexcept { return own_[position]; }
 
  private:
-  [[nodiscard]] bool is_redundant(const device& candidate) const noexcept {
+  /// The first address of each family of each device comes before all further ones, as there is room for few.
+  static std::vector<device> by_precedence(const std::vector<device>& all) {
+    std::vector<device> first;
+    std::vector<device> further;
+    for (const device& each : all) {
+      const auto is_alike = [&](const device& other) {
+        return other.name == each.name && other.address.is_v4() == each.address.is_v4();
+      };
+      (std::ranges::any_of(first, is_alike) ? further : first).push_back(each);
+    }
+    first.insert(first.end(), further.begin(), further.end());
+    return first;
+  }
+
+  [[nodiscard]] bool is_redundant(const device& candidate) const {
     return std::ranges::any_of(own_, [&](const own& each) {
       if (each.card.address.is_loopback() != candidate.address.is_loopback()) return false;
       return candidate.address.is_loopback() ||
-             (each.card.name == candidate.name && each.card.address.is_v4() == candidate.address.is_v4());
+             (each.card.name == candidate.name && each.card.is_neighbour_of(candidate.address));
     });
   }
 
