@@ -112,6 +112,14 @@ TEST_CASE("every rank of a collective names the one that has exited") {
   });
 }
 
+TEST_CASE("a collective says why its neighbour is lost") {
+  run(2, {}, [](rank& self) {
+    self.job.barrier();
+    if (self.index == 1) ::_exit(0);
+    expect_error(errc::peer_lost, "at rank 1: its ", [&] { self.job.barrier(); });
+  });
+}
+
 TEST_CASE(
     "a collective times out with the missing rank, tells those who wait behind, and spares the endpoints") {
   run(4, {}, [](rank& self) {

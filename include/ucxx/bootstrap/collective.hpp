@@ -156,8 +156,9 @@ class collective {
 
   void read(mutable_bytes data) {
     std::error_code outcome;
-    streams_[2 * round_ + 1].read(data, chosen_).wait(outcome);
-    if (outcome) blame(fault_of(outcome, behind()));
+    request reading = streams_[2 * round_ + 1].read(data, chosen_);
+    reading.wait(outcome);
+    if (outcome) blame(fault_of(outcome, behind()), why_lost(reading, streams_[2 * round_ + 1]));
   }
 
   template <plain_value T>
@@ -191,14 +192,17 @@ class collective {
     std::error_code outcome;
     writing_.wait(outcome);
     if (!outcome) return true;
+    if (unwritten_.code == success) {
+      unwritten_ = fault_of(outcome, (rank_ + distance()) % size_);
+      why_unwritten_ = why_lost(writing_, to_ahead());
+    }
     writing_ = {};  // In a callback it may not have ended, and it may borrow the caller's data.
     torn_rounds_ |= 1U << round_;
-    if (unwritten_.code == success) unwritten_ = fault_of(outcome, (rank_ + distance()) % size_);
     return false;
   }
 
   void conclude() {
-    if (unwritten_.code != success) blame(unwritten_);
+    if (unwritten_.code != success) blame(unwritten_, why_unwritten_);
     concluded_ = true;
   }
 
@@ -208,10 +212,16 @@ class collective {
     return {code == errc::end_of_stream ? errc::peer_lost : code, neighbour};
   }
 
-  [[noreturn, gnu::cold]] void blame(fault cause) {
+  /// Empty unless the request has failed for the loss of that endpoint's peer.
+  static std::string why_lost(const request& failed, const basic_endpoint<Transports...>& with) {
+    const peer* remote = request_access::engine_of(failed).peers.find(with.id());
+    return failed.error() == errc::peer_lost && remote != nullptr && remote->is_lost() ? remote->reason : "";
+  }
+
+  [[noreturn, gnu::cold]] void blame(fault cause, const std::string& why = {}) {
     fail(cause, cause.code == errc::timed_out
                     ? text("rank %d, or one that it waits for, did not arrive", cause.culprit)
-                    : text("it failed at rank %d", cause.culprit));
+                    : text("it failed at rank %d%s%s", cause.culprit, why.empty() ? "" : ": ", why.c_str()));
   }
 
   /// Tells the ranks that read from this one why.
@@ -235,6 +245,7 @@ class collective {
   std::size_t round_ = 0;
   request writing_;
   fault unwritten_;
+  std::string why_unwritten_;
   std::uint32_t torn_rounds_ = 0;  ///< A bit for each round whose write failed.
   bool concluded_ = false;
 };
