@@ -85,14 +85,13 @@ inline lane lane_of(stack& worker, const stack::endpoint& endpoint) {
 inline config settings_in_force(const std::optional<std::string>& transports = {}) {
   config chosen{.read_environment = false};
   impl::overlay_environment(chosen);
-  if (transports) chosen.transports = *transports;
-  chosen = impl::resolve(chosen);
   impl::static_vector<std::string_view, impl::max_transports> names;
   for (const stack_entry& each : built::entries) names.push_back(impl::short_name(each.wire_name));
   impl::check_transport_list(chosen.transports, names);
   // Every name in this stack is a built-in one, which this accepts anyway.
   static_cast<void>(impl::costs_for("", chosen.link_costs, {}));
-  return chosen;
+  if (transports) chosen.transports = *transports;
+  return impl::resolve(chosen);
 }
 
 }  // namespace ucxx::tools

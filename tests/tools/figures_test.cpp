@@ -46,6 +46,14 @@ TEST_CASE("the fit recovers the figures of a known machine") {
   CHECK(within(found.uncached_bandwidth, 10e9, 1e-6));
 }
 
+TEST_CASE("the overhead of fragments is not counted in the bandwidth too") {
+  ucxx::perf::link_times times = known_machine();
+  times.segment_size = 8192;
+  for (ucxx::perf::timed_size& each : times.large)
+    each.in_frames += 30e-9 * (static_cast<double>(each.size) / 8192 - 1);
+  CHECK(within(fit(times).costs.bandwidth, 10e9, 1e-6));
+}
+
 TEST_CASE("an adapter's copies give the bandwidth of its link") {
   ucxx::perf::link_times times = known_machine();
   times.by_adapter = true;

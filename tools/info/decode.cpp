@@ -50,7 +50,8 @@ std::string hint(std::span<const std::byte> bytes, const impl::reading_options& 
   if (!decode_address_header(bytes) || impl::find_marker(bytes) != bytes.size()) return {};
   if (options.unified)
     return "\nhint: --local is for unified addresses only, and must give the sender's lengths";
-  return "\nhint: if the sender ran with UCX_UNIFIED_MODE=y, describe each of the reader's interfaces with "
+  return "\nhint: it may be cut short. Or, if the sender ran with UCX_UNIFIED_MODE=y, describe each of the "
+         "reader's interfaces with "
          "--local";
 }
 

@@ -83,7 +83,9 @@ class calibration {
   }
 
   link_times time_link(const std::string& name, const link_attributes& link) {
-    link_times times{.copiers = link.can_claim ? 2U : 1U, .by_adapter = link.can_offload};
+    link_times times{.segment_size = link.frames.segment_size,
+                     .copiers = link.can_claim ? 2U : 1U,
+                     .by_adapter = link.can_offload};
     times.small_alone = median(time(name, forced::frames, pattern::ping_pong, 8));
     times.small_in_burst = median(time(name, forced::frames, pattern::windows, 8));
     notes_.push_back(name + ", 8 bytes: " + tools::time_text(times.small_alone) + " alone, " +

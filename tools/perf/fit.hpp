@@ -19,6 +19,7 @@ struct timed_size {
 struct link_times {
   double small_alone = 0;
   double small_in_burst = 0;
+  std::uint64_t segment_size = 0;   ///< Of the fragments of a large message, if it is known.
   unsigned copiers = 1;             ///< How many processors shared each direct copy.
   bool by_adapter = false;          ///< Or whether an RDMA adapter made it.
   std::vector<timed_size> large{};  ///< At least two, by rising size.
@@ -39,7 +40,10 @@ inline link_fit fit(const link_times& times) {
   found.costs.latency = std::max(times.small_alone - 2 * found.costs.overhead, least_time);
 
   const auto per_byte = [&](const timed_size& at) {
-    return std::max(at.in_frames - times.small_alone, at.in_frames / 2) / static_cast<double>(at.size);
+    // The model adds each further fragment's overhead itself.
+    const std::uint64_t further = times.segment_size != 0 ? (at.size - 1) / times.segment_size : 0;
+    const double fixed = times.small_alone + static_cast<double>(further) * found.costs.overhead;
+    return std::max(at.in_frames - fixed, at.in_frames / 2) / static_cast<double>(at.size);
   };
   const timed_size& smallest = times.large.front();
   const timed_size& largest = times.large.back();
