@@ -2,8 +2,8 @@
 #include <fstream>
 #include <iterator>
 
-#include <ucxx/link_costs.hpp>
-#include <ucxx/settings.hpp>
+#include <ucxx/settings/link_costs.hpp>
+#include <ucxx/settings/resolve.hpp>
 
 #include "support/capture.hpp"
 #include "support/catch.hpp"

@@ -7,15 +7,14 @@
 #include <string>
 #include <utility>
 
-#include <ucxx/endpoint_ref.hpp>
-#include <ucxx/payload.hpp>
-#include <ucxx/proto/active.hpp>
+#include <ucxx/impl/endpoint_ref.hpp>
+#include <ucxx/impl/payload.hpp>
+#include <ucxx/impl/short_path.hpp>
+#include <ucxx/proto/active/service.hpp>
 #include <ucxx/proto/describe.hpp>
-#include <ucxx/proto/message.hpp>
-#include <ucxx/receiving.hpp>
+#include <ucxx/proto/send.hpp>
 #include <ucxx/remote_region.hpp>
 #include <ucxx/request.hpp>
-#include <ucxx/short_path.hpp>
 #include <ucxx/transport/offload.hpp>
 
 namespace ucxx::inline v1 {

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include <ucxx/base/replace.hpp>
-#include <ucxx/payload.hpp>
-#include <ucxx/proto/tagged.hpp>
+#include <ucxx/impl/payload.hpp>
+#include <ucxx/proto/tagged/service.hpp>
 #include <ucxx/request.hpp>
 
 namespace ucxx::inline v1 {

@@ -6,14 +6,14 @@
 #include <cstdint>
 #include <type_traits>
 
-#include <ucxx/endpoint_ref.hpp>
-#include <ucxx/payload.hpp>
-#include <ucxx/proto/message.hpp>
+#include <ucxx/impl/endpoint_ref.hpp>
+#include <ucxx/impl/payload.hpp>
+#include <ucxx/impl/short_path.hpp>
 #include <ucxx/proto/rma/initiator.hpp>
 #include <ucxx/proto/rma/key.hpp>
 #include <ucxx/proto/rma/sweep.hpp>
+#include <ucxx/proto/send.hpp>
 #include <ucxx/request.hpp>
-#include <ucxx/short_path.hpp>
 
 namespace ucxx::impl {
 struct region_access;

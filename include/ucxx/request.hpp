@@ -8,9 +8,9 @@
 #include <utility>
 
 #include <ucxx/base/replace.hpp>
-#include <ucxx/proto/core/blame.hpp>
+#include <ucxx/proto/core/drive.hpp>
 #include <ucxx/proto/core/engine_ref.hpp>
-#include <ucxx/proto/core/wait.hpp>
+#include <ucxx/proto/core/error_context.hpp>
 
 // nvcc would warn at every assignment to a request, for discarding the reference that it returns.
 #ifdef __NVCC__

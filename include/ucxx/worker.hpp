@@ -12,12 +12,12 @@
 #include <ucxx/config.hpp>
 #include <ucxx/device_region.hpp>
 #include <ucxx/endpoint.hpp>
-#include <ucxx/lifetime.hpp>
+#include <ucxx/impl/lifetime.hpp>
+#include <ucxx/impl/short_path.hpp>
 #include <ucxx/listener.hpp>
 #include <ucxx/message.hpp>
 #include <ucxx/proto/core/watch.hpp>
 #include <ucxx/proto/protocol_list.hpp>
-#include <ucxx/receiving.hpp>
 #include <ucxx/region.hpp>
 #include <ucxx/request.hpp>
 

@@ -78,7 +78,7 @@ def uses_the_full_path(_header: str, included: str) -> bool:
 # Each rule comes with an include that it must refuse, so that one which stopped matching would not pass.
 RULES: dict[str, tuple[Rule, str, str]] = {
     "a layer includes only those below it": (points_down, "ucxx/proto/a.hpp", "ucxx/config.hpp"),
-    "so does a layer within proto/": (points_down_in_proto, "ucxx/proto/core/a.hpp", "ucxx/proto/tagged.hpp"),
+    "so does a layer within proto/": (points_down_in_proto, "ucxx/proto/core/a.hpp", "ucxx/proto/tagged/service.hpp"),
     "no transport includes another": (keeps_transports_apart, "ucxx/transport/shm/a.hpp", "ucxx/transport/self.hpp"),
     "protocols and the top level name no transport": (names_no_transport, "ucxx/a.hpp", "ucxx/transport/shm.hpp"),
     "the address codec includes nothing of the OS": (avoids_the_os, "ucxx/address/a.hpp", "unistd.h"),

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include <ucxx/proto/core/engine.hpp>
-#include <ucxx/proto/tagged.hpp>
+#include <ucxx/proto/tagged/service.hpp>
 
 namespace ucxx::inline v1 {
 

@@ -9,7 +9,7 @@
 #include <ucxx/proto/assembly.hpp>
 #include <ucxx/proto/core/engine.hpp>
 #include <ucxx/proto/rma/target.hpp>
-#include <ucxx/proto/tagged.hpp>
+#include <ucxx/proto/tagged/service.hpp>
 
 namespace ucxx::impl {
 

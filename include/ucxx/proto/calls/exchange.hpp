@@ -11,7 +11,7 @@
 #include <ucxx/base/random.hpp>
 #include <ucxx/proto/calls/handshake.hpp>
 #include <ucxx/proto/calls/reunion.hpp>
-#include <ucxx/proto/core/wait.hpp>
+#include <ucxx/proto/core/drive.hpp>
 #include <ucxx/proto/stream.hpp>
 
 namespace ucxx::impl {

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+#include <ucxx/base/flag_scope.hpp>
 #include <ucxx/base/inlining.hpp>
 #include <ucxx/base/pool.hpp>
 #include <ucxx/base/replace.hpp>
@@ -22,15 +23,6 @@
 #include <ucxx/proto/wire.hpp>
 
 namespace ucxx::impl {
-
-/// Keeps a flag up for as long as it lives.
-struct flag_scope {
-  explicit flag_scope(bool& flag) noexcept : raised(flag) { raised = true; }
-  flag_scope(const flag_scope&) = delete;
-  flag_scope& operator=(const flag_scope&) = delete;
-  ~flag_scope() { raised = false; }
-  bool& raised;
-};
 
 /// Handles share it by counting, so it outlasts its worker, closed, for as long as any of them does.
 class engine final : public service_set {

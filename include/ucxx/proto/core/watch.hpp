@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include <ucxx/base/poller.hpp>
-#include <ucxx/proto/core/wait.hpp>
+#include <ucxx/proto/core/drive.hpp>
 
 namespace ucxx::impl {
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include <ucxx/proto/core/wait.hpp>
+#include <ucxx/proto/core/drive.hpp>
 #include <ucxx/proto/device/messages.hpp>
 #include <ucxx/proto/device/regions.hpp>
 

@@ -1,11 +1,10 @@
-// What both sides of a rendezvous share: the offer, the receive that takes it, and how a buffer is described.
+// What both sides of a rendezvous share: the offer, the answers to it, and how a buffer is described.
 #pragma once
 
-#include <ucxx/base/inlining.hpp>
-#include <ucxx/proto/core/engine.hpp>
-#include <ucxx/proto/match/posted.hpp>
-
 #include <bit>
+
+#include <ucxx/base/inlining.hpp>
+#include <ucxx/proto/receive.hpp>
 
 namespace ucxx::impl {
 
@@ -32,29 +31,6 @@ struct offer {
   std::uint64_t request = 0;
   std::uint64_t size = 0;
   remote_buffer buffer;
-};
-
-/// Until it matches, `size` is the capacity of its buffer; afterwards, the size of the message.
-struct receive_operation : operation, posted_entry {
-  /// Ties it to a message.
-  void match(peer& source, std::uint64_t tag, std::uint64_t message_size) noexcept {
-    endpoint = source.implicit;
-    word = tag;
-    if (message_size > size && status == success) [[unlikely]]
-      status = errc::truncated;
-    size = message_size;
-  }
-
-  /// What to answer the sender. A truncated or a discarded message still counts as delivered.
-  [[nodiscard]] wire::status verdict() const noexcept {
-    return status == errc::closed ? wire::status::rejected : wire::status::ok;
-  }
-
-  // Set when it takes an offer. Leaving them until then spares every eager receive the stores.
-  std::uint64_t source_address;
-  wire::block_place source_place;
-  bool copy_failed;
-  bool writable;  ///< Set with each RTR: whether that told the sender where the buffer is.
 };
 
 /// Returns the outcome of a send.

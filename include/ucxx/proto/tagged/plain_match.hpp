@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include <ucxx/base/inlining.hpp>
-#include <ucxx/proto/layout_receive.hpp>
+#include <ucxx/proto/tagged/layout_receive.hpp>
 
 namespace ucxx::impl {
 

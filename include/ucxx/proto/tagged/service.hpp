@@ -5,11 +5,11 @@
 #include <ucxx/proto/assembly.hpp>
 #include <ucxx/proto/core/post.hpp>
 #include <ucxx/proto/delivery.hpp>
-#include <ucxx/proto/layout_receive.hpp>
 #include <ucxx/proto/match/posted.hpp>
-#include <ucxx/proto/plain_match.hpp>
 #include <ucxx/proto/rendezvous/service.hpp>
-#include <ucxx/proto/unexpected.hpp>
+#include <ucxx/proto/tagged/layout_receive.hpp>
+#include <ucxx/proto/tagged/plain_match.hpp>
+#include <ucxx/proto/tagged/unexpected_store.hpp>
 
 namespace ucxx::impl {
 

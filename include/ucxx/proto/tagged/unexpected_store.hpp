@@ -11,20 +11,6 @@
 
 namespace ucxx::impl {
 
-/// Tells the sender of a synchronous message, one with a non-zero `request`, that it has been matched.
-inline void acknowledge(engine& worker, const receive_operation& op, std::uint64_t request) noexcept {
-  if (request == 0) return;
-  worker.out.notify(op.endpoint->remote, wire::sync_ack,
-                    wire::bytes_of(wire::ack_header{request, op.verdict()}));
-}
-
-/// A receive that stores nothing and that nobody waits for.
-[[gnu::cold, gnu::noinline]] inline receive_operation& make_sink(engine& worker, peer& from, errc reason) {
-  auto& op = worker.ops.create_internal<receive_operation>(from, nullptr);
-  op.status = reason;
-  return op;
-}
-
 class unexpected_store {
  public:
   explicit unexpected_store(engine& owner) noexcept : engine_(owner), budget_(owner.use<budget>()) {}

@@ -12,7 +12,7 @@
 #include <ucxx/base/error.hpp>
 #include <ucxx/base/text.hpp>
 #include <ucxx/settings/table.hpp>
-#include <ucxx/transport_list.hpp>
+#include <ucxx/settings/transport_list.hpp>
 
 namespace ucxx::impl {
 

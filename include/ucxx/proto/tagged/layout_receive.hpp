@@ -8,7 +8,7 @@
 
 #include <ucxx/base/array.hpp>
 #include <ucxx/proto/core/post.hpp>
-#include <ucxx/proto/rendezvous/transfer.hpp>
+#include <ucxx/proto/receive.hpp>
 
 namespace ucxx::impl {
 

@@ -8,15 +8,15 @@
 #include <ucxx/base/array.hpp>
 #include <ucxx/base/random.hpp>
 #include <ucxx/base/slice.hpp>
-#include <ucxx/equipment.hpp>
-#include <ucxx/link_costs.hpp>
-#include <ucxx/proto/active.hpp>
+#include <ucxx/impl/transport_entry.hpp>
+#include <ucxx/proto/active/service.hpp>
+#include <ucxx/proto/core/drive.hpp>
 #include <ucxx/proto/core/engine_ref.hpp>
 #include <ucxx/proto/core/pruning.hpp>
-#include <ucxx/proto/core/wait.hpp>
 #include <ucxx/proto/stream.hpp>
-#include <ucxx/proto/tagged.hpp>
-#include <ucxx/settings.hpp>
+#include <ucxx/proto/tagged/service.hpp>
+#include <ucxx/settings/link_costs.hpp>
+#include <ucxx/settings/resolve.hpp>
 
 namespace ucxx::impl {
 

@@ -1,11 +1,16 @@
-// Sending a message that fits in one frame without making an operation for it.
+// The shortest ways into the engine: a send of one frame that makes no operation, and the posting of a
+// receive.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
+#include <utility>
 
 #include <ucxx/base/inlining.hpp>
-#include <ucxx/proto/message.hpp>
+#include <ucxx/impl/payload.hpp>
+#include <ucxx/proto/send.hpp>
+#include <ucxx/proto/tagged/service.hpp>
 #include <ucxx/request.hpp>
 #include <ucxx/transport/concepts.hpp>
 
@@ -64,6 +69,21 @@ UCXX_FAST_PATH inline request request_for(short_send sent, engine& worker, endpo
       return request_access::of(worker, op, &endpoint);
   }
   return request_access::done(worker, label.value, size);
+}
+
+/// `source` is null for a receive from anyone.
+template <receivable Buffer>
+UCXX_FAST_PATH inline request receive_tagged(engine& worker, tag_match wanted, peer* source, Buffer&& buffer,
+                                             const options& chosen) noexcept {
+  auto& tagged = worker.use<tag_service>();
+  if constexpr (is_layout<Buffer> && small_layout<std::remove_cvref_t<Buffer>>) {
+    const payload erased = to_payload<direction::in>(std::as_const(buffer));
+    constexpr std::size_t kept = sizeof(kept_packer<std::remove_cvref_t<Buffer>, direction::in>);
+    return request_access::of(worker, tagged.receive(worker, wanted, source, buffer, erased, kept, chosen));
+  } else {
+    const payload erased = to_payload<direction::in>(std::forward<Buffer>(buffer));
+    return request_access::of(worker, tagged.receive(worker, wanted, source, erased, chosen));
+  }
 }
 
 }  // namespace ucxx::impl

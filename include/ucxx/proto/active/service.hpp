@@ -8,10 +8,10 @@
 #include <ucxx/proto/active/mailboxes.hpp>
 #include <ucxx/proto/assembly.hpp>
 #include <ucxx/proto/budget.hpp>
-#include <ucxx/proto/core/wait.hpp>
+#include <ucxx/proto/core/drive.hpp>
 #include <ucxx/proto/endpoints.hpp>
-#include <ucxx/proto/message.hpp>
 #include <ucxx/proto/rendezvous/service.hpp>
+#include <ucxx/proto/send.hpp>
 
 namespace ucxx::impl {
 

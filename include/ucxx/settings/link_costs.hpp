@@ -10,7 +10,7 @@
 #include <ucxx/base/spelling.hpp>
 #include <ucxx/base/units.hpp>
 #include <ucxx/proto/select/measured.hpp>
-#include <ucxx/transport_list.hpp>
+#include <ucxx/settings/transport_list.hpp>
 
 namespace ucxx::impl {
 
