@@ -18,7 +18,7 @@ unit_tests = [
   'processes/fault',
   'processes/traffic',
   'proto/claim',
-  'proto/delivery',
+  'proto/copy_choice',
   'proto/match',
   'proto/select',
   'proto/wire',

@@ -66,11 +66,7 @@ class basic_endpoint {
     const const_bytes head = impl::view_bytes(header);
     if constexpr (!impl::is_packed<Data, impl::direction::out>) {
       const const_bytes bytes = impl::view_bytes(data);
-      const std::uint64_t word = impl::am_service::head(handler, head.size(), false);
-      const short_send sent =
-          !chosen.reply && head.size() + bytes.size() < state().remote.short_active
-              ? send_short({impl::wire::am_single, impl::wire::bytes_of(word), bytes, head, true})
-              : refused;
+      const short_send sent = chosen.reply ? refused : send_short_active(handler, head, bytes);
       if (sent != refused)
         return impl::request_for(sent, worker(), state(), impl::op_kind::am_send, {}, bytes.size(), chosen);
     }
@@ -83,15 +79,8 @@ class basic_endpoint {
   UCXX_FAST_PATH request write(Data&& data, const options& chosen = {}) const noexcept {
     if constexpr (!impl::is_packed<Data, impl::direction::out>) {
       const const_bytes bytes = impl::view_bytes(data);
-      const short_send sent =
-          bytes.size() < state().remote.short_tagged &&
-                  impl::stream_service::can_write_now(state(), bytes.size())
-              ? send_short({impl::wire::stream, impl::wire::bytes_of(state().remote_id), bytes, {}, true})
-              : refused;
-      if (sent != refused) {
-        state().stream.credit -= bytes.size();
+      if (const short_send sent = write_short(bytes); sent != refused)
         return impl::request_for(sent, worker(), state(), impl::op_kind::write, {}, bytes.size(), chosen);
-      }
     }
     return track(
         use<impl::stream_service>().write(state(), source(std::forward<Data>(data)), impl::rebuilt(chosen)));
@@ -136,7 +125,7 @@ class basic_endpoint {
   /// Refuses further sends, ends the stream, and flushes. The peer gets everything and may still send.
   /// Without a deadline of its own, the request times out after config::linger.
   request close(options chosen = {}) const noexcept {
-    // That one is shared by everyone who replies to the peer.
+    // The implicit endpoint is shared by every `reply()`, so closing it only flushes.
     if (&state() != state().remote.implicit) use<impl::stream_service>().shut(state(), true);
     if (chosen.deadline == impl::never) chosen.deadline = impl::after(worker().linger);
     return flush(chosen);
@@ -188,8 +177,11 @@ class basic_endpoint {
     return track(impl::send_tagged(worker(), state(), kind, label, content, impl::rebuilt(chosen)));
   }
 
-  [[nodiscard]] UCXX_FAST_PATH short_send send_short(const frame& out) const noexcept {
-    return impl::send_short<Transports...>(worker(), state(), out);
+  [[nodiscard]] UCXX_FAST_PATH short_send send_short(std::uint8_t id, const_bytes header, const_bytes data,
+                                                     const_bytes trailer = {}) const noexcept {
+    return impl::send_short<Transports...>(
+        worker(), state(),
+        {.id = id, .header = header, .payload = data, .trailer = trailer, .awaited = true});
   }
 
   /// It is given the worker, which the compiler would load again after the frame's stores.
@@ -197,9 +189,25 @@ class basic_endpoint {
                                                             const_bytes bytes) const noexcept {
     if (bytes.size() >= state().remote.short_tagged) [[unlikely]]
       return refused;
-    const short_send sent =
-        send_short({impl::wire::eager_only, impl::wire::bytes_of(label.value), bytes, {}, true});
+    const short_send sent = send_short(impl::wire::eager_only, impl::wire::bytes_of(label.value), bytes);
     if (sent != refused) ++own.counters.sent_eager;
+    return sent;
+  }
+
+  [[nodiscard]] UCXX_FAST_PATH short_send send_short_active(am_id handler, const_bytes header,
+                                                            const_bytes data) const noexcept {
+    if (header.size() + data.size() >= state().remote.short_active) return refused;
+    const std::uint64_t head = impl::am_service::head(handler, header.size(), false);
+    return send_short(impl::wire::am_single, impl::wire::bytes_of(head), data, header);
+  }
+
+  [[nodiscard]] UCXX_FAST_PATH short_send write_short(const_bytes data) const noexcept {
+    // Its header is as long as a tag.
+    if (data.size() >= state().remote.short_tagged ||
+        !impl::stream_service::can_write_now(state(), data.size()))
+      return refused;
+    const short_send sent = send_short(impl::wire::stream, impl::wire::bytes_of(state().remote_id), data);
+    if (sent != refused) state().stream.credit -= data.size();
     return sent;
   }
 

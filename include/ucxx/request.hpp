@@ -137,7 +137,7 @@ class UCXX_MUST_USE request {
 
   /// In place of a size: there was no memory for the operation.
   static constexpr std::uint64_t no_memory = UINT64_MAX;
-  /// In place of a tag: a wait has given the caller its error.
+  /// In `tag_` once a wait has reported the error, so that `detach` does not leave it for the flush too.
   static constexpr std::uint64_t heard = 1;
 
   request(impl::engine& worker, impl::operation* op, std::uint64_t label, std::uint64_t size) noexcept
@@ -167,8 +167,7 @@ class UCXX_MUST_USE request {
 
   /// Static, so that a temporary request can stay in registers.
   [[gnu::noinline]] static void abandon(impl::engine& worker, impl::operation& op) noexcept {
-    worker.disown_if_forked();
-    if (op.is_unmatched_receive()) worker.cancel(op, errc::canceled);
+    impl::begin_abandon(worker, op);
     impl::await_end(worker, op);
   }
 

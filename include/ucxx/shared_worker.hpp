@@ -87,10 +87,9 @@ class UCXX_MUST_USE shared_request {
   void abandon(const visit& held) {
     impl::engine& worker = shared_->worker();
     impl::operation& op = impl::request_access::operation_of(request_);
-    worker.disown_if_forked();
-    if (op.is_unmatched_receive()) request_.cancel();
+    impl::begin_abandon(worker, op);
     if (!settle(held, impl::after(worker.linger), role::destructor))
-      worker.give_up(op, "it left an operation unfinished for config.linger");
+      worker.give_up(op, impl::outlasted_linger);
   }
 
   std::shared_ptr<impl::shared_engine> shared_;

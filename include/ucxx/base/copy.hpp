@@ -57,7 +57,7 @@ UCXX_FAST_PATH inline void copy_shared(std::byte* to, const std::byte* from, std
 }
 
 /// For a destination that is, or should end up, in one of the caches. A Zen 5 is up to a quarter faster with
-/// `rep movsb`, but see `delivery_copy`.
+/// `rep movsb`, but see proto/copy_choice.hpp.
 inline void copy_to_cached(std::byte* to, const std::byte* from, std::size_t size) noexcept {
 #if defined(__x86_64__) && defined(__OPTIMIZE__)
   if (size >= least_string_copy && this_processor() >= processor::zen5) return copy_as_string(to, from, size);

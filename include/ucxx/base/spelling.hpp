@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include <ucxx/base/array.hpp>
+#include <ucxx/base/concepts.hpp>
 
 namespace ucxx::impl {
 
@@ -53,13 +54,20 @@ struct choice_list {
   constexpr explicit choice_list(std::string_view setting) noexcept
       : excludes(trim(setting).starts_with('^')), names(trim(setting).substr(excludes ? 1 : 0)) {}
 
+  /// Whether it lists such a word, to choose it or to leave it out.
+  template <callable<std::string_view> Test>
+  [[nodiscard]] constexpr bool lists(Test test) const noexcept {
+    for (std::string_view rest = names; !rest.empty();) {
+      if (test(take_choice(rest, excludes))) return true;
+    }
+    return false;
+  }
+
   /// For something that has two names.
   [[nodiscard]] constexpr bool chooses(std::string_view name, std::string_view other) const noexcept {
-    for (std::string_view rest = names; !rest.empty();) {
-      const std::string_view word = take_choice(rest, excludes);
-      if (same_word(word, "all") || same_word(word, name) || same_word(word, other)) return !excludes;
-    }
-    return excludes;
+    return excludes != lists([&](std::string_view word) {
+             return same_word(word, "all") || same_word(word, name) || same_word(word, other);
+           });
   }
   [[nodiscard]] constexpr bool chooses(std::string_view name) const noexcept { return chooses(name, name); }
 

@@ -21,7 +21,7 @@
 namespace ucxx::impl {
 
 /// On a Zen 3, frames of any length are about as fast as the kernel's copies on both cores, or faster. But
-/// whoever has set `cached_size` expects a change of protocol there.
+/// whoever has moved `cached_size` from its default expects a change of protocol there.
 inline double usual_uncached_bandwidth(const config& chosen) noexcept {
   const protocol_settings usual;
   return is_amd() && chosen.cached_size == usual.cached_size ? 200e9 : usual.uncached_bandwidth;
@@ -131,8 +131,8 @@ inline bool has_unfinished_business(const engine& worker) noexcept {
   // A peer that has yet to be let in may have sent what it must be refused, and the user warned of.
   worker.service_soon();
   worker.poll();
-  // All that waits for such a peer is the news that an endpoint which it never used has closed. Only the
-  // worker itself can have transfers and no lane: the atomics that it passes to its adapter.
+  // A peer that was never connected has nothing queued but the end of a stream, which is not worth a wait.
+  // One with transfers and no lane is this worker itself, whose adapter is still making atomics.
   for (peer& each : worker.peers.known) {
     if (!each.connected() && each.waiting.empty())
       worker.peers.fail(each, "this worker was destroyed", {}, errc::closed);

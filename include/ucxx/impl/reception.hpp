@@ -38,8 +38,8 @@ class reception : public task {
     for (arrival& oldest : callers_) {
       std::optional<Request> next;
       if (!oldest.line.hung_up()) next.emplace(*owner, std::move(oldest.line), std::move(oldest.words));
-      callers_.erase(taken_++);
-      pace(arrived_ - taken_ >= max_invited);
+      callers_.erase(arrived_ - callers_.size());
+      pace(callers_.size() >= max_invited);
       if (next) return next;
     }
     return std::nullopt;
@@ -75,9 +75,10 @@ class reception : public task {
  protected:
   template <calling_transport T>
   void arrive(T::call&& from, vector<std::byte>&& words) {
-    if (owner->closed || arrived_ - taken_ == max_waiting || !exchange<T>(*owner).screen(from, words)) return;
+    if (owner->closed || callers_.size() == max_waiting || !exchange<T>(*owner).screen(from, words)) return;
     callers_.emplace(arrived_, arrival{{std::type_identity<T>{}, std::move(from)}, std::move(words)});
-    pace(++arrived_ - taken_ >= max_invited);
+    ++arrived_;
+    pace(callers_.size() >= max_invited);
     schedule();
   }
 
@@ -112,7 +113,7 @@ class reception : public task {
   }
 
   void schedule() noexcept {
-    if (!handler_.empty() && arrived_ != taken_ && !linked() && !owner->closed) owner->ops.make_due(*this);
+    if (!handler_.empty() && !callers_.empty() && !linked() && !owner->closed) owner->ops.make_due(*this);
   }
 
   void run(engine& /*worker*/) override {
@@ -127,7 +128,6 @@ class reception : public task {
 
   pointer_map<arrival> callers_;  ///< By their number in order of arrival.
   std::uint64_t arrived_ = 0;
-  std::uint64_t taken_ = 0;
   handler_slot<handler> handler_;
   unsigned holds_ = 1;
   bool dismissed_ = false;

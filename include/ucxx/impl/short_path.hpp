@@ -50,8 +50,8 @@ UCXX_FAST_PATH inline short_send send_short(engine& worker, const endpoint_state
   return send_on_lane<Transports...>(worker, to, out);
 }
 
-/// For a held frame when there is no memory for an operation. It will arrive, so that must not pass for its
-/// failure, nor may the send end before it has left. False if the peer has failed instead.
+/// The transport holds a frame, and there is no memory for an operation to track it. It will still arrive, so
+/// the send must not fail: this waits for it to leave. False if the peer has failed.
 [[gnu::noinline]] inline bool await_held_frames(engine& worker, peer& to) noexcept {
   if (!drive<callbacks::hold>(worker, [&] { return to.holding == 0; }, after(worker.linger)))
     worker.peers.fail(to, "a send found no memory, and could not leave within config.linger", {},

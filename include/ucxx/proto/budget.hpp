@@ -12,7 +12,7 @@ class budget final : public service {
   static constexpr service_slot slot = service_slot::budget;
 
   budget(engine& owner, std::size_t limit) noexcept : engine_(owner), limit_(limit) {
-    owner.handle(wire::throttle, engine::member<budget, &budget::on_throttle>);
+    owner.handle<&budget::on_throttle>(wire::throttle);
   }
 
   [[nodiscard]] UCXX_TRIVIAL bool full() const noexcept { return held() > limit_; }
@@ -69,8 +69,7 @@ class budget final : public service {
   [[gnu::cold]] void throttle(peer& source, bool on) noexcept {
     source.throttled = on;
     // It undoes a notice that has yet to leave. With a tiny limit, they could come faster than they are read.
-    if (!source.control.empty() && source.control.back().word == wire::throttle)
-      return engine_.ops.end(source.control.back());
+    if (engine_.out.recall_notice(source, wire::throttle)) return;
     engine_.out.notify(source, wire::throttle, wire::bytes_of(std::uint8_t{on}));
   }
 

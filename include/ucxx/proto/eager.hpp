@@ -7,6 +7,7 @@
 
 #include <ucxx/proto/core/staging.hpp>
 #include <ucxx/proto/estimates.hpp>
+#include <ucxx/proto/withdraw.hpp>
 
 namespace ucxx::impl::eager {
 
@@ -65,13 +66,6 @@ inline bool send_middle(engine& worker, operation& op, const_bytes data) {
                               wire::bytes_of(wire::am_middle_trailer{op.remote, op.endpoint->remote_id})});
 }
 
-/// Asks the receiver to drop a message that it has not matched. Its answer settles the outcome for both.
-inline void withdraw(engine& worker, const operation& op) noexcept {
-  const auto kind = op.kind == op_kind::am_send ? wire::offer_kind::active_message : wire::offer_kind::tagged;
-  worker.out.notify(op.endpoint->remote, wire::cancel,
-                    wire::bytes_of(wire::cancel_header{op.word, op.id, kind}));
-}
-
 inline void note_started(engine& worker, operation& op) noexcept {
   if (op.kind == op_kind::tag_send) ++worker.counters.sent_eager;
   if (op.kind == op_kind::tag_send_sync) {
@@ -84,7 +78,7 @@ inline void note_started(engine& worker, operation& op) noexcept {
 inline step conclude(engine& worker, operation& op) noexcept {
   op.offset = op.size;
   if (op.kind != op_kind::tag_send_sync || op.acknowledged) return step::finished;
-  if (op.cancel_reason != success) withdraw(worker, op);
+  if (op.cancel_reason != success) ask_to_withdraw(worker, op);
   return step::awaiting;
 }
 

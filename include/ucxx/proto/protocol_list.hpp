@@ -81,7 +81,8 @@ using stack_protocols = decltype(protocols_of<Transports...>(typename Traits::pr
 
 namespace ucxx::inline v1 {
 
-/// The table that a worker with default settings uses over `Transport`, if the link is as good as it claims.
+/// The table for `Transport`'s nominal attributes and the default `protocol_settings`. A worker also knows
+/// its processor and its real link, so its own may differ: `endpoint.describe()` has that.
 template <op Operation, impl::checked_transport Transport, worker_traits Traits = default_traits>
 inline constexpr threshold_table thresholds =
     selection({.operation = Operation, .remote = buffer_kind::contiguous}, impl::nominal_link<Transport>(),

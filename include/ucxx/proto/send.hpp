@@ -33,19 +33,12 @@ inline step start_message(engine& worker, operation& message) {
   return outcome;
 }
 
-/// For a slow path. GCC would lay out the caller's own options in memory before the fast path too, even to
-/// copy them whole.
-UCXX_FAST_PATH inline options rebuilt(const options& chosen) noexcept {
-  const auto& [fast_completion, multi_send, reply, deadline, storage] = chosen;
-  return {fast_completion, multi_send, reply, deadline, storage};
-}
-
 [[gnu::noinline]] inline operation* send_tagged(engine& worker, endpoint_state& endpoint, op_kind kind,
                                                 tag label, const payload& content,
                                                 const options& chosen) noexcept {
   operation* op = make_operation(worker, kind, content, chosen);
   if (op != nullptr) op->word = label.value;
-  if (admit(worker, op, endpoint)) resume(worker, *op, start_message);
+  if (admit(worker, op, endpoint)) worker.out.submit(*op, start_message);
   return op;
 }
 

@@ -16,10 +16,9 @@ class stream_service final : public service {
   static constexpr bool reviews = true;
 
   explicit stream_service(engine& owner) noexcept : engine_(owner), budget_(owner.use<budget>()) {
-    using self = stream_service;
-    owner.handle(wire::stream, engine::member<self, &self::on_data>);
-    owner.handle(wire::stream_credit, engine::member<self, &self::on_credit>);
-    owner.handle(wire::stream_end, engine::member<self, &self::on_end>);
+    owner.handle<&stream_service::on_data>(wire::stream);
+    owner.handle<&stream_service::on_credit>(wire::stream_credit);
+    owner.handle<&stream_service::on_end>(wire::stream_end);
   }
 
   [[nodiscard]] static bool can_write_now(const endpoint_state& endpoint, std::size_t size) noexcept {
@@ -60,7 +59,7 @@ class stream_service final : public service {
       if (dial && !reach(engine_, op)) {
         // The flush that follows says so, and the caller may try again.
         endpoint.open = op.status == errc::out_of_resources;
-        if (endpoint.open && endpoint.fault == success) endpoint.fault = op.status;
+        if (endpoint.open) endpoint.note_fault(op.status);
         return engine_.ops.release(op);
       }
       op.held_by = operation::holder::nobody;

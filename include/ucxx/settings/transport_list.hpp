@@ -26,8 +26,6 @@ inline constexpr array<transport_spellings, 7> transport_aliases{{
     {"cuda_ipc", "cuda_ipc, cuda"},
 }};
 
-constexpr bool is_exclusion(std::string_view list) noexcept { return choice_list(list).excludes; }
-
 constexpr bool names_transport(std::string_view word, std::string_view name) noexcept {
   for (const transport_spellings& known : transport_aliases) {
     if (known.name == name && one_of(word, known.words)) return true;
@@ -35,22 +33,17 @@ constexpr bool names_transport(std::string_view word, std::string_view name) noe
   return same_word(word, name) || same_word(word, "all");
 }
 
-constexpr bool transport_enabled(std::string_view list, std::string_view name) noexcept {
-  const bool exclusion = is_exclusion(list);
-  while (!list.empty()) {
-    const std::string_view word = take_choice(list, exclusion);
-    if (exclusion && same_word(word, "cma")) continue;  // That takes only cross-process copies from shm.
-    if (names_transport(word, name)) return !exclusion;
-  }
-  return exclusion;
+constexpr bool transport_enabled(std::string_view setting, std::string_view name) noexcept {
+  const choice_list list(setting);
+  return list.excludes != list.lists([&](std::string_view word) {
+    // Leaving out cma takes only cross-process copies from shm.
+    return names_transport(word, name) && !(list.excludes && same_word(word, "cma"));
+  });
 }
 
-constexpr bool excludes_cross_process_copy(std::string_view list) noexcept {
-  if (!is_exclusion(list)) return false;
-  while (!list.empty()) {
-    if (same_word(take_choice(list, true), "cma")) return true;
-  }
-  return false;
+constexpr bool excludes_cross_process_copy(std::string_view setting) noexcept {
+  const choice_list list(setting);
+  return list.excludes && list.lists([](std::string_view word) { return same_word(word, "cma"); });
 }
 
 /// Throws errc::invalid_config for a name that is neither in the stack nor one of transport_aliases. Those
@@ -64,7 +57,7 @@ constexpr bool excludes_cross_process_copy(std::string_view list) noexcept {
 
   std::string message = "UCXX_TLS (config::transports) is \"";
   message.append(list).append("\": ");
-  const bool exclusion = is_exclusion(list);
+  const bool exclusion = choice_list(list).excludes;
   bool empty = true;
   while (!list.empty()) {
     const std::string_view word = take_choice(list, exclusion);

@@ -37,9 +37,7 @@ class shm {
   static constexpr std::size_t max_frame = impl::shm::max_frame;
 
   explicit shm(const transport_context& context)
-      : greeting_{.from = context.id},
-        may_copy_(context.cross_process_copy),
-        listener_(context.id, context.token) {
+      : id_(context.id), may_copy_(context.cross_process_copy), listener_(context.id, context.token) {
     if (context.segment_size != 0) interface_.attributes.segment_size = context.segment_size;
     // Edge-triggered, so that a caller we have no descriptor for does not keep the worker awake.
     poller_.watch(listener_.socket().get(), EPOLLIN | EPOLLET);
@@ -61,8 +59,7 @@ class shm {
         "ucxx-rings", impl::is_amd() ? sizeof(impl::shm::annexed_pair) : sizeof(impl::shm::ring_pair));
     dialers_.make_room();
     connection& link = add(impl::shm::open_socket(), file, connection::role::dialer, remote.id);
-    greeting_.token = remote.token;
-    impl::shm::dialer attempt(link, std::move(file), remote.id, greeting_);
+    impl::shm::dialer attempt(link, std::move(file), remote.id, {.from = id_, .token = remote.token});
     if (try_dial(attempt)) return link;
     if (attempt.refusal() == impl::shm::dialer::another_user) {
       close(link);
@@ -147,8 +144,8 @@ class shm {
   static constexpr unsigned sweeps_per_review = 8192;
   /// Polling this many idle rings costs less than a doorbell would.
   static constexpr unsigned always_polled = 4;
-  /// With more connections, one that is silent for so many reviews is unlikely to be a neighbour's, and is
-  /// not among those.
+  /// With more than `max_few` connections, one that is silent for `least_silent` reviews is parked even if
+  /// fewer than `always_polled` are idle. It is unlikely to be a neighbour's.
   static constexpr std::size_t max_few = std::size_t{2} * always_polled;
   static constexpr std::uint32_t least_silent = 64;
   /// It bounds the memory. With more busy rings than this, their own areas overflow a core's cache.
@@ -262,7 +259,7 @@ class shm {
   unsigned sweeps_ = 0;
   unsigned annexes_ = 0;
   bool slept_ = false;
-  impl::shm::hello greeting_;
+  worker_id id_;
   bool may_copy_;
   location location_{impl::host_id(), impl::network_namespace()};
   interface_address interface_{.attributes = attributes,

@@ -22,11 +22,10 @@ class am_service final : public service, offer_listener {
 
   explicit am_service(engine& owner) noexcept
       : handlers(owner), engine_(owner), budget_(owner.use<budget>()) {
-    using self = am_service;
     owner.handle(wire::am_single, on_single, on_single_run);
-    owner.handle(wire::am_single_reply, engine::member<self, &self::on_single_reply>);
-    owner.handle(wire::am_first, engine::member<self, &self::on_first>);
-    owner.handle(wire::am_middle, engine::member<self, &self::on_middle>);
+    owner.handle<&am_service::on_single_reply>(wire::am_single_reply);
+    owner.handle<&am_service::on_first>(wire::am_first);
+    owner.handle<&am_service::on_middle>(wire::am_middle);
     owner.use<rendezvous_service>().listen(wire::offer_kind::active_message, *this);
   }
 
@@ -46,7 +45,7 @@ class am_service final : public service, offer_listener {
     if (const errc trouble = keep_header(*op, header); trouble != success) {
       engine_.ops.end(*op, trouble);
     } else {
-      resume(engine_, *op, start_message);
+      engine_.out.submit(*op, start_message);
     }
     return op;
   }

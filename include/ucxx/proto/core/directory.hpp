@@ -51,7 +51,7 @@ class directory {
     if (fault == success) return;
     endpoint_state* endpoint = endpoint_key != 0 ? endpoint_with(endpoint_key) : nullptr;
     if (endpoint == nullptr) return forgotten.note(fault, {});
-    if (endpoint->fault == success) endpoint->fault = fault;
+    endpoint->note_fault(fault);
   }
 
   /// Checks that the address is sound and within reach, but makes no connection.

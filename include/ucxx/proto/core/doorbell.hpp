@@ -86,6 +86,9 @@ class doorbell {
       rouse();
   }
 
+  /// A forked child that drops its handles must not ring or silence its parent's bell.
+  [[nodiscard]] UCXX_TRIVIAL bool is_inherited() const noexcept { return ::getpid() != process_; }
+
  private:
   /// <mutex> would add to every program's build.
   struct hold {
@@ -95,9 +98,6 @@ class doorbell {
     ~hold() { ::pthread_mutex_unlock(&held); }
     pthread_mutex_t& held;
   };
-
-  /// A forked child that drops its handles must not ring or silence its parent's bell.
-  [[nodiscard]] UCXX_TRIVIAL bool is_inherited() const noexcept { return ::getpid() != process_; }
 
   void ring_locked() noexcept {
     if (!impl::replace(rung_, true)) ::eventfd_write(fd(), 1);

@@ -132,11 +132,19 @@ template <condition Done>
   return worker.poll_and_call();
 }
 
+/// For a request that is dropped before its end, and has then to wait for that.
+inline void begin_abandon(engine& worker, operation& op) noexcept {
+  worker.disown_if_forked();
+  if (op.is_unmatched_receive()) worker.cancel(op, errc::canceled);
+}
+
+inline constexpr const char* outlasted_linger = "it left an operation unfinished for config.linger";
+
 /// Waits for an operation on behalf of a destructor: without callbacks, and no longer than the linger.
 [[gnu::noinline]] inline void await_end(engine& worker, operation& op) noexcept {
   if (op.ended()) return;
   if (!drive<callbacks::hold>(worker, [&] { return op.ended(); }, after(worker.linger))) {
-    worker.give_up(op, "it left an operation unfinished for config.linger");
+    worker.give_up(op, outlasted_linger);
   }
 }
 

@@ -105,6 +105,11 @@ struct endpoint_state : list_node {
 
   stream_state stream;
 
+  /// For the next flush, which reports the first.
+  void note_fault(errc cause) noexcept {
+    if (fault == success) fault = cause;
+  }
+
   /// No other has the same.
   [[nodiscard]] std::uint64_t key() const noexcept;
   /// Whether nothing here can read its stream, and neither `connect` nor `reply()` can hand it out again.

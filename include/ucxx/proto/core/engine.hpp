@@ -1,9 +1,8 @@
 // The part of a worker that is the same for every stack: it joins the core's parts, and makes each poll.
 #pragma once
 
-#include <unistd.h>
-
 #include <cstdint>
+#include <type_traits>
 
 #include <ucxx/base/flag_scope.hpp>
 #include <ucxx/base/inlining.hpp>
@@ -63,7 +62,7 @@ class engine final : public service_set {
   device_hooks* devices = nullptr;  ///< Null unless a transport for device memory is in use.
 
   /// False in a forked child, whose copy must leave the parent's connections alone.
-  [[nodiscard]] UCXX_TRIVIAL bool is_in_own_process() const noexcept { return ::getpid() == process_; }
+  [[nodiscard]] UCXX_TRIVIAL bool is_in_own_process() const noexcept { return !ops.bell.is_inherited(); }
 
   /// For a destructor that is about to send or wait. In a forked child it fails every peer first, and forgets
   /// their connections without closing them.
@@ -87,16 +86,10 @@ class engine final : public service_set {
     in.handle(frame_id, handler, for_runs);
   }
 
-  /// A frame handler that is a member function of a service.
-  template <extends<service> Service, void (Service::*Handler)(peer&, wire::reader)>
-  static void member(engine& self, const link& from, wire::reader body) {
-    (self.use<Service>().*Handler)(*from.remote, body);
-  }
-
-  /// The same, for one that must know the link.
-  template <extends<service> Service, void (Service::*Handler)(const link&, wire::reader)>
-  static void member(engine& self, const link& from, wire::reader body) {
-    (self.use<Service>().*Handler)(from, body);
+  /// The same for a member function of a service. It takes the peer or the link, and the frame's body.
+  template <auto Handler>
+  void handle(std::uint8_t frame_id) noexcept {
+    in.handle(frame_id, call_member<Handler>);
   }
 
   /// Dials the peer if need be. Throws if this process lacks the resources, and may then be called again.
@@ -155,7 +148,7 @@ class engine final : public service_set {
     peers.fail(op.endpoint->remote, reason);
     if (op.status == success) op.status = errc::timed_out;
     // Its status does not tell a flush that data was lost, and a dropped request tells nobody.
-    if (op.is_outgoing() && op.endpoint->fault == success) op.endpoint->fault = errc::peer_lost;
+    if (op.is_outgoing()) op.endpoint->note_fault(errc::peer_lost);
     bury_failed();
   }
 
@@ -193,6 +186,19 @@ class engine final : public service_set {
   static constexpr unsigned max_draining_polls = 4096;
   /// Enough for a ring that is full of the shortest frames, though one of them stops at a receive.
   static constexpr unsigned catching_up_polls = 3;
+
+  template <extends<service> Service, class Origin>
+  static Service& service_with(void (Service::*handler)(Origin&, wire::reader));
+
+  template <auto Handler>
+  static void call_member(engine& self, const link& from, wire::reader body) {
+    auto& owner = self.use<std::remove_reference_t<decltype(service_with(Handler))>>();
+    if constexpr (requires { (owner.*Handler)(from, body); }) {
+      (owner.*Handler)(from, body);
+    } else {
+      (owner.*Handler)(*from.remote, body);
+    }
+  }
 
   UCXX_FLATTENED unsigned move_on(bool hasty) noexcept {
     out.note_poll();
@@ -351,7 +357,6 @@ class engine final : public service_set {
 
   unsigned polls_until_service_ = 1;
   time_point next_service_;
-  pid_t process_ = ::getpid();
 };
 
 }  // namespace ucxx::impl

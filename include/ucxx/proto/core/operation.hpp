@@ -128,7 +128,7 @@ struct operation : list_node {
   advance_function advance = nullptr;
   /// Null for a receive from anyone, until it matches. After the end it may dangle.
   endpoint_state* endpoint = nullptr;
-  std::uint64_t offset = 0;  ///< Bytes moved so far.
+  std::uint64_t offset = 0;  ///< Bytes moved so far. A user's protocol and a flush count other things in it.
   std::uint64_t word = 0;    ///< The tag, the head of an active message, or a remote address.
   std::uint64_t remote = 0;  ///< The id by which the peer knows the transfer; after the end, the peer's id.
   std::uint64_t id = 0;      ///< The id by which frames name it here; 0 until one needs to.

@@ -115,7 +115,7 @@ class operations {
   void end_outgoing(endpoint_state& endpoint, std::uint32_t epoch, errc fault) noexcept {
     --outgoing_;
     --count_for_epoch(endpoint, epoch);
-    if (endpoint.fault == success) endpoint.fault = fault;
+    endpoint.note_fault(fault);
     leave(endpoint);
   }
 

@@ -1,13 +1,14 @@
 // Everything on its way out: a transport says "retry", and this is the layer that queues.
 #pragma once
 
+#include <string>
+
 #include <ucxx/base/array.hpp>
 #include <ucxx/base/inlining.hpp>
 #include <ucxx/base/replace.hpp>
 #include <ucxx/proto/core/directory.hpp>
 #include <ucxx/proto/core/operations.hpp>
-
-#include <string>
+#include <ucxx/proto/core/send_pacer.hpp>
 
 namespace ucxx::impl {
 
@@ -25,13 +26,8 @@ class striper {
   ~striper() = default;
 };
 
-class outbox {
+class outbox : public send_pacer {
  public:
-  /// A sender whose sends all complete at once never has to poll, and so would never hear "slow down" or
-  /// notice a death. It is made to poll after this much, with each frame counting a cache line extra.
-  static constexpr std::ptrdiff_t poll_interval = 256 << 10;
-  /// One call sends no more than this, however long the message and however fast the receiver.
-  static constexpr std::ptrdiff_t burst_limit = 4 * poll_interval;
   static constexpr std::size_t max_control_size = 80;
 
   outbox(engine& owner, operations& ops, directory& peers) noexcept
@@ -39,29 +35,6 @@ class outbox {
 
   striper* stripes = nullptr;  ///< Null unless a multirail_transport is open.
 
-  [[nodiscard]] UCXX_TRIVIAL bool must_poll() const noexcept { return overdue_ >= 0; }
-  void note_poll() noexcept {
-    sent_ += sent_since_poll();
-    overdue_ = -poll_interval;
-  }
-  /// Up to the latest poll, with a cache line extra for each frame.
-  [[nodiscard]] UCXX_TRIVIAL std::uint64_t bytes_sent() const noexcept { return sent_; }
-  /// A poll may stop at the frame that its caller wanted, with a "slow down" far behind that. Only one that
-  /// finds nothing is sure to have heard all.
-  [[nodiscard]] bool must_catch_up(bool found_frames) noexcept {
-    if (found_frames && sent_ - sent_when_heard_ < max_unheard) return false;
-    sent_when_heard_ = sent_;
-    return found_frames;
-  }
-  [[nodiscard]] UCXX_TRIVIAL std::size_t sent_since_poll() const noexcept {
-    return static_cast<std::size_t>(overdue_ + poll_interval);
-  }
-  void demand_poll() noexcept { overdue_ = 0; }
-  /// Counts a frame that is about to be sent. False if a poll must come first.
-  UCXX_FAST_PATH bool allows(std::size_t size) noexcept {
-    note_frame(size);
-    return !must_poll();
-  }
   [[nodiscard]] UCXX_TRIVIAL bool has_backlog() const noexcept { return !backlog_.empty(); }
 
   /// Runs `op.advance` now if nothing is ahead of it, and again in later polls for as long as it is blocked.
@@ -74,6 +47,11 @@ class outbox {
     if (!first || !run(to, op)) enlist(to);
   }
 
+  void submit(operation& op, advance_function next) noexcept {
+    op.advance = next;
+    submit(op);
+  }
+
   /// For a step. False means `step::blocked`.
   [[nodiscard]] bool send(operation& op, frame&& out) noexcept {
     out.awaited = op.is_outgoing() && op.kind != op_kind::end_stream;
@@ -81,7 +59,7 @@ class outbox {
     const bool is_full = out.payload.size() + peer::header_room >= to.segment_size();
     // For a user's protocol, `offset` does not count bytes.
     out.continued = is_full && out.id < wire::first_user_id && op.size - op.offset > out.payload.size();
-    if (overdue_ > burst_limit - poll_interval) return false;
+    if (is_burst_over()) return false;
     const bool may_stripe =
         (is_full || to.in_run) && stripes != nullptr && to.lane.transport->has_rails() && !to.stock;
     if (!(may_stripe ? stripes->send(to, out, op.offset == 0) : transmit(to, out, op.endpoint))) return false;
@@ -101,6 +79,13 @@ class outbox {
     ops_.bell.stir();
     if (!to.control.empty() || !transmit(to, out)) [[unlikely]]
       defer(to, out);
+  }
+
+  /// Drops the latest notice if it has that id and has yet to leave. Returns whether it did.
+  bool recall_notice(peer& to, std::uint8_t id) noexcept {
+    if (to.control.empty() || static_cast<deferred_frame&>(to.control.back()).frame_id != id) return false;
+    ops_.end(to.control.back());
+    return true;
   }
 
   /// Takes what a transport answered to a frame. True if it has the frame.
@@ -148,7 +133,7 @@ class outbox {
       note_poll();
       while (!to.control.empty() && send_deferred(to)) ++moved;
       while (!to.queue.empty() && run(to, to.queue.front())) ++moved;
-      if (overdue_ != -poll_interval) ++moved;
+      if (sent_since_poll() != 0) ++moved;
       if (to.control.empty() && to.queue.empty()) to.unlink();
     }
     note_poll();
@@ -157,12 +142,9 @@ class outbox {
 
  private:
   struct deferred_frame : operation {
+    std::uint8_t frame_id;
     array<std::byte, max_control_size> body;
   };
-
-  UCXX_TRIVIAL void note_frame(std::size_t size) noexcept {
-    overdue_ += static_cast<std::ptrdiff_t>(size + cache_line);
-  }
 
   UCXX_FLATTENED bool transmit(peer& to, const frame& out, endpoint_state* through = nullptr) noexcept {
     if (!to.connected() || to.failure != success) [[unlikely]]
@@ -199,7 +181,7 @@ class outbox {
       to.control.push_back(op);  // Where the peer's burial finds it, if there is no memory for the rest.
       op.data = op.body.data();
       op.size = out.size();
-      op.word = out.id;
+      op.frame_id = out.id;
       if (op.size > op.body.size()) ops_.allocate_data(op);
       out.copy_to(op.data);
       enlist(to);
@@ -209,23 +191,16 @@ class outbox {
   }
 
   bool send_deferred(peer& to) noexcept {
-    operation& op = to.control.front();
-    if (!transmit(to, {static_cast<std::uint8_t>(op.word), {op.data, op.size}})) return false;
+    auto& op = static_cast<deferred_frame&>(to.control.front());
+    if (!transmit(to, {op.frame_id, {op.data, op.size}})) return false;
     ops_.end(op);
     return true;
   }
-
-  /// In a stream both ways, catching up takes in messages just before their receives are posted. To do so at
-  /// every `poll_interval` would slow that by a sixth.
-  static constexpr std::uint64_t max_unheard = 8 * poll_interval;
 
   engine& owner_;
   operations& ops_;
   directory& peers_;
   list<peer> backlog_;
-  std::ptrdiff_t overdue_ = -poll_interval;
-  std::uint64_t sent_ = 0;
-  std::uint64_t sent_when_heard_ = 0;
 };
 
 }  // namespace ucxx::impl

@@ -25,6 +25,13 @@ UCXX_FAST_PATH inline bool asks_nothing(const options& chosen) noexcept {
   return chosen.deadline == never && chosen.storage == nullptr && !chosen.multi_send;
 }
 
+/// For a slow path. GCC would lay out the caller's own options in memory before the fast path too, even to
+/// copy them whole.
+UCXX_FAST_PATH inline options rebuilt(const options& chosen) noexcept {
+  const auto& [fast_completion, multi_send, reply, deadline, storage] = chosen;
+  return {fast_completion, multi_send, reply, deadline, storage};
+}
+
 [[gnu::noinline, gnu::flatten]] inline void add_extras(engine& worker, operation& op, payload content,
                                                        time_point deadline) noexcept {
   try {

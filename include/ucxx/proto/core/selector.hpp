@@ -26,7 +26,7 @@ class selector {
     for (route& known : routes_) {
       if (known.link == link) return known;
     }
-    route& fresh = routes_.emplace(route_count_++, link);
+    route& fresh = routes_.emplace(routes_.size(), link);
     fresh.short_tagged = short_limit(fresh, op::tag_send);
     fresh.short_active = short_limit(fresh, op::am_send);
     return fresh;
@@ -70,7 +70,6 @@ class selector {
   protocol_set protocols_;
   protocol_settings settings_;
   pointer_map<route> routes_;
-  std::uint64_t route_count_ = 0;
 };
 
 }  // namespace ucxx::impl

@@ -131,7 +131,7 @@ inline void on_pull(engine& worker, const link& from, wire::reader body) {
 
 // The sender.
 
-inline void send_frames(device_transfer& send) { resume(send.shared.worker, send.op, send_data); }
+inline void send_frames(device_transfer& send) { send.shared.worker.out.submit(send.op, send_data); }
 
 inline bool ask_to_pull(device_transfer& send) noexcept {
   const wire::device_ticket ticket = send.shared.mappings.ticket_for(send.allocation, send.data);
@@ -146,7 +146,7 @@ inline void push(device_transfer& send) {
   // A receiver that has given up may be using its buffer for something else.
   if (send.op.status != success || has_closed_a_link(send.op.endpoint->remote)) return send_frames(send);
   send.copy_directly(true);
-  send.when_idle([](device_transfer& done) { resume(done.shared.worker, done.op, send_written); });
+  send.when_idle([](device_transfer& done) { done.shared.worker.out.submit(done.op, send_written); });
 }
 
 inline void offer_pull(device_transfer& send) {

@@ -124,7 +124,7 @@ class offloaded_transfers {
   static void on_confirmed(engine& worker, const job& ended, job::outcome /*result*/) noexcept {
     operation& op = *ended.op;
     op.offset += ended.access.operand;
-    if (op.offset == op.size) resume(worker, op, send_written);
+    if (op.offset == op.size) worker.out.submit(op, send_written);
   }
 
   engine& engine_;

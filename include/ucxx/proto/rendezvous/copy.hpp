@@ -185,7 +185,7 @@ inline step push_all(engine& worker, operation& task) {
   if (op == nullptr) return step::handled;
   const bool written = write_piece(worker, *op, copy.far_end, copy.next_piece());
   if (written && copy.offset < copy.size) return step::blocked;
-  resume(worker, *op, written ? send_written : send_data);
+  worker.out.submit(*op, written ? send_written : send_data);
   return step::finished;
 }
 
@@ -211,7 +211,7 @@ inline void on_split(engine& worker, const link& from, wire::reader body) {
   wire::require(!in_frames || header.piece_size <= receiver.path->link.max_frame - max_protocol_header,
                 "a piece does not fit a frame");
   copy.phase = phase::moving;
-  if (in_frames) return resume(worker, copy, push_frames);
+  if (in_frames) return worker.out.submit(copy, push_frames);
   if (far_end.place.nonce == 0 || !is_amd()) return;
   // The receiver has just written the claim word.
   const std::size_t elsewhere = (header.claim + words.size() / 2) % words.size();

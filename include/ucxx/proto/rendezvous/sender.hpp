@@ -43,11 +43,6 @@ inline step send_data(engine& worker, operation& op) {
   return outcome == step::finished && op.status != success ? send_written(worker, op) : outcome;
 }
 
-inline void resume(engine& worker, operation& op, advance_function next) noexcept {
-  op.advance = next;
-  worker.out.submit(op);
-}
-
 /// Offers a message and leaves the choice of scheme to the receiver. It bids once for each scheme that a
 /// receiver with a buffer like the sender's would have.
 struct rendezvous_protocol {

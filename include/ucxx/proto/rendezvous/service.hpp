@@ -4,10 +4,10 @@
 #include <bit>
 
 #include <ucxx/base/array.hpp>
-#include <ucxx/proto/assembly.hpp>
-#include <ucxx/proto/eager.hpp>
+#include <ucxx/proto/copy_choice.hpp>
 #include <ucxx/proto/rendezvous/sender.hpp>
 #include <ucxx/proto/rendezvous/transfer.hpp>
+#include <ucxx/proto/withdraw.hpp>
 
 namespace ucxx::impl {
 
@@ -28,13 +28,12 @@ class rendezvous_service final : public service {
   static constexpr service_slot slot = service_slot::rendezvous;
 
   explicit rendezvous_service(engine& owner) noexcept : engine_(owner) {
-    using self = rendezvous_service;
-    owner.handle(wire::rts, engine::member<self, &self::on_rts>);
-    owner.handle(wire::cancel, engine::member<self, &self::on_cancel>);
-    owner.handle(wire::ats, engine::member<self, &self::on_ats>);
-    owner.handle(wire::rtr, engine::member<self, &self::on_rtr>);
-    owner.handle(wire::data, engine::member<self, &self::on_data>);
-    owner.handle(wire::atp, engine::member<self, &self::on_atp>);
+    owner.handle<&rendezvous_service::on_rts>(wire::rts);
+    owner.handle<&rendezvous_service::on_cancel>(wire::cancel);
+    owner.handle<&rendezvous_service::on_ats>(wire::ats);
+    owner.handle<&rendezvous_service::on_rtr>(wire::rtr);
+    owner.handle<&rendezvous_service::on_data>(wire::data);
+    owner.handle<&rendezvous_service::on_atp>(wire::atp);
   }
 
   /// Set by the put scheme, in stacks that have it.
@@ -58,7 +57,7 @@ class rendezvous_service final : public service {
     op.phase = phase::moving;
     op.multi_send |= more_expected || !from.waiting.empty();
     from.waiting.push_back(op);
-    if (op.size >= least_counted) from.bytes_coming = bytes_coming(from);
+    copy_choice::note_rendezvous(from, op);
     if (op.status != success || op.size == 0) {
       ++engine_.counters.rendezvous_rtr;
       return release_sender(engine_, op);
@@ -80,29 +79,11 @@ class rendezvous_service final : public service {
   }
 
   bool cancel(operation& op) noexcept override {
-    if (op.phase == phase::offered) eager::withdraw(engine_, op);
+    if (op.phase == phase::offered) ask_to_withdraw(engine_, op);
     return op.phase == phase::offered;
   }
 
  private:
-  static constexpr std::uint64_t least_counted = std::uint64_t{128} << 10;
-  /// That many of the shortest overflow any processor's cache.
-  static constexpr std::uint64_t max_counted = least_overflowing_zen5 / least_counted;
-
-  /// For the receives among the first transfers that are under way with a peer.
-  static std::uint64_t bytes_coming(peer& with) noexcept {
-    std::uint64_t sum = 0;
-    for (unsigned count = 0; const operation& each : with.waiting) {
-      sum += each.kind == op_kind::receive ? each.size : 0;
-      if (++count == max_counted) break;
-    }
-    return sum;
-  }
-
-  void store(const peer& from, operation& op, std::uint64_t offset, const_bytes bytes) noexcept {
-    assembly::store_fragment(engine_, op, offset, bytes, op.size >= least_counted ? from.bytes_coming : 0);
-  }
-
   static buffer_kind kind_of(peer& from, const offer& message) {
     if (message.buffer.is_keyed()) {
       if (!from.path->link.can_offload) return buffer_kind::packed;
@@ -156,7 +137,8 @@ class rendezvous_service final : public service {
     if (op.is_on_device()) return engine_.devices->invited(op, body.rest());
     const remote_buffer to = buffer_description::read(op.packed ? 0 : header.address, body);
     if (to.is_keyed() && from.path->link.can_offload && engine_.offload->move(op, to)) return;
-    if (to.address == 0 || to.is_keyed() || write_directly == nullptr) return resume(engine_, op, send_data);
+    if (to.address == 0 || to.is_keyed() || write_directly == nullptr)
+      return engine_.out.submit(op, send_data);
     write_directly(engine_, op, to);
   }
 
@@ -167,13 +149,13 @@ class rendezvous_service final : public service {
       wire::require(header.offset <= shared->size && bytes.size() <= shared->size - header.offset,
                     "data lies outside its message");
       ++from.pieces_moved;
-      store(from, *shared, header.offset, bytes);
+      copy_choice::store_rendezvous_fragment(engine_, from, *shared, header.offset, bytes);
       return account_copied(engine_, *shared, bytes.size(), true);
     }
     operation& op = engine_.ops.named(header.owner, from, phase::awaiting_data);
     wire::require(header.offset == op.offset && bytes.size() <= op.size - op.offset,
                   "data lies outside its message");
-    store(from, op, op.offset, bytes);
+    copy_choice::store_rendezvous_fragment(engine_, from, op, op.offset, bytes);
     op.offset += bytes.size();
     if (op.offset == op.size) engine_.ops.end(op);
   }

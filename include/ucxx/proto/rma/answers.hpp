@@ -17,7 +17,7 @@ inline void confirm(engine& worker, peer& from, std::uint64_t id, errc outcome) 
   endpoint_state* endpoint = endpoint_service::find(from, id);
   wire::require(endpoint != nullptr && endpoint->stores_confirmed < endpoint->stores_sent,
                 "a store is confirmed that was never sent");
-  if (endpoint->fault == success) endpoint->fault = outcome;
+  endpoint->note_fault(outcome);
   note_confirmed(worker, *endpoint, 1);
 }
 

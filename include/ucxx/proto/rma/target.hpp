@@ -5,8 +5,8 @@
 #include <atomic>
 
 #include <ucxx/base/inlining.hpp>
+#include <ucxx/proto/copy_choice.hpp>
 #include <ucxx/proto/core/fragments.hpp>
-#include <ucxx/proto/delivery.hpp>
 #include <ucxx/proto/rma/atomics.hpp>
 #include <ucxx/proto/rma/region_table.hpp>
 
@@ -17,10 +17,9 @@ class rma_target final : public service {
   static constexpr service_slot slot = service_slot::rma_target;
 
   explicit rma_target(engine& owner) noexcept : engine_(owner) {
-    using self = rma_target;
-    owner.handle(wire::put, engine::member<self, &self::on_put>);
-    owner.handle(wire::get_request, engine::member<self, &self::on_get>);
-    owner.handle(wire::atomic_request, engine::member<self, &self::on_atomic>);
+    owner.handle<&rma_target::on_put>(wire::put);
+    owner.handle<&rma_target::on_get>(wire::get_request);
+    owner.handle<&rma_target::on_atomic>(wire::atomic_request);
   }
 
   /// Returns the address by which frames name its first byte.
@@ -40,7 +39,7 @@ class rma_target final : public service {
     std::byte* const place = locate(address, left);
     if (place != nullptr && place != bytes.data()) {
       // Any put may be one of a stream.
-      const copy_function copy = bytes.size() < least_string_copy ? nullptr : delivery_copy(from, true);
+      const copy_function copy = copy_choice::for_put(from, bytes.size());
       copy != nullptr ? copy(place, bytes.data(), bytes.size())
                       : copy_shared(place, bytes.data(), bytes.size());
     }

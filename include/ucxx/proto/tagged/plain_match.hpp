@@ -37,7 +37,7 @@ class plain_match {
   }
 
  private:
-  /// Most are, and the one test then stands for three.
+  /// A reusable receive is always plain, so the usual case needs this one test.
   static bool is_reusable(const operation& op) noexcept { return op.takes == operation::shortcut::reusable; }
 
   const peer* from_;

@@ -3,13 +3,14 @@
 
 #include <ucxx/base/inlining.hpp>
 #include <ucxx/proto/assembly.hpp>
+#include <ucxx/proto/copy_choice.hpp>
 #include <ucxx/proto/core/post.hpp>
-#include <ucxx/proto/delivery.hpp>
 #include <ucxx/proto/match/posted.hpp>
 #include <ucxx/proto/rendezvous/service.hpp>
 #include <ucxx/proto/tagged/layout_receive.hpp>
 #include <ucxx/proto/tagged/plain_match.hpp>
 #include <ucxx/proto/tagged/unexpected_store.hpp>
+#include <ucxx/proto/withdraw.hpp>
 
 namespace ucxx::impl {
 
@@ -18,13 +19,12 @@ class tag_service final : public service, offer_listener {
   static constexpr service_slot slot = service_slot::tagged;
 
   explicit tag_service(engine& owner) noexcept : engine_(owner), unexpected_(owner) {
-    using self = tag_service;
-    owner.in.handle(wire::eager_only, on_eager_only, on_eager_run);
-    owner.handle(wire::eager_first, engine::member<self, &self::on_eager_first>);
-    owner.handle(wire::eager_middle, engine::member<self, &self::on_eager_middle>);
-    owner.handle(wire::sync_only, engine::member<self, &self::on_sync_only>);
-    owner.handle(wire::sync_first, engine::member<self, &self::on_sync_first>);
-    owner.handle(wire::sync_ack, engine::member<self, &self::on_sync_ack>);
+    owner.handle(wire::eager_only, on_eager_only, on_eager_run);
+    owner.handle<&tag_service::on_eager_first>(wire::eager_first);
+    owner.handle<&tag_service::on_eager_middle>(wire::eager_middle);
+    owner.handle<&tag_service::on_sync_only>(wire::sync_only);
+    owner.handle<&tag_service::on_sync_first>(wire::sync_first);
+    owner.handle<&tag_service::on_sync_ack>(wire::sync_ack);
     owner.handle(wire::abort, assembly::on_abort);
     owner.use<rendezvous_service>().listen(wire::offer_kind::tagged, *this);
   }
@@ -71,7 +71,7 @@ class tag_service final : public service, offer_listener {
     count_eager(op != nullptr, request);
     if (op == nullptr) return;
     acknowledge(engine_, *op, request);
-    op->store(0, data, copy_for(from, data.size()));
+    op->store(0, data, copy_choice::for_message(engine_, from, data.size()));
     engine_.ops.end(*op);
     engine_.in.sated = posted_.empty();
   }
@@ -83,7 +83,7 @@ class tag_service final : public service, offer_listener {
     if (!expected) {
       filling = &unexpected_.keep_first(from, header, request);
     } else {
-      filling->multi_send |= from.balance.is_one_way(header.total, engine_.out.bytes_sent());
+      filling->multi_send |= copy_choice::is_one_way(engine_, from, header.total);
       assembly::begin(from, *filling, header.message);
       acknowledge(engine_, static_cast<receive_operation&>(*filling), request);
     }
@@ -94,7 +94,7 @@ class tag_service final : public service, offer_listener {
   bool cancel(operation& op) noexcept override {
     if (op.phase == phase::awaiting_ack) {
       // With fragments still to send, the last one's step asks instead.
-      if (op.offset == op.size) eager::withdraw(engine_, op);
+      if (op.offset == op.size) ask_to_withdraw(engine_, op);
       return true;
     }
     if (op.kind != op_kind::receive || op.phase != phase::unstarted) return false;
@@ -193,13 +193,6 @@ class tag_service final : public service, offer_listener {
     return op;
   }
 
-  /// For a message in one frame.
-  copy_function copy_for(peer& from, std::size_t size) const noexcept {
-    if (size < least_string_copy) [[likely]]
-      return nullptr;
-    return delivery_copy(from, from.balance.is_one_way(size, engine_.out.bytes_sent()));
-  }
-
   void count_eager(bool expected, std::uint64_t request) const noexcept {
     ucxx::counters& count = engine_.counters;
     if (request == 0) {
@@ -227,7 +220,7 @@ class tag_service final : public service, offer_listener {
     self.posted_.pop_front();
     ++worker.counters.expected_eager;
     worker.in.sated = self.posted_.empty();
-    plain.end(worker, *op, tag, data, self.copy_for(source, data.size()));
+    plain.end(worker, *op, tag, data, copy_choice::for_message(self.engine_, source, data.size()));
   }
 
   [[gnu::flatten]] static std::uint32_t on_eager_run(engine& worker, const link& from,

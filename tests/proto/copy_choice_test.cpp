@@ -1,5 +1,5 @@
 // Which copy takes a long frame to its destination, and that each brings the same bytes.
-#include <ucxx/proto/delivery.hpp>
+#include <ucxx/proto/copy_choice.hpp>
 
 #include "support/harness.hpp"
 
@@ -34,8 +34,8 @@ TEST_CASE("long messages, puts and gets arrive whole from a near sender and from
   t.transfer(t.ba, t.a, 1);
   const ucxx::impl::peer& sender = *ucxx::impl::request_access::engine_of(t.ba.flush()).peers.find(t.a.id());
   sender.lane.connection->brings_uncached = far;
-  CHECK(ucxx::impl::delivery_copy(sender, false) == ucxx::impl::copy_to_cached);
-  CHECK((ucxx::impl::delivery_copy(sender, true) == ucxx::impl::copy_to_cached) == far);
+  CHECK(ucxx::impl::copy_choice::for_frame(sender, false) == ucxx::impl::copy_to_cached);
+  CHECK((ucxx::impl::copy_choice::for_frame(sender, true) == ucxx::impl::copy_to_cached) == far);
 
   std::string data = pattern(size);
   std::vector<std::string> got(5, blank(size));
