@@ -71,7 +71,7 @@ class basic_endpoint {
         return impl::request_for(sent, worker(), state(), impl::op_kind::am_send, {}, bytes.size(), chosen);
     }
     return track(use<impl::am_service>().send(state(), handler, head, source(std::forward<Data>(data)),
-                                              impl::rebuilt(chosen)));
+                                              impl::copy_fieldwise(chosen)));
   }
 
   /// Appends to the stream that the paired endpoint reads.
@@ -82,8 +82,8 @@ class basic_endpoint {
       if (const short_send sent = write_short(bytes); sent != refused)
         return impl::request_for(sent, worker(), state(), impl::op_kind::write, {}, bytes.size(), chosen);
     }
-    return track(
-        use<impl::stream_service>().write(state(), source(std::forward<Data>(data)), impl::rebuilt(chosen)));
+    return track(use<impl::stream_service>().write(state(), source(std::forward<Data>(data)),
+                                                   impl::copy_fieldwise(chosen)));
   }
 
   /// Fills the buffer. If the stream ends first (errc::end_of_stream), or the read is canceled, the
@@ -174,7 +174,7 @@ class basic_endpoint {
 
   UCXX_FAST_PATH request send_tagged(impl::op_kind kind, tag label, const impl::payload& content,
                                      const options& chosen) const noexcept {
-    return track(impl::send_tagged(worker(), state(), kind, label, content, impl::rebuilt(chosen)));
+    return track(impl::send_tagged(worker(), state(), kind, label, content, impl::copy_fieldwise(chosen)));
   }
 
   [[nodiscard]] UCXX_FAST_PATH short_send send_short(std::uint8_t id, const_bytes header, const_bytes data,

@@ -73,13 +73,13 @@ class UCXX_MUST_USE request {
   /// Drives the worker until the operation ends, running callbacks meanwhile. Throws std::system_error if
   /// it failed. Inside a callback it must have ended already.
   UCXX_FAST_PATH completion wait() {
-    if (!settle(impl::never) || status() != impl::success) [[unlikely]]
+    if (!wait_until(impl::never) || status() != impl::success) [[unlikely]]
       raise();
     return result();
   }
 
   completion wait(std::error_code& outcome) {
-    outcome = settle(impl::never) ? error() : errc::wait_in_callback;
+    outcome = wait_until(impl::never) ? error() : errc::wait_in_callback;
     if (outcome && ended()) tag_ = heard;
     return result();
   }
@@ -88,7 +88,7 @@ class UCXX_MUST_USE request {
   /// returns at once.
   template <class Rep, class Period>
   bool wait_for(std::chrono::duration<Rep, Period> span) {
-    return ended() || settle(impl::after(span));
+    return ended() || wait_until(impl::after(span));
   }
 
   /// Makes progress once, and returns whether it has ended.
@@ -154,7 +154,7 @@ class UCXX_MUST_USE request {
     return {tag{tag_}, size_, engine_->id};
   }
 
-  UCXX_FAST_PATH bool settle(impl::time_point limit) { return ended() || drive(limit); }
+  UCXX_FAST_PATH bool wait_until(impl::time_point limit) { return ended() || drive(limit); }
 
   [[gnu::noinline, gnu::flatten]] bool drive(impl::time_point limit) {
     if (engine_->in_callback) return false;

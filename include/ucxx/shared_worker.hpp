@@ -37,21 +37,21 @@ class UCXX_MUST_USE shared_request {
   completion wait() {
     if (!shared_) return {};
     const visit held(*shared_);
-    if (!settle(held, impl::never)) impl::raise(errc::wait_in_callback, "a wait under the worker's lock");
+    if (!wait_until(held, impl::never)) impl::raise(errc::wait_in_callback, "a wait under the worker's lock");
     return request_.wait();
   }
 
   completion wait(std::error_code& outcome) {
     if (!shared_) return request_.wait(outcome);
     const visit held(*shared_);
-    if (settle(held, impl::never)) return request_.wait(outcome);
+    if (wait_until(held, impl::never)) return request_.wait(outcome);
     outcome = errc::wait_in_callback;
     return {};
   }
 
   template <class Rep, class Period>
   bool wait_for(std::chrono::duration<Rep, Period> span) {
-    return !shared_ || settle(visit(*shared_), impl::after(span));
+    return !shared_ || wait_until(visit(*shared_), impl::after(span));
   }
 
   bool test() { return wait_for(impl::duration::zero()); }
@@ -80,7 +80,7 @@ class UCXX_MUST_USE shared_request {
   using visit = impl::shared_engine::visit;
   using role = impl::shared_engine::role;
 
-  bool settle(const visit& held, impl::time_point limit, role as = role::ordinary) {
+  bool wait_until(const visit& held, impl::time_point limit, role as = role::ordinary) {
     return shared_->wait(held, [this] { return request_.ended(); }, limit, as);
   }
 
@@ -88,7 +88,7 @@ class UCXX_MUST_USE shared_request {
     impl::engine& worker = shared_->worker();
     impl::operation& op = impl::request_access::operation_of(request_);
     impl::begin_abandon(worker, op);
-    if (!settle(held, impl::after(worker.linger), role::destructor))
+    if (!wait_until(held, impl::after(worker.linger), role::destructor))
       worker.give_up(op, impl::outlasted_linger);
   }
 

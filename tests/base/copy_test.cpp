@@ -8,7 +8,7 @@
 
 #include <ucxx/base/cache_probe.hpp>
 #include <ucxx/base/far_copy.hpp>
-#include <ucxx/base/fresh.hpp>
+#include <ucxx/base/separate_loads.hpp>
 
 #include "support/catch.hpp"
 #include "support/skip.hpp"

@@ -28,7 +28,7 @@ class timer_heap {
       entry.position = heap_.size() - 1;
     }
     entry.expiry = expiry;
-    settle(entry, entry.position);
+    sift(entry, entry.position);
   }
 
   void stop(timer& entry) noexcept {
@@ -36,7 +36,7 @@ class timer_heap {
     entry.expiry = never;
     timer& last = *heap_.back();
     heap_.pop_back();
-    if (&last != &entry) settle(last, entry.position);
+    if (&last != &entry) sift(last, entry.position);
   }
 
  private:
@@ -45,7 +45,7 @@ class timer_heap {
     entry.position = position;
   }
 
-  void settle(timer& entry, std::size_t hole) noexcept {
+  void sift(timer& entry, std::size_t hole) noexcept {
     for (; hole > 0 && entry.expiry < heap_[(hole - 1) / 2]->expiry; hole = (hole - 1) / 2) {
       place(*heap_[(hole - 1) / 2], hole);
     }

@@ -66,7 +66,7 @@ inline protocol_settings protocol_settings_of(const config& chosen) noexcept {
   }
   if (chosen.unified_mode) prune(worker.transports);
   for (std::size_t position = 0; position < stack.size(); ++position) {
-    if (port* opened = worker.transports.members()[position].open) {
+    if (any_transport* opened = worker.transports.members()[position].open) {
       opened->measured = costs_for(names[position], chosen.link_costs, names);
       stack[position].equip(worker, *opened, chosen);
     }

@@ -33,11 +33,12 @@ UCXX_FAST_PATH inline short_send send_on_lane(engine& worker, peer& to, const fr
   if constexpr (sizeof...(Rest) != 0) {
     if (to.lane.position != position) return send_on_lane<Rest...>(worker, to, out, position + 1);
   }
-  const send_result result = static_cast<typename First::connection*>(to.lane.connection)->send(rebuilt(out));
+  const send_result result =
+      static_cast<typename First::connection*>(to.lane.connection)->send(copy_fieldwise(out));
   // Frames leave a connection in order, so only a rail could still hold an earlier one.
   if (result == send_result::done && (!multirail_transport<First> || to.holding == 0)) [[likely]]
     return short_send::gone;
-  return worker.out.accepted(to, result) ? state_of_last_frame(to) : short_send::refused;
+  return worker.out.note_result(to, result) ? state_of_last_frame(to) : short_send::refused;
 }
 
 /// It never overtakes a queued send.
@@ -64,7 +65,7 @@ UCXX_FAST_PATH inline request request_for(short_send sent, engine& worker, endpo
                                           op_kind kind, tag label, std::size_t size,
                                           const options& chosen) noexcept {
   if (sent == short_send::held_back) [[unlikely]] {
-    operation* op = hold_back(worker, endpoint, kind, label, size, rebuilt(chosen));
+    operation* op = track_held_frame(worker, endpoint, kind, label, size, copy_fieldwise(chosen));
     if (op != nullptr || !await_held_frames(worker, endpoint.remote))
       return request_access::of(worker, op, &endpoint);
   }

@@ -24,11 +24,11 @@ class budget final : public service {
     if (size > max_buffer) raise(errc::out_of_resources, "an eager message is longer than 1 TiB");
     auto* buffer = static_cast<std::byte*>(engine_.memory.allocate(aligned(size)));
     charge(cost(size));
-    hold_back_if_full(source);
+    throttle_if_full(source);
     return buffer;
   }
 
-  void hold_back_if_full(peer& source) noexcept {
+  void throttle_if_full(peer& source) noexcept {
     if (!full() || source.throttled) [[likely]]
       return;
     note_held_back();

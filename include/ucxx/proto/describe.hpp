@@ -43,7 +43,7 @@ inline std::string describe_losers(const engine& worker, const peer& remote) {
   std::string out;
   const transport_set::offers offers = worker.transports.towards(worker.transports.unpack(remote.address));
   for (const transport_set::offer& each : offers) {
-    const port* open = worker.transports.members()[each.position].open;
+    const any_transport* open = worker.transports.members()[each.position].open;
     if (each.position == remote.lane.position || (open != nullptr && open->interfaces().empty())) continue;
     out.append("  not ").append(worker.transports.members()[each.position].name).append(": ");
     const lane_score& chosen = offers[remote.lane.position].score;

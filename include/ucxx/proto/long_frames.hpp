@@ -19,7 +19,7 @@ class long_frame_service final : public service, frame_sink {
  public:
   static constexpr service_slot slot = service_slot::long_frames;
 
-  explicit long_frame_service(engine& owner) noexcept : engine_(owner) { owner.in.long_frames = this; }
+  explicit long_frame_service(engine& owner) noexcept : engine_(owner) { owner.in.long_frame_sink = this; }
 
  private:
   std::optional<frame_cursor> begin(connection_base& connection, std::uint8_t id, const_bytes start,
@@ -65,7 +65,8 @@ class long_frame_service final : public service, frame_sink {
   }
 
   void refuse(connection_base& connection) noexcept override {
-    if (const auto* from = static_cast<const link*>(connection.owner)) engine_.in.refuse(*from, true);
+    if (const auto* from = static_cast<const link*>(connection.owner))
+      engine_.in.postpone_or_fail(*from, true);
   }
 
   /// A message that has begun has its memory already, and only its end can free that.
@@ -119,7 +120,7 @@ class long_frame_service final : public service, frame_sink {
       action(*from);
       from->remote->shortage.note_frame_taken();
     } catch (const std::exception&) {
-      engine_.in.refuse(*from, repeatable);
+      engine_.in.postpone_or_fail(*from, repeatable);
     }
   }
 

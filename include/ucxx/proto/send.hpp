@@ -43,13 +43,14 @@ inline step start_message(engine& worker, operation& message) {
 }
 
 /// For a short frame that the transport has taken but holds back: the send stays pending until it has left.
-[[gnu::noinline]] inline operation* hold_back(engine& worker, endpoint_state& endpoint, op_kind kind,
-                                              tag label, std::size_t size, const options& chosen) noexcept {
+[[gnu::noinline]] inline operation* track_held_frame(engine& worker, endpoint_state& endpoint, op_kind kind,
+                                                     tag label, std::size_t size,
+                                                     const options& chosen) noexcept {
   operation* op = make_operation(worker, kind, {nullptr, size}, chosen);
   if (op == nullptr || op->ended()) return op;
   op->word = label.value;
   worker.ops.bind(*op, endpoint);
-  worker.out.settle(*op, step::finished);
+  worker.out.apply_step(*op, step::finished);
   return op;
 }
 

@@ -79,7 +79,7 @@ class stream_service final : public service {
   [[gnu::cold]] void disown(endpoint_state& endpoint) noexcept {
     endpoint.adopted = true;
     engine_.ops.flag(endpoint);
-    refuse(endpoint.remote, endpoint.remote_id);
+    send_no_counterpart(endpoint.remote, endpoint.remote_id);
   }
 
   bool cancel(operation& op) noexcept override {
@@ -251,7 +251,7 @@ class stream_service final : public service {
   }
 
   /// Tells the peer that its endpoint has no counterpart. An older worker stops writing only for the credit.
-  [[gnu::cold]] void refuse(peer& to, std::uint64_t endpoint) noexcept {
+  [[gnu::cold]] void send_no_counterpart(peer& to, std::uint64_t endpoint) noexcept {
     engine_.out.notify(to, wire::stream_end,
                        wire::bytes_of(wire::end_header{endpoint, wire::status::io_error, 0}));
     send_credit(to, endpoint, 0);
@@ -267,7 +267,7 @@ class stream_service final : public service {
     const auto id = body.take<std::uint64_t>();
     if (endpoint_id::is_introduced(id) && id != engine_.peers.calling &&
         !from.introduced.contains(endpoint_id::serial(id))) [[unlikely]]
-      return refuse(from, endpoint_id::counterpart(id));
+      return send_no_counterpart(from, endpoint_id::counterpart(id));
     endpoint_state* endpoint = endpoint_service::named(from, id);
     if (endpoint == nullptr || engine_.closed || endpoint->is_beyond_reach()) {
       return send_credit(from, endpoint_id::counterpart(id), 0);
@@ -285,7 +285,7 @@ class stream_service final : public service {
       wanted = wanted.subspan(op.take(wanted));
       if (op.size == op.capacity || !op.fill) engine_.ops.end(op);
     }
-    if (from.stock) budget_.hold_back_if_full(from);
+    if (from.stock) budget_.throttle_if_full(from);
     serve_reads(*endpoint);
   }
 

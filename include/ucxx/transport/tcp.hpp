@@ -43,7 +43,7 @@ class tcp {
         hub_(std::make_shared<impl::tcp::hub>(context.keepalive_timeout)),
         entrance_(interfaces_.listen(hub_), hub_->patience,
                   [this](socket& caller, transport_events& events) { return board_.hear(caller, events); }),
-        board_(context, agenda_, interfaces_) {
+        board_(context, poll_state_, interfaces_) {
     doors_.push_back(entrance_);
   }
   tcp(const tcp&) = delete;
@@ -76,7 +76,7 @@ class tcp {
   void close(connection& link) noexcept { board_.close(link); }
 
   unsigned progress(transport_events& events) noexcept {
-    if (agenda_.lively_polls == 0 && agenda_.tended.empty()) [[likely]]
+    if (poll_state_.lively_polls == 0 && poll_state_.tended.empty()) [[likely]]
       return 0;
     return work(events);
   }
@@ -85,7 +85,8 @@ class tcp {
 
   unsigned service(transport_events& events) noexcept {
     unsigned count = deliver(events, [&] {
-      return hub_->dispatch(events) + (agenda_.unwatched != nullptr ? agenda_.unwatched->pull(events) : 0);
+      return hub_->dispatch(events) +
+             (poll_state_.unwatched != nullptr ? poll_state_.unwatched->pull(events) : 0);
     });
     const impl::time_point now = impl::clock::now();
     for (doorman& each : doors_) count += each.due() <= now ? each.ready(events) : 0;
@@ -98,12 +99,12 @@ class tcp {
   }
 
   std::chrono::nanoseconds prepare_sleep() noexcept {
-    if (agenda_.unwatched != nullptr) {
-      agenda_.unwatched->watch_again();
+    if (poll_state_.unwatched != nullptr) {
+      poll_state_.unwatched->watch_again();
       return {};
     }
     impl::time_point due = board_.connections().empty() ? impl::never : next_check_;
-    for (const connection& link : agenda_.tended) due = std::min(due, link.due());
+    for (const connection& link : poll_state_.tended) due = std::min(due, link.due());
     for (const doorman& each : doors_) due = std::min(due, each.due());
     return due == impl::never ? impl::forever : std::max(due - impl::clock::now(), impl::duration::zero());
   }
@@ -209,14 +210,15 @@ class tcp {
   }
 
   [[gnu::noinline]] unsigned work(transport_events& events) noexcept {
-    ++agenda_.polls;
-    if (agenda_.unwatched != nullptr && agenda_.unwatched != agenda_.hot) agenda_.unwatched->watch_again();
+    ++poll_state_.polls;
+    if (poll_state_.unwatched != nullptr && poll_state_.unwatched != poll_state_.hot)
+      poll_state_.unwatched->watch_again();
     // Whoever waited for that write has better to do than read.
-    if (const unsigned count = tend(events); count != 0 || agenda_.lively_polls == 0) return count;
-    --agenda_.lively_polls;
+    if (const unsigned count = tend(events); count != 0 || poll_state_.lively_polls == 0) return count;
+    --poll_state_.lively_polls;
     return deliver(events, [&] {
-      const unsigned count = agenda_.hot != nullptr ? agenda_.hot->pull(events) : 0;
-      const bool sweep = board_.connections().size() > 1 && agenda_.polls % polls_per_sweep == 0;
+      const unsigned count = poll_state_.hot != nullptr ? poll_state_.hot->pull(events) : 0;
+      const bool sweep = board_.connections().size() > 1 && poll_state_.polls % polls_per_sweep == 0;
       return sweep ? count + hub_->dispatch(events) : count;
     });
   }
@@ -224,16 +226,16 @@ class tcp {
   unsigned tend(transport_events& events) noexcept {
     unsigned count = 0;
     // What a connection reports may add others to the list, but never takes one out.
-    for (connection& link : agenda_.tended) count += link.tend(events);
+    for (connection& link : poll_state_.tended) count += link.tend(events);
     return count;
   }
 
   /// The answers to all that `read` brings go out together.
   template <std::invocable Read>
   unsigned deliver(transport_events& events, Read read) noexcept {
-    agenda_.delivering = true;
+    poll_state_.delivering = true;
     const unsigned count = read();
-    agenda_.delivering = false;
+    poll_state_.delivering = false;
     return count == 0 ? 0 : count + tend(events);
   }
 
@@ -250,7 +252,7 @@ class tcp {
     return true;
   }
 
-  impl::tcp::agenda agenda_;
+  impl::tcp::poll_state poll_state_;
   worker_id id_;
   impl::time_point next_check_;
   impl::tcp::interfaces interfaces_;

@@ -11,8 +11,8 @@
 
 #include <ucxx/address/attributes.hpp>
 #include <ucxx/base/copy.hpp>
-#include <ucxx/base/fresh.hpp>
 #include <ucxx/base/optional.hpp>
+#include <ucxx/base/separate_loads.hpp>
 #include <ucxx/base/vector.hpp>
 
 namespace ucxx::inline v1 {
@@ -241,7 +241,7 @@ enum class claim_set : std::uint8_t { ours, theirs };
 namespace ucxx::impl {
 
 /// A copy for a path that needs the frame in memory, so that the other paths can keep theirs in registers.
-UCXX_FAST_PATH inline frame rebuilt(const frame& out) noexcept {
+UCXX_FAST_PATH inline frame copy_fieldwise(const frame& out) noexcept {
   const auto& [id, header, payload, trailer, awaited, continued] = out;
   return {id,
           {header.data(), header.size()},
@@ -252,9 +252,10 @@ UCXX_FAST_PATH inline frame rebuilt(const frame& out) noexcept {
 }
 
 /// The same for one that may only just have been written. Its sizes are then no constants to the compiler.
-UCXX_FAST_PATH inline frame fresh(const frame& out) noexcept {
+UCXX_FAST_PATH inline frame load_separately(const frame& out) noexcept {
   const auto& [id, header, payload, trailer, awaited, continued] = out;
-  return {id, fresh(header), fresh(payload), fresh(trailer), awaited, continued};
+  return {id,       load_separately(header), load_separately(payload), load_separately(trailer), awaited,
+          continued};
 }
 
 }  // namespace ucxx::impl

@@ -87,7 +87,7 @@ class am_service final : public service, offer_listener {
   /// A message whose data was not wanted counts as delivered, unless `verdict` says otherwise.
   void discard(am_arrival& arrival, wire::status verdict = wire::status::ok) noexcept {
     if (arrival.storage.data() != arrival.within.data()) [[unlikely]]
-      settle(arrival, verdict);
+      release_buffers(arrival, verdict);
     engine_.ops.drop_user(*arrival.origin);
     engine_.memory.destroy(arrival);
   }
@@ -99,7 +99,7 @@ class am_service final : public service, offer_listener {
   static constexpr std::size_t max_batch = 4096;
 
   /// Answers the sender and frees the buffers of an arrival that is not a short one.
-  [[gnu::noinline, gnu::flatten]] void settle(am_arrival& arrival, wire::status verdict) noexcept {
+  [[gnu::noinline, gnu::flatten]] void release_buffers(am_arrival& arrival, wire::status verdict) noexcept {
     if (arrival.at_sender) {
       engine_.disown_if_forked();
       answer(engine_, arrival.origin->remote, wire::ats, arrival.pending.request, verdict,
@@ -167,8 +167,8 @@ class am_service final : public service, offer_listener {
     am_arrival& arrival = make_arrival(from, head, endpoint, body.rest().size(), user_header);
     copy_bytes(arrival.storage.data(), body.rest().data(), body.rest().size());
     if (handlers.enqueue(arrival) && engine_.callbacks_follow) copied_ += arrival.storage.size();
-    engine_.in.sated = engine_.was_idle || copied_ >= max_batch;
-    if (engine_.in.sated) copied_ = 0;
+    engine_.in.stop_polling = engine_.was_idle || copied_ >= max_batch;
+    if (engine_.in.stop_polling) copied_ = 0;
   }
 
   /// `arrive`, cut down for a short message whose handler is about to run. False if it is not such a one.
@@ -193,7 +193,7 @@ class am_service final : public service, offer_listener {
     if (!self.arrive_short(*from.remote, body.rest())) [[unlikely]]
       return self.arrive(*from.remote, body, 0);
     // A message that was waited for is probably alone, and looking for another would cost a cache miss.
-    worker.in.sated = worker.was_idle;
+    worker.in.stop_polling = worker.was_idle;
   }
 
   [[gnu::flatten]] static std::uint32_t on_single_run(engine& worker, const link& from,
@@ -207,7 +207,7 @@ class am_service final : public service, offer_listener {
       return taken;  // `on_single` meets the same trouble, and reports it.
     }
     // Their handlers then run while the sender is making the next ones.
-    worker.in.sated = taken != 0;
+    worker.in.stop_polling = taken != 0;
     return taken;
   }
 

@@ -34,7 +34,9 @@ class exchange {
     return std::string(member().name) + ": " + member().why_absent;
   }
 
-  [[nodiscard]] T& transport() const noexcept { return static_cast<port_of<T>*>(member().open)->typed(); }
+  [[nodiscard]] T& transport() const noexcept {
+    return static_cast<transport_holder<T>*>(member().open)->typed();
+  }
 
   /// Whether a client's first message is one that `accept` can answer. If not, the client is turned away.
   bool screen(call& from, const_bytes request) const {

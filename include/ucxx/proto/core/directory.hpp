@@ -41,7 +41,7 @@ class directory {
   // False if the user has chosen the size of fragments, between hosts and within one.
   bool long_frames = true;
   bool growing_frames = true;
-  list<fate> failing;  ///< The peers that have failed and are not yet buried, and then the doomed.
+  list<loss_entry> failing;  ///< The peers that have failed and are not yet buried, and then the doomed.
   orphan_fault forgotten;
 
   [[nodiscard]] peer* find(worker_id id) const noexcept { return known.find(static_cast<std::uint64_t>(id)); }
@@ -83,7 +83,7 @@ class directory {
   peer& readmit(worker_id id) {
     if (peer* old = find(id); old != nullptr && old->is_lost()) {
       const auto key = random_value<std::uint64_t>();
-      known.rekey(impl::replace(old->fate.key, key), key);
+      known.rekey(impl::replace(old->loss.key, key), key);
     }
     return find_or_add(id);
   }
@@ -91,8 +91,8 @@ class directory {
   /// A record of that worker which has got a link during the present call, and is lost. Null if there is
   /// none.
   [[nodiscard]] peer* linked_and_lost(worker_id id) noexcept {
-    for (list<fate>* lost : {&graveyard_, &failing}) {
-      for (fate& each : *lost) {
+    for (list<loss_entry>* lost : {&graveyard_, &failing}) {
+      for (loss_entry& each : *lost) {
         if (each.owner.id == id && each.owner.linked_at_call == calls) return &each.owner;
       }
     }
@@ -177,7 +177,7 @@ class directory {
   [[gnu::cold, gnu::noinline]] void doom(peer& lost, std::string_view reason) noexcept {
     if (lost.is_lost()) return;
     lost.doomed = true;
-    failing.push_back(lost.fate);
+    failing.push_back(lost.loss);
     note_loss(lost, reason, {});
   }
 
@@ -189,8 +189,8 @@ class directory {
     lost.failure = status;
     lost.intercepted = true;
     lost.refresh_short_limits();
-    lost.fate.unlink();
-    failing.push_front(lost.fate);
+    lost.loss.unlink();
+    failing.push_front(lost.loss);
   }
 
   /// For the exception being handled, which arose from this peer's traffic.
@@ -207,7 +207,7 @@ class directory {
   /// The next peer that has failed, now counted as buried; or null.
   peer* take_failed() noexcept {
     if (failing.empty() || failing.front().owner.failure == success) return nullptr;
-    fate& next = failing.pop_front();
+    loss_entry& next = failing.pop_front();
     graveyard_.push_back(next);
     ++graves_;
     visits_due_ += 2;
@@ -221,12 +221,12 @@ class directory {
     for (std::size_t visits = impl::replace(visits_due_, 0); visits != 0 && graves_ > remembered; --visits) {
       peer& oldest = graveyard_.pop_front().owner;
       if (oldest.is_in_use()) {
-        graveyard_.push_back(oldest.fate);
+        graveyard_.push_back(oldest.loss);
         continue;
       }
       for (const endpoint_state& each : oldest.endpoints) forgotten.note(each.fault, oldest.id);
       --graves_;
-      known.erase(oldest.fate.key);
+      known.erase(oldest.loss.key);
     }
   }
 
@@ -252,7 +252,7 @@ class directory {
     return nullptr;
   }
 
-  peer& newcomer(worker_id id, port& over, connection_base& connection) {
+  peer& newcomer(worker_id id, any_transport& over, connection_base& connection) {
     peer* const old = calling != 0 ? find(id) : nullptr;
     if (old == nullptr) return find_or_add(id);
     // A worker that has closed all its links, but not this one, has started afresh.
@@ -274,8 +274,8 @@ class directory {
     if (to.failure != success) {
       // Burying it again closes this link too, which is how the peer learns that it is not welcome back.
       if (impl::replace(to.buried, false)) --graves_;
-      to.fate.unlink();
-      failing.push_front(to.fate);
+      to.loss.unlink();
+      failing.push_front(to.loss);
     } else if (!to.connected()) {
       to.intercepted = connection.auxiliary;  // Every handler counts on a lane.
       if (connection.auxiliary) return;
@@ -316,7 +316,7 @@ class directory {
 
   transport_set& transports_;
   selector& protocols_;
-  list<fate> graveyard_;
+  list<loss_entry> graveyard_;
   std::size_t graves_ = 0;
   std::size_t visits_due_ = 0;
 };

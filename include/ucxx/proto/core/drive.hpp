@@ -77,7 +77,7 @@ class idler {
     const bool was_rung = bell.hush();
     array<pollfd, max_transports + 1> descriptors{{{bell.fd(), POLLIN, 0}}};
     nfds_t count = 1;
-    for (port* each : engine_.transports.open()) {
+    for (any_transport* each : engine_.transports.open()) {
       longest = std::min(longest, each->prepare_sleep());
       descriptors[count++] = {each->descriptor(), POLLIN, 0};
     }

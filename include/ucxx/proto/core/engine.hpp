@@ -110,11 +110,11 @@ class engine final : public service_set {
   /// exception from one passes to the caller and leaves the rest queued.
   [[gnu::noinline, gnu::flatten]] unsigned poll_and_call() { return spin_once(false); }
 
-  /// The same, for a tight loop. A caller that has this moment polled in vain is `hasty`: the first transport
-  /// with news is then the last to be asked.
-  UCXX_FLATTENED unsigned spin_once(bool hasty) {
+  /// The same, for a tight loop. With `stop_at_first`, no transport is asked after the first that has news.
+  /// That suits a caller that has this moment polled in vain.
+  UCXX_FLATTENED unsigned spin_once(bool stop_at_first) {
     callbacks_follow = !in_callback;
-    const unsigned count = move_on(hasty);
+    const unsigned count = move_on(stop_at_first);
     if (!impl::replace(callbacks_follow, false) || ops.ready.empty()) [[likely]]
       return count;
     return count + run_ready();
@@ -200,9 +200,9 @@ class engine final : public service_set {
     }
   }
 
-  UCXX_FLATTENED unsigned move_on(bool hasty) noexcept {
+  UCXX_FLATTENED unsigned move_on(bool stop_at_first) noexcept {
     out.note_poll();
-    unsigned count = poll_transports(hasty);
+    unsigned count = poll_transports(stop_at_first);
     if (out.must_catch_up(count != 0)) [[unlikely]]
       count += catch_up();
     if (--polls_until_service_ == 0) [[unlikely]]
@@ -214,11 +214,11 @@ class engine final : public service_set {
     return count;
   }
 
-  unsigned poll_transports(bool hasty) noexcept {
+  unsigned poll_transports(bool stop_at_first) noexcept {
     unsigned count = 0;
-    for (port* each : transports.open()) {
+    for (any_transport* each : transports.open()) {
       count += in.progress(*each);
-      if (count != 0 && hasty) break;
+      if (count != 0 && stop_at_first) break;
     }
     return count;
   }
@@ -236,7 +236,7 @@ class engine final : public service_set {
     polls_until_service_ = polls_per_service;
     ops.bell.stir();
     unsigned count = ops.bell.collect(ops.ready);
-    for (port* each : transports.open()) count += in.service(*each);
+    for (any_transport* each : transports.open()) count += in.service(*each);
     // What it found is delivered in this same poll.
     return count == 0 ? 0 : count + poll_again();
   }
@@ -301,10 +301,10 @@ class engine final : public service_set {
     // Once this falls quiet, all that the doomed had sent has been delivered, unless it waits for resources.
     unsigned count = 0;
     for (unsigned round = 0; round < max_draining_polls; ++round, ++count) {
-      for (fate& each : peers.failing) each.owner.shortage.seen = false;
+      for (loss_entry& each : peers.failing) each.owner.shortage.seen = false;
       if (!poll_everywhere()) break;
     }
-    for (fate& each : peers.failing) {
+    for (loss_entry& each : peers.failing) {
       if (each.owner.shortage.seen && each.owner.failure == success) continue;
       peers.fail(each.owner, {});
       ++count;

@@ -26,9 +26,10 @@ class inlet final : transport_events {
     }
   }
 
-  bool sated = false;    ///< A handler has ended the last receive, so the caller has better to do than poll.
+  bool stop_polling =
+      false;             ///< A handler has ended the last receive, so the caller has better to do than poll.
   bool starved = false;  ///< A frame has been made to wait for memory since this was last cleared.
-  frame_sink* long_frames = nullptr;
+  frame_sink* long_frame_sink = nullptr;
 
   void handle(std::uint8_t frame_id, frame_handler handler, run_handler for_runs = nullptr) noexcept {
     handlers_[frame_id] = handler;
@@ -36,8 +37,8 @@ class inlet final : transport_events {
   }
   [[nodiscard]] frame_handler handler_of(std::uint8_t frame_id) const noexcept { return handlers_[frame_id]; }
 
-  UCXX_TRIVIAL unsigned progress(port& from) noexcept { return (polling_ = &from)->progress(*this); }
-  UCXX_TRIVIAL unsigned service(port& from) noexcept { return (polling_ = &from)->service(*this); }
+  UCXX_TRIVIAL unsigned progress(any_transport& from) noexcept { return (polling_ = &from)->progress(*this); }
+  UCXX_TRIVIAL unsigned service(any_transport& from) noexcept { return (polling_ = &from)->service(*this); }
 
   /// Throws what the handler does.
   void dispatch(const link& from, std::uint8_t frame_id, const_bytes body) {
@@ -45,7 +46,7 @@ class inlet final : transport_events {
   }
 
   /// For the exception being handled, which a frame has caused. Returns whether it is to come again.
-  [[gnu::cold, gnu::noinline]] bool refuse(const link& from, bool repeatable) noexcept {
+  [[gnu::cold, gnu::noinline]] bool postpone_or_fail(const link& from, bool repeatable) noexcept {
     try {
       throw;
     } catch (const std::bad_alloc&) {
@@ -77,9 +78,9 @@ class inlet final : transport_events {
       dispatch(*from, frame_id, body);
       from->remote->shortage.note_frame_taken();
     } catch (const std::exception&) {
-      return !refuse(*from, is_repeatable(frame_id));
+      return !postpone_or_fail(*from, is_repeatable(frame_id));
     }
-    return !impl::replace(sated, false);
+    return !impl::replace(stop_polling, false);
   }
 
   bool received_run(connection_base& connection, frame_run& run) noexcept override {
@@ -87,7 +88,7 @@ class inlet final : transport_events {
     const run_handler handler = run_handlers_[run.id];
     const bool wanted = handler != nullptr && from != nullptr && !from->remote->intercepted;
     run.count = wanted ? handler(owner_, *from, run) : 0;
-    return !impl::replace(sated, false);
+    return !impl::replace(stop_polling, false);
   }
 
   [[gnu::cold, gnu::noinline]] bool intercepts(const link& from, std::uint8_t frame_id,
@@ -98,7 +99,7 @@ class inlet final : transport_events {
       if (from.connection->auxiliary) return false;
       out_.stripes->hold(*from.remote, frame_id, body);
     } catch (const std::exception&) {
-      refuse(from, true);
+      postpone_or_fail(from, true);
     }
     return true;
   }
@@ -119,12 +120,12 @@ class inlet final : transport_events {
   }
 
   void caller_waits() noexcept override {
-    for (fate& each : peers_.failing) {
+    for (loss_entry& each : peers_.failing) {
       if (each.owner.may_be_calling && each.owner.shortage.goes_on(linger_)) starved = true;
     }
   }
 
-  frame_sink* sink() noexcept override { return long_frames; }
+  frame_sink* sink() noexcept override { return long_frame_sink; }
 
   void lost(connection_base& connection, std::string_view reason) noexcept override {
     auto* over = static_cast<link*>(connection.owner);
@@ -163,7 +164,7 @@ class inlet final : transport_events {
   outbox& out_;
   const transport_set& transports_;
   duration linger_;
-  port* polling_ = nullptr;
+  any_transport* polling_ = nullptr;
 
   array<frame_handler, 256> handlers_{};
   array<run_handler, 256> run_handlers_{};

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include <ucxx/proto/core/port.hpp>
+#include <ucxx/proto/core/any_transport.hpp>
 #include <ucxx/proto/select/cache.hpp>
 
 namespace ucxx::impl {
@@ -39,7 +39,7 @@ using link_set = std::uint8_t;
 struct link {
   static constexpr link_set lane_bit = 1;
   peer* remote;
-  port* transport;
+  any_transport* transport;
   connection_base* connection;
   std::uint8_t position;    ///< Of the transport, in the stack's type list.
   link_set bit = lane_bit;  ///< 0 for an auxiliary one that carries no messages.

@@ -75,7 +75,7 @@ class outbox : public send_pacer {
   /// Sends a small frame that no request waits for. If the peer has no connection, it waits for one.
   [[gnu::noinline]] void notify(peer& to, std::uint8_t id, const_bytes header,
                                 const_bytes rest = {}) noexcept {
-    const frame out{id, header, fresh(rest)};
+    const frame out{id, header, load_separately(rest)};
     ops_.bell.stir();
     if (!to.control.empty() || !transmit(to, out)) [[unlikely]]
       defer(to, out);
@@ -89,7 +89,7 @@ class outbox : public send_pacer {
   }
 
   /// Takes what a transport answered to a frame. True if it has the frame.
-  bool accepted(peer& to, send_result result, link_set over = link::lane_bit) noexcept {
+  bool note_result(peer& to, send_result result, link_set over = link::lane_bit) noexcept {
     if (result == send_result::posted) {
       to.holding |= over;
       ops_.bell.stir();
@@ -99,7 +99,7 @@ class outbox : public send_pacer {
   }
 
   /// Moves an operation on to where its last step says it belongs.
-  void settle(operation& op, step outcome) noexcept {
+  void apply_step(operation& op, step outcome) noexcept {
     if (outcome == step::handled) return;
     peer& to = op.endpoint->remote;
     if (outcome == step::finished && to.holding == 0) return ops_.end(op);
@@ -109,7 +109,7 @@ class outbox : public send_pacer {
   }
 
   bool send_on(const link& over, const frame& out) noexcept {
-    if (!accepted(*over.remote, over.transport->send(*over.connection, out), over.bit)) return false;
+    if (!note_result(*over.remote, over.transport->send(*over.connection, out), over.bit)) return false;
     note_frame(out.size());
     return true;
   }
@@ -163,7 +163,7 @@ class outbox : public send_pacer {
     try {
       const step outcome = op.advance(owner_, op);
       if (outcome == step::blocked) return false;
-      settle(op, outcome);
+      apply_step(op, outcome);
     } catch (const std::exception&) {
       if (op.phase != phase::unstarted) {
         peers_.fail_for_exception(to);

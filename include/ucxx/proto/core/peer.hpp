@@ -20,7 +20,7 @@
 namespace ucxx::impl {
 
 /// A peer's place among those that are failing, or among the buried.
-struct fate : list_node {
+struct loss_entry : list_node {
   peer& owner;
   std::uint64_t key;  ///< In the directory: its id, unless it has come back under a new record.
 };
@@ -90,7 +90,7 @@ struct peer : list_node {
   distance_gauge distance;         ///< As split copies into its mapped blocks have found it.
   cache_probe caches;              ///< For the buffers of its long messages.
   std::uint64_t messages_kept = 0;  ///< Unexpected ones, which name it as their source.
-  impl::fate fate{{}, *this, static_cast<std::uint64_t>(id)};
+  loss_entry loss{{}, *this, static_cast<std::uint64_t>(id)};
 
   /// Enough for the header of a fragment, and for its number on a rail.
   static constexpr std::size_t header_room = 64;

@@ -27,7 +27,7 @@ UCXX_FAST_PATH inline bool asks_nothing(const options& chosen) noexcept {
 
 /// For a slow path. GCC would lay out the caller's own options in memory before the fast path too, even to
 /// copy them whole.
-UCXX_FAST_PATH inline options rebuilt(const options& chosen) noexcept {
+UCXX_FAST_PATH inline options copy_fieldwise(const options& chosen) noexcept {
   const auto& [fast_completion, multi_send, reply, deadline, storage] = chosen;
   return {fast_completion, multi_send, reply, deadline, storage};
 }

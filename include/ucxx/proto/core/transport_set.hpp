@@ -13,7 +13,7 @@
 #include <ucxx/base/slice.hpp>
 #include <ucxx/base/text.hpp>
 #include <ucxx/base/vector.hpp>
-#include <ucxx/proto/core/port.hpp>
+#include <ucxx/proto/core/any_transport.hpp>
 #include <ucxx/proto/select/lanes.hpp>
 
 namespace ucxx::impl {
@@ -31,7 +31,7 @@ class transport_set {
   struct member {
     std::string_view name;
     std::uint16_t checksum = 0;
-    port* open = nullptr;
+    any_transport* open = nullptr;
     std::string why_absent;
     bool scalable = true;
   };
@@ -63,7 +63,8 @@ class transport_set {
 
   /// Adds the next transport of the stack. One that cannot open here is kept, with the reason.
   [[gnu::noinline]] void add(std::string_view wire_name, bool enabled, bool scalable,
-                             port* (*make)(const transport_context&), const transport_context& context) {
+                             any_transport* (*make)(const transport_context&),
+                             const transport_context& context) {
     member& added =
         members_.push_back({short_name(wire_name), name_checksum(wire_name), nullptr, {}, scalable});
     try {
@@ -116,8 +117,8 @@ class transport_set {
   }
 
   [[nodiscard]] UCXX_TRIVIAL slice<member> members() const noexcept { return members_; }
-  [[nodiscard]] const static_vector<port*, max_transports>& open() const noexcept { return open_; }
-  [[nodiscard]] std::size_t position_of(const port& transport) const noexcept {
+  [[nodiscard]] const static_vector<any_transport*, max_transports>& open() const noexcept { return open_; }
+  [[nodiscard]] std::size_t position_of(const any_transport& transport) const noexcept {
     std::size_t position = 0;
     while (members_[position].open != &transport) ++position;
     return position;
@@ -243,7 +244,7 @@ class transport_set {
     }
   }
 
-  static_vector<port*, max_transports> open_;
+  static_vector<any_transport*, max_transports> open_;
   static_vector<member, max_transports> members_;
   vector<interface_record> records_;
   vector<std::byte> address_;

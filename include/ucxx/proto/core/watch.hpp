@@ -15,7 +15,7 @@ class watch_service final : public service {
 
   explicit watch_service(engine& owner) {
     add(owner.ops.bell.fd());
-    for (port* each : owner.transports.open()) add(each->descriptor());
+    for (any_transport* each : owner.transports.open()) add(each->descriptor());
   }
 
   [[nodiscard]] int fd() const noexcept { return all_.fd(); }
@@ -37,7 +37,7 @@ inline duration prepare_sleep(engine& worker, callbacks mode = callbacks::run) n
   if (mode == callbacks::run && !worker.ops.ready.empty()) return {};
   duration longest = forever;
   if (!worker.ops.deadlines.empty()) longest = worker.ops.deadlines.next_expiry() - clock::now();
-  for (port* each : worker.transports.open()) longest = std::min(longest, each->prepare_sleep());
+  for (any_transport* each : worker.transports.open()) longest = std::min(longest, each->prepare_sleep());
   // Polls and short sends have no time to look at the doorbell. This sends the next of each down a slower
   // path that does.
   worker.service_soon();

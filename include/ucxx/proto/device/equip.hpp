@@ -7,8 +7,8 @@ namespace ucxx::impl {
 
 template <device_transport T>
 struct device_equipment {
-  static void install(engine& worker, port& opened) {
-    worker.install<device_service>().adopt(static_cast<port_of<T>&>(opened).typed());
+  static void install(engine& worker, any_transport& opened) {
+    worker.install<device_service>().adopt(static_cast<transport_holder<T>&>(opened).typed());
   }
 };
 

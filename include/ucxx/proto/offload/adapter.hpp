@@ -1,10 +1,10 @@
-// The remote-memory half of a transport with its type erased, as `port` is the other half.
+// The remote-memory half of a transport with its type erased, as `any_transport` is the other half.
 #pragma once
 
 #include <utility>
 
 #include <ucxx/base/owned.hpp>
-#include <ucxx/proto/core/port.hpp>
+#include <ucxx/proto/core/any_transport.hpp>
 #include <ucxx/transport/offload.hpp>
 
 namespace ucxx::impl {
@@ -22,12 +22,12 @@ struct pin {
 
 class adapter {
  public:
-  adapter(port& of, std::size_t staged) noexcept : transport(of), max_staged(staged) {}
+  adapter(any_transport& of, std::size_t staged) noexcept : transport(of), max_staged(staged) {}
   adapter(const adapter&) = delete;
   adapter& operator=(const adapter&) = delete;
   virtual ~adapter() = default;
 
-  port& transport;
+  any_transport& transport;
   std::size_t max_staged;
 
   virtual pin* register_memory(std::size_t interface, mutable_bytes memory, memory_rights rights,
@@ -39,11 +39,11 @@ class adapter {
 template <offloading_transport T>
 class adapter_of final : public adapter {
  public:
-  explicit adapter_of(port& opened) noexcept : adapter(opened, T::max_staged) {}
+  explicit adapter_of(any_transport& opened) noexcept : adapter(opened, T::max_staged) {}
 
   pin* register_memory(std::size_t interface, mutable_bytes memory, memory_rights rights,
                        std::uint64_t address) override {
-    T& typed = static_cast<port_of<T>&>(transport).typed();
+    T& typed = static_cast<transport_holder<T>&>(transport).typed();
     return new held_pin(typed.register_memory(interface, memory, rights, address));
   }
   [[gnu::flatten]] send_result post(connection_base& connection,

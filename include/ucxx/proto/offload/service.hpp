@@ -18,7 +18,7 @@ class offload_service final : public service, offloader {
   static constexpr service_slot slot = service_slot::offload;
 
   template <offloading_transport T>
-  offload_service(engine& owner, port_of<T>* opened, bool wants_atomics)
+  offload_service(engine& owner, transport_holder<T>* opened, bool wants_atomics)
       : engine_(owner),
         adapter_(new adapter_of<T>(*opened)),
         position_(owner.transports.position_of(*opened)) {

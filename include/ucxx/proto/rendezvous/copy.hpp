@@ -84,7 +84,7 @@ inline bool has_closed_a_link(const peer& sender) noexcept {
 
 inline bool read_piece(engine& worker, operation& op, const remote_buffer& far_end, copy_task::piece part) {
   peer& from = op.endpoint->remote;
-  port& transport = *from.lane.transport;
+  any_transport& transport = *from.lane.transport;
   if (const std::byte* mapped = map_buffer(from, far_end.place, op.size)) {
     op.store(part.offset, {mapped + part.offset, part.size}, copy_far);
     return !has_closed_a_link(from);
@@ -99,7 +99,7 @@ inline bool read_piece(engine& worker, operation& op, const remote_buffer& far_e
 inline bool write_piece(engine& worker, const operation& op, const remote_buffer& far_end,
                         copy_task::piece part) {
   peer& to = op.endpoint->remote;
-  port& transport = *to.lane.transport;
+  any_transport& transport = *to.lane.transport;
   if (std::byte* mapped = map_buffer(to, far_end.place, op.size)) {
     if (transport.closed_by_peer(*to.lane.connection)) return false;
     const copy_function copy = to.distance.far() ? copy_around_cache : copy_far;

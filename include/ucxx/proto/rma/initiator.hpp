@@ -36,8 +36,8 @@ class rma_initiator final : public service {
     const bool atomic_only = wanted.kind == op_kind::atomic;
     const std::uint64_t atomic_offset = atomic_only ? wanted.offset : wanted.signal_offset;
     op->word = region.base + wanted.offset;
-    op->atomic = {fresh(wanted.atomic.op), fresh(wanted.atomic.width), fresh(wanted.atomic.operand),
-                  fresh(wanted.atomic.expected)};
+    op->atomic = {load_separately(wanted.atomic.op), load_separately(wanted.atomic.width),
+                  load_separately(wanted.atomic.operand), load_separately(wanted.atomic.expected)};
     op->atomic_address = region.base + atomic_offset;
     op->adapter_atomic = region.needs_adapter(op->atomic.width);
     op->gates = {region.gates.data, op->adapter_atomic ? region.gates.atomics : gate()};
@@ -174,7 +174,7 @@ class rma_initiator final : public service {
     op.emulated = true;
     ++endpoint.emulating;
     worker.ops.bind(op, endpoint);
-    worker.out.settle(op, step::awaiting);
+    worker.out.apply_step(op, step::awaiting);
     worker.ops.bell.stir();
     return true;
   }

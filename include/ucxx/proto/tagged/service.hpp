@@ -73,7 +73,7 @@ class tag_service final : public service, offer_listener {
     acknowledge(engine_, *op, request);
     op->store(0, data, copy_choice::for_message(engine_, from, data.size()));
     engine_.ops.end(*op);
-    engine_.in.sated = posted_.empty();
+    engine_.in.stop_polling = posted_.empty();
   }
 
   /// The start of an eager message whose rest is to follow.
@@ -219,7 +219,7 @@ class tag_service final : public service, offer_listener {
       return self.arrive(source, tag, data);
     self.posted_.pop_front();
     ++worker.counters.expected_eager;
-    worker.in.sated = self.posted_.empty();
+    worker.in.stop_polling = self.posted_.empty();
     plain.end(worker, *op, tag, data, copy_choice::for_message(self.engine_, source, data.size()));
   }
 
@@ -243,7 +243,7 @@ class tag_service final : public service, offer_listener {
     });
     const std::uint32_t taken = run.count - rest.count;
     worker.counters.expected_eager += taken;
-    worker.in.sated = taken != 0 && posted.empty();
+    worker.in.stop_polling = taken != 0 && posted.empty();
     return taken;
   }
 
@@ -270,7 +270,7 @@ class tag_service final : public service, offer_listener {
     const bool expected = filling.kind == op_kind::receive;
     if (!expected) ++engine_.counters.unexpected_fragments;
     const bool ended = assembly::append_at(engine_, filling, header.offset, body.rest());
-    engine_.in.sated = ended && expected && posted_.empty();
+    engine_.in.stop_polling = ended && expected && posted_.empty();
   }
 
   void on_sync_ack(peer& from, wire::reader body) {

@@ -6,8 +6,8 @@
 #include <cstring>
 
 #include <ucxx/base/far_copy.hpp>
-#include <ucxx/base/fresh.hpp>
 #include <ucxx/base/inlining.hpp>
+#include <ucxx/base/separate_loads.hpp>
 #include <ucxx/transport/shm/ring.hpp>
 #include <ucxx/transport/types.hpp>
 
@@ -31,7 +31,8 @@ struct area {
   }
 
   void write_around_cache(const frame& out, std::uint32_t position) const noexcept {
-    gather_around_cache(at(position), {fresh(out.header), fresh(out.payload), fresh(out.trailer)});
+    gather_around_cache(at(position), {load_separately(out.header), load_separately(out.payload),
+                                       load_separately(out.trailer)});
   }
 
   // Three ways to take lines from the consumer's cache. The last two need them to be free.

@@ -56,7 +56,7 @@ class connection : public connection_base, public list_node {
 
   UCXX_FAST_PATH send_result send(const frame& out) noexcept {
     if (!out_.push(out)) [[unlikely]]
-      return refuse();
+      return note_full();
     rouse();
     return send_result::done;
   }
@@ -131,7 +131,7 @@ class connection : public connection_base, public list_node {
       if (++count > 2) in_.look_ahead();
       bool go_on = events.received(*this, next.id, next.body);
       if (!go_on && refused) [[unlikely]]
-        return hold_back(next, count);
+        return put_frame_back(next, count);
       const bool is_short = next.cells != 0;
       if (go_on && in_runs && is_short && in_.ring_has_frame()) {
         const runs done = deliver_runs(events, next);
@@ -281,7 +281,7 @@ class connection : public connection_base, public list_node {
   }
 
   /// Returns how many of the frames were taken.
-  [[gnu::noinline]] unsigned hold_back(const consumer::item last, unsigned offered) noexcept {
+  [[gnu::noinline]] unsigned put_frame_back(const consumer::item last, unsigned offered) noexcept {
     refused = false;
     in_.unpop(last);
     traffic_at_refusal_ = in_.traffic();
@@ -289,7 +289,7 @@ class connection : public connection_base, public list_node {
   }
 
   /// A broken connection also answers `retry`: `service` reports the loss, with its reason.
-  [[gnu::noinline]] send_result refuse() noexcept {
+  [[gnu::noinline]] send_result note_full() noexcept {
     blocked_ = out_.is_open();
     if (blocked_ && !linked()) unpark();
     return send_result::retry;

@@ -162,7 +162,7 @@ class consumer {
     bytes_ = whole_lines(position + size);
     const std::byte* const bulk = bulk_area(*ring_, annex_, area);
     const std::byte* const first = bulk + (offset & ~std::uint32_t{cache_line - 1});
-    if (size < tuned_.least_unfetched) fetch(first, bulk + offset + size);
+    if (size < tuned_.prefetch_below) fetch(first, bulk + offset + size);
     // In a burst, the next frames are likely to be like this one.
     if (tuned_.fetches_ahead && size <= max_small_frame && is_published(cells_ + 4)) {
       const std::size_t length = whole_lines(size);

@@ -32,7 +32,7 @@ class producer {
   /// False if there is no room. The caller then checks `must_wake`.
   UCXX_FAST_PATH bool push(const frame& out) noexcept {
     if (baton_ != nullptr && out.size() <= slot::capacity) [[unlikely]]
-      return pass_baton(fresh(out));
+      return pass_baton(load_separately(out));
     if (slots_.push_beside(out)) return true;
     if (out.size() > slot::capacity || !slots_.has_room()) [[unlikely]]
       return push_aside(out);
@@ -66,7 +66,7 @@ class producer {
 
   /// The same for a longer one. In an exchange no poll is idle, and so none has prepared its place.
   void expect_long_push(std::size_t size) noexcept {
-    if (burst_.frames != 0 && size >= tuned().least_unclaimed) begin_burst();
+    if (burst_.frames != 0 && size >= tuned().claim_below) begin_burst();
   }
 
   /// For a poll that has found nothing to do.
@@ -126,7 +126,8 @@ class producer {
 
   UCXX_FAST_PATH bool push_aside(const frame& out) noexcept {
     std::uint64_t word = 0;
-    if (out.header.size() != sizeof word || !out.trailer.empty()) return push_in_general(fresh(out));
+    if (out.header.size() != sizeof word || !out.trailer.empty())
+      return push_in_general(load_separately(out));
     std::memcpy(&word, out.header.data(), sizeof word);
     return push_with_word(out.id, word, out.payload, out.continued);
   }
@@ -195,14 +196,14 @@ class producer {
     const bool prepared = burst_.is_prepared(start + length / 2);
     const bool uncached = !prepared && out.payload.size() >= least_uncached && distance_.far();
     const bool usual = !prepared && !uncached;
-    const bool claimed = usual && length < tuned().least_unclaimed;
+    const bool claimed = usual && length < tuned().claim_below;
     area target = prepared ? prepared_area(start, length) : areas_.pick(start, length);
-    if (usual && out.continued && length >= tuned().least_unannexed) target = areas_.own();
+    if (usual && out.continued && length >= tuned().own_area_from) target = areas_.own();
 
     if (claimed && !tuned().claims_by_stores) target.prefetch(start, length);
     uncached ? target.write_around_cache(out, start + padding) : target.write(out, start + padding);
     publish_bulk(out, start + padding, target);
-    if (usual && length < tuned().least_unspread && (claimed || !areas_.consumer_lags())) areas_.spread();
+    if (usual && length < tuned().spread_below && (claimed || !areas_.consumer_lags())) areas_.spread();
     claimed ? claim_next_frame(length) : slots_.prefetch_next();
     return true;
   }
@@ -255,7 +256,7 @@ class producer {
   }
 
   [[nodiscard]] area prepared_area(std::uint32_t start, std::uint32_t length) const noexcept {
-    return tuned().least_unspread != 0 ? areas_.pick(start, length) : areas_.own();
+    return tuned().spread_below != 0 ? areas_.pick(start, length) : areas_.own();
   }
 
   void prefetch_bulk(std::uint32_t start, std::uint32_t length) const noexcept {

@@ -1,4 +1,4 @@
-// How the ends of a ring suit each kind of processor. docs/architecture.md has what each choice gains.
+// How the ends of a ring suit each kind of processor. docs/shm.md has what each choice gains.
 #pragma once
 
 #include <cstdint>
@@ -27,15 +27,15 @@ struct tuning {
   std::uint16_t least_annexed = 1024;
   // From these lengths, asking for all of a frame's lines at once gains the producer and the consumer
   // nothing.
-  std::uint16_t least_unclaimed = least_long_frame;
-  std::uint16_t least_unfetched = least_long_frame;
+  std::uint16_t claim_below = least_long_frame;
+  std::uint16_t prefetch_below = least_long_frame;
   /// Shorter frames go to a new area each. Unless it is 0, prepared ones go to the annex too.
-  std::uint16_t least_unspread = 0;
+  std::uint16_t spread_below = 0;
   /// The longest frame whose lines are asked for several frames early, in a stream to another chiplet.
   std::uint16_t max_pipelined = 0;
   /// From this length, the fragments of a longer message keep to one area, and leave the cache to its
   /// buffers.
-  std::uint32_t least_unannexed = UINT32_MAX;
+  std::uint32_t own_area_from = UINT32_MAX;
   /// The longest burst whose lines are taken while idle, for a consumer that shares a cache. Past this it
   /// gains nothing, and in an exchange it holds up the peer's frames.
   std::uint32_t max_prepared_near = 72 * 1024;
@@ -50,12 +50,12 @@ constexpr tuning tuning_for(processor kind) noexcept {
   tuning chosen;
   if (kind >= processor::zen3) {
     chosen.has_chiplets = true;
-    chosen.least_unclaimed = least_long_copy;
-    chosen.least_unfetched = 1024;
+    chosen.claim_below = least_long_copy;
+    chosen.prefetch_below = 1024;
   }
   if (kind >= processor::zen4) {
     chosen.claims_by_stores = kind == processor::zen4;
-    chosen.least_unspread = least_long_copy;
+    chosen.spread_below = least_long_copy;
     chosen.least_annexed = max_small_frame + 1;
   }
   if (kind >= processor::zen5) {
@@ -63,9 +63,9 @@ constexpr tuning tuning_for(processor kind) noexcept {
     chosen.max_turnaround = 70;
     chosen.wide_lead = 2;
     chosen.widens_lone_frames = true;
-    chosen.least_unspread = least_long_frame + max_small_frame;  // Room for a whole segment's header.
+    chosen.spread_below = least_long_frame + max_small_frame;  // Room for a whole segment's header.
     chosen.max_pipelined = 3072 + cache_line;
-    chosen.least_unannexed = 32 * 1024;
+    chosen.own_area_from = 32 * 1024;
     chosen.max_prepared_near = 4096 + max_small_frame;
     chosen.max_batch = bulk_size;
     chosen.least_cleared = least_string_copy;

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include <ucxx/base/clock.hpp>
-#include <ucxx/transport/tcp/agenda.hpp>
+#include <ucxx/transport/tcp/poll_state.hpp>
 
 namespace ucxx::impl::tcp {
 
@@ -15,7 +15,7 @@ class burst_gauge {
   /// One write takes this much at most of held frames.
   static constexpr std::size_t batch_size = std::size_t{256} << 10;
 
-  [[nodiscard]] bool may_hold(const frame& out, std::size_t held, const agenda& worker) noexcept {
+  [[nodiscard]] bool may_hold(const frame& out, std::size_t held, const poll_state& worker) noexcept {
     const bool same_poll = std::exchange(poll_, worker.polls) == worker.polls;
     if (!same_poll) in_poll_.restart();
     if (in_burst_.current + in_burst_.last != 0) notice_pause();
@@ -63,7 +63,7 @@ class burst_gauge {
     if (passed >= long_pause) in_burst_ = {};
   }
 
-  bool may_hold_long(std::size_t size, const agenda& worker) noexcept {
+  bool may_hold_long(std::size_t size, const poll_state& worker) noexcept {
     if (size > max_held_in_stream) return false;
     const bool is_stream = in_burst_.add(size) > least_stream;
     return in_poll_.add(1) >= least_sharing && (is_stream || worker.delivering);

@@ -1,5 +1,5 @@
 // One TCP connection to a worker, from dialing to its loss. It decides when its parts run, and tells the
-// worker what came of it: the itinerary dials, the reader and the outlet move frames, the merger joins it
+// worker what came of it: `dial_state` dials, the reader and the outlet move frames, the merger joins it
 // with a twin, and a session ties it to a stock client or server.
 #pragma once
 
@@ -7,20 +7,20 @@
 #include <stdexcept>
 #include <string>
 
-#include <ucxx/transport/tcp/agenda.hpp>
-#include <ucxx/transport/tcp/itinerary.hpp>
+#include <ucxx/transport/tcp/dial_state.hpp>
+#include <ucxx/transport/tcp/frame_sorter.hpp>
 #include <ucxx/transport/tcp/merger.hpp>
 #include <ucxx/transport/tcp/outlet.hpp>
+#include <ucxx/transport/tcp/poll_state.hpp>
 #include <ucxx/transport/tcp/session.hpp>
-#include <ucxx/transport/tcp/sorter.hpp>
 
 namespace ucxx::impl::tcp {
 
 /// Its list node is its place among the tended.
 class connection final : public connection_base, public list_node, watcher {
  public:
-  connection(agenda& shared, worker_id remote, bool is_stock) noexcept
-      : agenda_(shared), remote_(remote), out_(line_, is_stock), merger_(*this, out_) {
+  connection(poll_state& shared, worker_id remote, bool is_stock) noexcept
+      : poll_state_(shared), remote_(remote), out_(line_, is_stock), merger_(*this, out_) {
     stock = is_stock;
     repeats = true;
     peer_interface = interfaces::max_count;  // Unknown, and none of the peer's.
@@ -29,7 +29,7 @@ class connection final : public connection_base, public list_node, watcher {
   connection& operator=(const connection&) = delete;
   ~connection() {
     unlink();
-    agenda_.forget(*this);
+    poll_state_.forget(*this);
     // Closing with unread bytes sends a reset, from which the peer would not learn what has arrived.
     // The twin goes next, but the peer may give both up at the first sign.
     for (const connection* each : {this, merger_.twin()}) {
@@ -44,7 +44,7 @@ class connection final : public connection_base, public list_node, watcher {
     if (connection* next = merger_.successor()) return next->send(out);
     if (state_ == state::ended || !out_.has_room(may_write())) return send_result::retry;
     try {
-      out_.send(out, may_write(), agenda_);
+      out_.send(out, may_write(), poll_state_);
     } catch (const std::bad_alloc&) {
       if (!std::exchange(lacks_memory_, true))
         warn("a TCP frame waits to be sent", "there is no memory for it");
@@ -52,8 +52,8 @@ class connection final : public connection_base, public list_node, watcher {
       return send_result::retry;
     }
     lacks_memory_ = false;
-    if (agenda_.hot == nullptr || agenda_.hot->remote_ != remote_) agenda_.hot = this;
-    agenda_.note_traffic();
+    if (poll_state_.hot == nullptr || poll_state_.hot->remote_ != remote_) poll_state_.hot = this;
+    poll_state_.note_traffic();
     if (out_.corked()) enlist();
     if (out_.unwritten() == 0) return send_result::done;
     holds_ = true;
@@ -93,7 +93,7 @@ class connection final : public connection_base, public list_node, watcher {
 
   [[nodiscard]] worker_id remote() const noexcept { return remote_; }
 
-  void dial(approach&& means) {
+  void dial(greeting_dialer&& means) {
     way_.start(std::move(means));
     advance_dial();
     enlist();
@@ -135,7 +135,7 @@ class connection final : public connection_base, public list_node, watcher {
 
   /// For the unwatched one. It takes effect when it is next tended.
   void watch_again() noexcept {
-    agenda_.watch_all();
+    poll_state_.watch_all();
     enlist();
   }
 
@@ -143,12 +143,12 @@ class connection final : public connection_base, public list_node, watcher {
   [[gnu::noinline, gnu::flatten]] unsigned pull(transport_events& events) noexcept {
     if (state_ != state::open) return 0;
     return guarded(events, [&] {
-      sorter<connection> to{*this, events};
-      const auto [size, error] = in_.pull(line_, agenda_.scratch, to);
+      frame_sorter<connection> to{*this, events};
+      const auto [size, error] = in_.pull(line_, poll_state_.scratch, to);
       if (error && session_ && session_->was_closed_here_first())
         return lose(events, "the endpoint was closed, and stock UCX has no half-close through a listener");
       if (error) return turn_to_next_address(events, way_.cause_of(out_.error() ? out_.error() : error));
-      const bool leaves_epoll = size != 0 && agenda_.note_read(*this);
+      const bool leaves_epoll = size != 0 && poll_state_.note_read(*this);
       if (leaves_epoll || in_.stalled()) enlist();
       return size != 0 ? 1U : 0U;
     });
@@ -202,7 +202,7 @@ class connection final : public connection_base, public list_node, watcher {
     return lose(events, "its host stopped answering (UCXX_KEEPALIVE_TIMEOUT)");
   }
 
-  // For the sorter.
+  // For the frame_sorter.
 
   [[nodiscard]] bool is_admitted() const noexcept { return way_.is_admitted(); }
   [[nodiscard]] bool awaits_twin() const noexcept { return merger_.awaits_twin(); }
@@ -234,7 +234,7 @@ class connection final : public connection_base, public list_node, watcher {
   }
 
   void enlist() noexcept {
-    if (!linked() && state_ != state::ended) agenda_.tended.push_back(*this);
+    if (!linked() && state_ != state::ended) poll_state_.tended.push_back(*this);
   }
 
   /// Only at a moment when this connection owes the worker nothing, so that the twin's events say it all.
@@ -248,7 +248,7 @@ class connection final : public connection_base, public list_node, watcher {
     if (!out_.add_due_probes()) lacks_memory_ = true;
     const bool moved = out_.flush();
     const std::uint32_t interest =
-        (in_.stalled() || agenda_.unwatched == this ? 0U : EPOLLIN) | (out_.blocked() ? EPOLLOUT : 0U);
+        (in_.stalled() || poll_state_.unwatched == this ? 0U : EPOLLIN) | (out_.blocked() ? EPOLLOUT : 0U);
     if (std::exchange(interest_, interest) != interest) line_.watch(interest, this);
     return moved ? 1 : 0;
   }
@@ -329,7 +329,7 @@ class connection final : public connection_base, public list_node, watcher {
     return 1;
   }
 
-  agenda& agenda_;
+  poll_state& poll_state_;
   worker_id remote_;
   state state_ = state::connecting;
   bool holds_ = false;         ///< It has answered `posted` since it last reported `flushed`.
@@ -341,7 +341,7 @@ class connection final : public connection_base, public list_node, watcher {
   outlet out_;
   merger merger_;
   std::optional<session> session_;
-  itinerary way_;
+  dial_state way_;
 };
 
 }  // namespace ucxx::impl::tcp

@@ -28,7 +28,7 @@ class outlet : writer {
   }
 
   /// Takes one of the worker's frames, or throws std::bad_alloc.
-  void send(const frame& out, bool may_write, const agenda& worker) {
+  void send(const frame& out, bool may_write, const poll_state& worker) {
     settle_welcome();
     if (bursts_.may_hold(out, unwritten(), worker) || !may_write) {
       append(out);

@@ -10,18 +10,18 @@ namespace ucxx::impl::tcp {
 
 class switchboard {
  public:
-  switchboard(const transport_context& context, agenda& shared, const interfaces& own) noexcept
+  switchboard(const transport_context& context, poll_state& shared, const interfaces& own) noexcept
       : id_(context.id),
         token_(context.token),
         admits_stock_(context.ucx_peers),
-        agenda_(shared),
+        poll_state_(shared),
         own_(own) {}
 
   [[nodiscard]] const auto& connections() const noexcept { return connections_; }
 
   template <std::invocable<connection&> Start>
   connection& add(worker_id remote, bool stock, Start start) {
-    auto made = std::make_unique<connection>(agenda_, remote, stock);
+    auto made = std::make_unique<connection>(poll_state_, remote, stock);
     connection& link = *made;
     connections_.emplace(&link, std::move(made));
     try {
@@ -96,7 +96,7 @@ class switchboard {
   admission_token token_;
   bool admits_stock_;
   bool has_refused_stock_ = false;
-  agenda& agenda_;
+  poll_state& poll_state_;
   const interfaces& own_;
   std::unordered_map<const connection*, std::unique_ptr<connection>> connections_;
   std::unordered_map<worker_id, connection*> dialed_;

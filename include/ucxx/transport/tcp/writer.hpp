@@ -51,7 +51,7 @@ class writer {
 
   /// Writes what is held and then the frame, which is copied only as far as the socket does not take it.
   void write(socket& line, const frame& out) {
-    if (out.size() < least_uncopied || retaining_) {
+    if (out.size() < copy_below || retaining_) {
       append(out);
       return flush(line);
     }
@@ -93,14 +93,14 @@ class writer {
   /// Frees a large buffer if it has had little to do since the previous call.
   void trim() noexcept {
     const std::uint64_t carried = written_ - std::exchange(written_at_trim_, written_);
-    if (carried > capacity_ / 4 || end_ != 0 || capacity_ <= 2 * least_uncopied) return;
+    if (carried > capacity_ / 4 || end_ != 0 || capacity_ <= 2 * copy_below) return;
     bytes_.reset();
     capacity_ = 0;
   }
 
  private:
   /// Below this, a copy costs less than having the kernel gather the parts.
-  static constexpr std::size_t least_uncopied = 4096;
+  static constexpr std::size_t copy_below = 4096;
 
   static prefix prefix_of(const frame& out) noexcept {
     return {out.id, static_cast<std::uint32_t>(out.size())};

@@ -10,10 +10,10 @@
 
 namespace ucxx::impl::tcp {
 
-class approach : public dialer {
+class greeting_dialer : public dialer {
  public:
-  approach(std::shared_ptr<hub> owner, const std::vector<ip_endpoint>& places, const interfaces& own,
-           greeting words, filter allows)
+  greeting_dialer(std::shared_ptr<hub> owner, const std::vector<ip_endpoint>& places, const interfaces& own,
+                  greeting words, filter allows)
       : dialer(std::move(owner), places, std::move(allows)), own_(own), words_(std::move(words)) {}
 
   /// As `advance`.

@@ -16,13 +16,14 @@ concept scalar = std::is_scalar_v<T>;
 
 /// Keeps the compiler from loading the value together with its neighbour.
 template <scalar T>
-UCXX_TRIVIAL inline T fresh(T value) noexcept {
+UCXX_TRIVIAL inline T load_separately(T value) noexcept {
   asm("" : "+r"(value));
   return value;
 }
 
-UCXX_FAST_PATH inline std::span<const std::byte> fresh(const std::span<const std::byte>& bytes) noexcept {
-  return {fresh(bytes.data()), fresh(bytes.size())};
+UCXX_FAST_PATH inline std::span<const std::byte> load_separately(
+    const std::span<const std::byte>& bytes) noexcept {
+  return {load_separately(bytes.data()), load_separately(bytes.size())};
 }
 
 /// Copies a header whose fields are in order of falling width, with no load that spans two of them.
@@ -36,7 +37,7 @@ UCXX_FAST_PATH inline void copy_header(std::byte* to, std::span<const std::byte>
     copy_word<std::uint32_t>(to + at, from + at);
     at += 4;
   }
-  for (; at < size; at = fresh(at + 1)) to[at] = from[at];
+  for (; at < size; at = load_separately(at + 1)) to[at] = from[at];
 }
 
 }  // namespace ucxx::impl

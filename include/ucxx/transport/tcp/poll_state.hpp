@@ -11,7 +11,7 @@ namespace ucxx::impl::tcp {
 
 class connection;
 
-struct agenda {
+struct poll_state {
   list<connection> tended;    ///< Those with something to write, or to find out.
   connection* hot = nullptr;  ///< Read at every poll, without asking epoll first.
   /// Has been the hot one for long, and is left out of the epoll set, which costs each of its packets time.

@@ -15,13 +15,13 @@
 
 namespace ucxx::impl {
 
-class port {
+class any_transport {
  public:
-  port(const link_attributes& nominal, bool buffers, bool has_rails) noexcept
+  any_transport(const link_attributes& nominal, bool buffers, bool has_rails) noexcept
       : nominal_(nominal), buffers_(buffers), has_rails_(has_rails) {}
-  port(const port&) = delete;
-  port& operator=(const port&) = delete;
-  virtual ~port() = default;
+  any_transport(const any_transport&) = delete;
+  any_transport& operator=(const any_transport&) = delete;
+  virtual ~any_transport() = default;
 
   measured_costs measured;
 
@@ -89,10 +89,11 @@ constexpr link_attributes nominal_link() noexcept {
 }
 
 template <transport T>
-class port_of final : public port {
+class transport_holder final : public any_transport {
  public:
-  explicit port_of(const transport_context& context)
-      : port(nominal_link<T>(), buffering_transport<T>, multirail_transport<T>), transport_(context) {}
+  explicit transport_holder(const transport_context& context)
+      : any_transport(nominal_link<T>(), buffering_transport<T>, multirail_transport<T>),
+        transport_(context) {}
 
   [[nodiscard]] T& typed() noexcept { return transport_; }
 

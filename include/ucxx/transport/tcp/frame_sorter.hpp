@@ -22,7 +22,7 @@ concept sorted_connection = std::derived_from<T, connection_base> &&
 
 /// A frame_taker.
 template <sorted_connection Connection>
-struct sorter {
+struct frame_sorter {
   Connection& link;
   transport_events& events;
 

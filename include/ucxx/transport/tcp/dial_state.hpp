@@ -6,19 +6,19 @@
 #include <memory>
 #include <string>
 
-#include <ucxx/transport/tcp/approach.hpp>
+#include <ucxx/transport/tcp/greeting_dialer.hpp>
 
 namespace ucxx::impl::tcp {
 
-class itinerary {
+class dial_state {
  public:
-  void start(approach&& means) {
-    approach_ = std::make_unique<approach>(std::move(means));
-    admitted_ = !approach_->expects_answer();
+  void start(greeting_dialer&& means) {
+    dialer_ = std::make_unique<greeting_dialer>(std::move(means));
+    admitted_ = !dialer_->expects_answer();
   }
 
   /// Null unless it dials, or may have to again.
-  [[nodiscard]] approach* dialing() const noexcept { return approach_.get(); }
+  [[nodiscard]] greeting_dialer* dialing() const noexcept { return dialer_.get(); }
   /// False while a worker that we dialed has yet to answer.
   [[nodiscard]] bool is_admitted() const noexcept { return admitted_; }
 
@@ -26,16 +26,16 @@ class itinerary {
 
   /// After dialing. Returns whether any address is left to turn to.
   bool keep_the_rest() {
-    passed_over_ = approach_->failures();
-    if (approach_->exhausted()) approach_.reset();
-    return approach_ != nullptr;
+    passed_over_ = dialer_->failures();
+    if (dialer_->exhausted()) dialer_.reset();
+    return dialer_ != nullptr;
   }
 
-  void pass_over(std::string_view cause) noexcept { approach_->note_failure(far_end_, cause); }
+  void pass_over(std::string_view cause) noexcept { dialer_->note_failure(far_end_, cause); }
 
   void note_welcome() noexcept {
     admitted_ = true;
-    approach_.reset();
+    dialer_.reset();
   }
 
   [[nodiscard]] std::string describe(const socket& line) const {
@@ -54,7 +54,7 @@ class itinerary {
 
  private:
   bool admitted_ = true;
-  std::unique_ptr<approach> approach_;
+  std::unique_ptr<greeting_dialer> dialer_;
   ip_endpoint far_end_;
   std::string passed_over_;  ///< The addresses that failed, and how.
 };
