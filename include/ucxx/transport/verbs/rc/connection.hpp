@@ -65,10 +65,9 @@ class connection : public connection_base, public list_node {
       return send_result::failed;
     }
     // A read makes the peer's adapter finish its writes to memory. One of no bytes need not.
-    if (access.what == remote_access::kind::confirm)
-      return post({.what = remote_access::kind::read, .local = scratch_, .remote = anchor_});
-    if (!out_.post(access)) return refusal();
-    return after_posting(send_result::posted);
+    const bool had_room =
+        access.what == remote_access::kind::confirm ? out_.read_back(anchor_) : out_.post(access);
+    return had_room ? after_posting(send_result::posted) : refusal();
   }
 
   [[nodiscard]] std::size_t max_access() const noexcept { return max_access_; }
@@ -304,7 +303,6 @@ class connection : public connection_base, public list_node {
   std::uint64_t frames_parted_ = 0;
   std::size_t max_access_;
   keyed_address anchor_;
-  std::array<std::byte, 1> scratch_{};
   queue_pair pair_;
   send_queue out_;
   intake in_;

@@ -50,7 +50,7 @@ class send_queue {
     return true;
   }
 
-  /// False if there is no room. `confirm` must have become a read.
+  /// False if there is no room. A `confirm` goes by `read_back` instead.
   [[nodiscard]] bool post(const remote_access& access) noexcept {
     const std::size_t size = access.local.size();
     const bool writes = access.what == remote_access::kind::write;
@@ -72,6 +72,17 @@ class send_queue {
     last_access_ = posted_ + 1;
     // In a burst of short writes, a probe after the last costs less than a completion for each.
     finish(next, !embedded || !awaits_completion());
+    return true;
+  }
+
+  /// An access that reads one byte and drops it. False if there is no room.
+  [[nodiscard]] bool read_back(keyed_address from) noexcept {
+    if (!make_room(true)) return false;
+    batch::entry& next = begin(IBV_WR_RDMA_READ, job::access);
+    next.request.wr.rdma = {from.address, from.key};
+    stage(next, 1);
+    last_access_ = posted_ + 1;
+    finish(next, true);
     return true;
   }
 
