@@ -154,6 +154,20 @@ TEST_CASE(
   CHECK(t.memory[1] == UINT64_MAX);
 }
 
+TEST_CASE("the first atomic needs nothing of the owner, though it takes another adapter than the puts") {
+  two t(on("connected"), {{.bandwidth = 1e9}, {.bandwidth = 8e9}});
+  std::array<std::uint64_t, 2> memory{};
+  const ucxx::region region = t.b.expose(memory);
+  const ucxx::remote_region remote = t.ab.attach(region.key());
+  t.spin();
+  driver alone;
+  alone.drive(t.a);
+  alone.succeed(remote.put(8, std::array<std::uint64_t, 1>{1}));
+  alone.succeed(remote.add(0, std::uint64_t{7}));
+  CHECK(memory[0] == 7);
+  for (const card& each : two::adapter(t.a).cards) CHECK(each.access_bytes == 8);
+}
+
 TEST_CASE("W15: all peers use the owner's one atomic domain, whatever they reach it by") {
   for (const unsigned endpoints : {1U, 256U, 257U}) {
     ucxx::config chosen = on("all");

@@ -1,4 +1,6 @@
 // The rc transport's frames and accesses, and the work requests that they cost.
+#include <sys/resource.h>
+
 #include "support/skip.hpp"
 #include "verbs/rc_party.hpp"
 
@@ -156,6 +158,24 @@ TEST_CASE("more senders than a shared receive queue has windows for all get thro
   }));
   REQUIRE(hub.callers.size() == streams.size());
   for (const connection* each : hub.callers) CHECK(streams[0].is_in(hub[*each]));
+}
+
+TEST_CASE("if no more memory can be locked, a peer that takes nothing leaves buffers for the others") {
+  const processes::child limited([](const processes::child&) {
+    // No limit binds root, and a device serves only the user who has opened it.
+    processes::expect(::geteuid() != 0 || ::setuid(65534) == 0);
+    couple t;
+    stream other{t.a.dial(t.b.introduce()), 100, {1000}};
+    processes::expect(t.reach([&] { return other.link.status() == connection::state::open; }));
+    const rlimit little{64 << 10, 64 << 10};
+    processes::expect(::setrlimit(RLIMIT_MEMLOCK, &little) == 0);
+    t.in.pair().stop();
+    stream stuck{t.out, window, {1000}};
+    processes::expect(!stuck.pump() && stuck.sent != 0);
+    processes::expect(send(other.link, other.sent++, 1000) == result::done);
+    processes::expect(t.reach([&] { return other.pump() && other.is_in(t.b[*t.b.callers[1]]); }));
+  });
+  CHECK(limited.join() == 0);
 }
 
 TEST_CASE("frames that the worker refuses come again in order, and before the news of a close") {

@@ -1,4 +1,5 @@
 // Making and ending rc connections: with peers that are busy, dead or uninvited, and over a bad link.
+#include <dlfcn.h>
 #include <sys/resource.h>
 
 #include "support/skip.hpp"
@@ -176,6 +177,34 @@ TEST_CASE("a dialer for which the worker had no memory is accepted later") {
   CHECK(!one.pump());
   b.has_memory = true;
   CHECK(reaches({&a, &b}, [&] { return one.pump() && one.is_in(b[*b.callers[0]]); }));
+}
+
+TEST_CASE("a dialer for which the transport had no memory is accepted later") {
+  if (::dlsym(RTLD_DEFAULT, "__sanitizer_get_heap_size") != nullptr)
+    return support::skip("a sanitizer ends a process that runs out of memory");
+  const processes::child limited([](const processes::child&) {
+    party a;
+    party b;
+    stream one{a.dial(b.introduce()), 1};
+    // The heap is left with no block for a session, but with enough for a refusal to be sent.
+    std::vector<std::byte> crumbs(sizeof(wire::session) / 2);
+    using block = std::array<std::byte, sizeof(wire::session)>;
+    std::vector<std::unique_ptr<block>> hoard(100000);
+    rlimit usual{};
+    ::getrlimit(RLIMIT_DATA, &usual);
+    const rlimit none{1, usual.rlim_max};  // To Linux, 0 is no limit on mappings.
+    processes::expect(::setrlimit(RLIMIT_DATA, &none) == 0);
+    for (std::unique_ptr<block>& each : hoard) {
+      each.reset(new (std::nothrow) block);
+      if (!each) break;
+    }
+    crumbs = std::vector<std::byte>();
+    idle({&a, &b}, 200ms);
+    processes::expect(::setrlimit(RLIMIT_DATA, &usual) == 0);
+    processes::expect(b.callers.empty() && a[one.link].lost.empty());
+    processes::expect(reaches({&a, &b}, [&] { return one.pump() && one.is_in(b[*b.callers[0]]); }));
+  });
+  CHECK(limited.join() == 0);
 }
 
 TEST_CASE("a peer that sends no label, invents credits or exceeds its own is lost") {
