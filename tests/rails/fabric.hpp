@@ -93,7 +93,8 @@ class basic_fabric {
 
   std::vector<card> cards = next_cards;
   std::size_t locked_limit = SIZE_MAX;
-  std::size_t atomics = 0;  ///< Those that its own adapter has carried out.
+  bool reuses_keys = false;  ///< A registration gets the key of the one before, if that is free.
+  std::size_t atomics = 0;   ///< Those that its own adapter has carried out.
   std::list<connection> connections;
 
   explicit basic_fabric(const ucxx::transport_context& context) : id_(context.id) {
@@ -164,7 +165,8 @@ class basic_fabric {
     static std::uint32_t last_key = 0;
     if (memory.size() > locked_limit - locked())
       ucxx::impl::raise(ucxx::errc::out_of_resources, "too much is locked");
-    const auto added = keys.emplace(++last_key, registered{this, interface, memory, rights, address}).first;
+    const std::uint32_t chosen = reuses_keys && !keys.contains(last_key) ? last_key : ++last_key;
+    const auto added = keys.emplace(chosen, registered{this, interface, memory, rights, address}).first;
     return {{&added->first, [](const std::uint32_t* key) { keys.erase(std::uint32_t{*key}); }}};
   }
 

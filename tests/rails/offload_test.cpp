@@ -1,7 +1,10 @@
 // Puts, gets, atomics and registration through an adapter.
+#include <sys/mman.h>
+
 #include <ucxx/device/host_mem_list.hpp>
 
 #include "rails/pair.hpp"
+#include "support/skip.hpp"
 
 using namespace support;
 using namespace rail_tests;
@@ -298,6 +301,38 @@ TEST_CASE("a stale key fails its own access, and neither the accesses behind it 
   CHECK(other == std::array<std::uint64_t, 2>{3, 1});
   CHECK(t.memory[0] == 0);
   t.transfer(t.ab, t.b, 10);
+}
+
+TEST_CASE("a stale key does not reach a message whose buffer has the region's base and adapter key") {
+  constexpr std::size_t size = 65536;
+  ucxx::config chosen = on("connected", rendezvous_from(1000));
+  chosen.rendezvous_scheme = ucxx::rendezvous_scheme::get;
+  two t(chosen, {{}});
+  two::adapter(t.b).reuses_keys = true;
+  std::string memory = blank(4 * size);
+  std::optional<ucxx::region> region = t.b.expose(memory);
+  const ucxx::remote_region stale = t.ab.attach(region->key());
+  // A program that is not position-independent has its heap among the bases.
+  const std::uint64_t offset = 2 * size - region->base() % size;
+  void* const wanted = std::bit_cast<void*>(region->base() + offset);
+  region.reset();
+  const auto unmap = [](void* start) { ::munmap(start, size); };
+  const std::unique_ptr<void, decltype(unmap)> place(
+      ::mmap(wanted, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), unmap);
+  if (place.get() != wanted) return skip("nothing can be mapped at a low address");
+
+  const std::span buffer(static_cast<char*>(wanted), size);
+  std::ranges::copy(pattern(size), buffer.begin());
+  ucxx::request send = t.ba.send(ucxx::tag{1}, buffer);
+  t.spin();
+  REQUIRE(two::adapter(t.b).locked() == size);
+  std::array<std::uint64_t, 1> word{};
+  CHECK(t.finish(stale.get(offset, word)) == ucxx::errc::invalid_key);
+  CHECK(word[0] == 0);
+  std::string got = blank(size);
+  t.succeed(t.a.recv(ucxx::tag{1}, got));
+  t.succeed(send);
+  CHECK(same(got, pattern(size)));
 }
 
 TEST_CASE("a short put ends at once, and the flush reports its stale key, though not those behind it") {

@@ -109,9 +109,9 @@ class registry {
       impl::replace(held, nullptr)->dispose(engine_.memory);
     if (held == nullptr) {
       pinned_memory* region = region_around(op);
-      held = region != nullptr
-                 ? &region->share()
-                 : new pinned_memory(engine_, adapter_, {op.data, op.size}, rights, number_of(op.data));
+      held = region != nullptr ? &region->share()
+                               : new pinned_memory(engine_, adapter_, {op.data, op.size}, rights,
+                                                   number_of(op.data) | buffer_bit);
     }
     return *static_cast<pinned_memory*>(held);
   }
@@ -123,6 +123,10 @@ class registry {
   }
 
  private:
+  /// Keeps a buffer's address apart from the bases of regions, which count up from 0. An adapter may give it
+  /// the key of a released region, and then only the address stops a peer that still has that key.
+  static constexpr std::uint64_t buffer_bit = std::uint64_t{1} << 62;
+
   struct entry {
     entry() = default;
     entry(std::uint64_t at, std::uint64_t named) noexcept : start(at), base(named) {}
