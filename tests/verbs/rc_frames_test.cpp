@@ -273,6 +273,26 @@ TEST_CASE("an access beyond its key is denied after the earlier ones, and the ot
   }
 }
 
+TEST_CASE("a channel learns what became of its accesses, though the peer's goodbye overtakes that") {
+  if (!support::emulated()) return support::skip(support::not_emulated);
+  const bool is_stale = GENERATE(true, false);
+  CAPTURE(is_stale);
+  couple t;
+  t.out.auxiliary = true;
+  const exposed target(t.b, 16);
+  std::uint64_t one = 1;
+  const support::tampering slow("tc qdisc add dev veth1 root netem delay 100ms",
+                                "tc qdisc del dev veth1 root");
+  for (const std::size_t offset : {0U, is_stale ? 16U : 8U})
+    REQUIRE(t.out.post({kind::write, bytes_of_word(one), {}, target.remote(offset)}) == result::posted);
+  t.out.part(0);
+  const record& heard = t.a[t.out];
+  REQUIRE(reaches({&t.a}, [&] { return heard.denied != 0 || !heard.lost.empty(); }));
+  CHECK(heard.accessed == (is_stale ? 1 : 2));
+  CHECK(heard.denied == (is_stale ? 1 : 0));
+  CHECK(heard.lost == std::vector<std::string>(is_stale ? 0 : 1, "it closed the connection"));
+}
+
 TEST_CASE("a connection takes the pair of ports that it is told") {
   if (support::rdma_ports().size() < 2) return support::skip("there is only one RDMA port");
   const std::string both = support::rdma_ports().front() + "," + support::rdma_ports().back();

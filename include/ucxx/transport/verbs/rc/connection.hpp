@@ -122,6 +122,8 @@ class connection : public connection_base, public list_node {
     const std::uint64_t acknowledged = out_.frames_acknowledged();
     if (out_.awaits_completion()) out_.reap();
     notice_failure();
+    if (has_parted_) [[unlikely]]
+      follow_parting();
     // A keep-alive's completion is no news.
     unsigned count = out_.frames_acknowledged() != acknowledged ? 1 : 0;
     if (in_.is_holding()) count += in_.offer_again(events);
@@ -179,7 +181,8 @@ class connection : public connection_base, public list_node {
   /// The peer has closed, after it had received that many frames.
   void part(std::uint64_t frames) noexcept {
     frames_parted_ = std::min(frames, frames_sent_);
-    fail("it closed the connection");
+    has_parted_ = true;
+    follow_parting();
   }
 
   /// What has arrived is still delivered.
@@ -215,6 +218,12 @@ class connection : public connection_base, public list_node {
   void notice_failure() noexcept {
     if (out_.has_failed()) [[unlikely]]
       explain_failure();
+  }
+
+  /// A peer closes a channel on which its adapter has refused an access, and that news can overtake the
+  /// refusal. So the accesses get their completions first. If the peer has gone, its lane says so at once.
+  [[gnu::cold, gnu::noinline]] void follow_parting() noexcept {
+    if (!auxiliary || !out_.awaits_access()) fail("it closed the connection");
   }
 
   [[gnu::cold, gnu::noinline]] void explain_failure() noexcept {
@@ -296,6 +305,7 @@ class connection : public connection_base, public list_node {
   state state_;
   bool broke_protocol_ = false;
   bool expects_reply_ = false;
+  bool has_parted_ = false;
   unsigned credits_ = window;
   std::uint64_t frames_sent_ = 0;
   std::uint64_t frames_awaited_ = 0;     ///< Up to the last one that was awaited.

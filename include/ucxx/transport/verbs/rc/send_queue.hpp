@@ -22,6 +22,7 @@ class send_queue {
 
   [[nodiscard]] bool has_slot() const noexcept { return posted_ - retired_ < queue_pair::depth; }
   [[nodiscard]] bool awaits_completion() const noexcept { return signalled_ > retired_; }
+  [[nodiscard]] bool awaits_access() const noexcept { return last_access_ > retired_; }
   /// Whether an access has only unsignalled requests from itself on.
   [[nodiscard]] bool has_silent_access() const noexcept { return last_access_ > signalled_; }
   [[nodiscard]] bool has_silent_frame() const noexcept { return last_frame_ > signalled_; }
