@@ -29,7 +29,7 @@ class bundle {
   /// Notes that rails would be of use now.
   void want() noexcept {
     if (rails_.empty()) {
-      rails_.push_back({static_cast<link*>(with_.lane.connection->owner), with_.path->link.frames.bandwidth});
+      rails_.push_back({static_cast<link*>(with_.lane.connection->owner), lane_bandwidth()});
       divide();
     }
     if (stage_ != stage::idle || with_.address.empty() || with_.id == engine_.id) return;
@@ -112,6 +112,17 @@ class bundle {
             unsigned{both.own.priority} + both.remote.attributes.priority};
   }
 
+  [[nodiscard]] double own_bandwidth() const noexcept {
+    return engine_.transports.own_attributes(with_.lane.position, with_.lane.connection->own_interface)
+        .bandwidth;
+  }
+
+  /// Never a measured figure, as the other rails are weighed by what their devices claim.
+  [[nodiscard]] double lane_bandwidth() const noexcept {
+    return with_.lane.transport->measured.bandwidth != 0 ? own_bandwidth()
+                                                         : with_.path->link.frames.bandwidth;
+  }
+
   void ask(std::size_t limit) {
     stage_ = stage::planned;
     const worker_address remote = engine_.transports.unpack(with_.address);
@@ -131,8 +142,7 @@ class bundle {
 
     const connection_base& lane = *with_.lane.connection;
     double& bandwidth = rails_[0].bandwidth;
-    bandwidth = std::min(
-        bandwidth, engine_.transports.own_attributes(with_.lane.position, lane.own_interface).bandwidth);
+    bandwidth = std::min(bandwidth, own_bandwidth());
     const rail_choices chosen =
         choose_rails({{lane.own_interface, bandwidth}, {lane.peer_interface, bandwidth}}, offered, limit);
     for (std::size_t index = 1; index < chosen.size(); ++index) {
