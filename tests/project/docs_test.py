@@ -17,7 +17,7 @@ from installation import Installation, include_lines
 from names import public_names
 from pages import BLOCK, PAGES, README, Block, blocks_of
 
-STANDARD_HEADERS = "array atomic chrono cstdio cstring iostream numeric span string thread vector poll.h".split()
+STANDARD_HEADERS = "array atomic chrono cstdio cstring iostream map numeric span string thread vector poll.h".split()
 
 # What every block may use without declaring it.
 GIVEN = """
