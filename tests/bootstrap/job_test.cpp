@@ -234,11 +234,17 @@ TEST_CASE("a broadcast takes no data from another root, or from an earlier broad
   });
 }
 
-TEST_CASE("copies of a job take turns in its collectives") {
+TEST_CASE("copies of a job take turns in its collectives, and share their failure") {
   run(3, {}, [](rank& self) {
     const ucxx::job<ucxx::shm> copy = self.job;
     check_collectives(self.index == 0 ? copy : self.job, 10);
     check_collectives(self.job, 10);
+  });
+  run(2, {}, [](rank& self) {
+    const ucxx::job<ucxx::shm> copy = self.job;
+    if (self.index == 1) ::_exit(0);
+    expect_error(errc::peer_lost, "at rank 1", [&] { self.job.barrier(); });
+    expect_error(errc::closed, "earlier", [&] { copy.barrier(); });
   });
 }
 

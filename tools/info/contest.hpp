@@ -14,18 +14,15 @@
 
 namespace ucxx::info {
 
-/// A function of the same name hides the type.
-using cost_piece = struct impl::piece;
-
 struct contest {
   struct bid {
     std::string name;
-    impl::vector<cost_piece> pieces;
+    impl::vector<impl::piece> pieces;
     bool wins = false;  ///< At some size.
 
     /// Empty if it cannot carry that size.
     [[nodiscard]] std::optional<double> seconds_at(std::uint64_t size) const {
-      for (const cost_piece& each : pieces) {
+      for (const impl::piece& each : pieces) {
         if (each.first <= size && size <= each.last) return each.time.at(static_cast<double>(size));
       }
       return std::nullopt;

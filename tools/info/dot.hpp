@@ -8,7 +8,7 @@
 
 namespace ucxx::info {
 
-inline std::string line_text(const cost_piece& piece) {
+inline std::string line_text(const impl::piece& piece) {
   std::string words = range_text(piece.first, piece.last) + ": " + tools::time_text(piece.time.constant);
   return piece.time.per_byte == 0 ? words : words + impl::text(" + %.3g ps/byte", piece.time.per_byte * 1e12);
 }
@@ -22,7 +22,7 @@ inline std::string as_dot(const contest& shown) {
   for (std::size_t index = 0; index < shown.bids.size(); ++index) {
     const contest::bid& each = shown.bids[index];
     std::string label = each.name + "\\n";
-    for (const cost_piece& piece : each.pieces) label += line_text(piece) + "\\l";
+    for (const impl::piece& piece : each.pieces) label += line_text(piece) + "\\l";
     out += text("  bid%zu [label=\"%s\", color=\"%s\", style=%s];\n", index, label.c_str(), colour_of(index),
                 each.wins ? "bold" : "dashed");
     bids += text(" bid%zu;", index);

@@ -62,16 +62,12 @@ std::string tables_of(const tools::stack_entry& entry) {
   if (const std::string why = why_absent(name); !why.empty()) return "  " + why + '\n';
   if (!entry.carries_frames) return impl::text("  %s\n", for_devices);
   stack alone = worker_with(name);
-  const std::string report = alone.connect(alone.address()).describe();
-  std::string kept;
-  // The first line names a worker that nobody will meet, and the other transports lost only by being left
-  // out.
-  for (std::size_t at = report.find('\n') + 1, end = 0; at < report.size(); at = end) {
-    end = report.find('\n', at) + 1;
-    const std::string line = report.substr(at, end - at);
-    if (!line.starts_with("  not ")) kept += line;
-  }
-  return kept;
+  const stack::endpoint itself = alone.connect(alone.address());
+  impl::engine& engine = impl::worker_access::engine_of(alone);
+  impl::peer& remote = *engine.peers.find(itself.id());
+  engine.connect(remote);
+  if (remote.failure != impl::success) return itself.describe();
+  return impl::describe_lane(engine, remote) + impl::describe_protocols(engine, remote);
 }
 
 selection_key key_for(const picture_request& request) {

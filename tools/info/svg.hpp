@@ -22,7 +22,7 @@ class svg_chart {
     for (int step = 0; step <= 8 * doublings_; ++step)
       sizes_.insert(static_cast<std::uint64_t>(std::exp2(step / 8.0)));
     for (const contest::bid& each : shown.bids) {
-      for (const cost_piece& piece : each.pieces)
+      for (const impl::piece& piece : each.pieces)
         sizes_.insert({on_chart(piece.first), on_chart(piece.last)});
     }
     for (const contest::range& each : shown.ranges)

@@ -101,7 +101,7 @@ class meeting {
     arrivals_[rank].fetch_add(1, std::memory_order_relaxed);  // Only the text of an error depends on it.
     // The last to arrive collects every rank's writes here, and hands them on with its release of state.
     if (gate_->arrived.fetch_add(1, std::memory_order_acq_rel) + 1 == ranks_) {
-      gate_->arrived.store(0, std::memory_order_relaxed);
+      gate_->arrived.store(0, std::memory_order_relaxed);  // The release below publishes it.
       gate_->state.fetch_add(one_round, std::memory_order_release);
       futex(FUTEX_WAKE, INT_MAX);
       return;
@@ -142,6 +142,7 @@ class meeting {
       raise(errc::peer_lost, text("rank %d exited without joining this allgather", gate_->absent_rank));
     vector<int> missing;
     for (std::size_t rank = 0; rank < ranks_; ++rank) {
+      // Relaxed: only the text of an error depends on it.
       if (arrivals_[rank].load(std::memory_order_relaxed) <= state / one_round)
         missing.push_back(static_cast<int>(rank));
     }

@@ -5,9 +5,10 @@
 #include <bit>
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <vector>
 
-#include <ucxx/base/shared_count.hpp>
+#include <ucxx/base/shared_value.hpp>
 #include <ucxx/base/text.hpp>
 #include <ucxx/base/vector.hpp>
 #include <ucxx/bootstrap/collective.hpp>
@@ -18,6 +19,11 @@ namespace ucxx::impl {
 
 template <class T>
 concept lone_value = plain_value<T> && !std::ranges::range<T>;
+
+struct collective_calls {
+  std::uint32_t broadcasts = 0;
+  bool in_step = true;  ///< False during a collective, and for good if an exception ends one.
+};
 
 }  // namespace ucxx::impl
 
@@ -34,7 +40,7 @@ class job {
   using endpoint = basic_endpoint<Transports...>;
   using endpoints = impl::vector<impl::listed_endpoint<Transports...>>;
 
-  job(int own_rank, endpoints peers, endpoints signals, bool all_take_stamps = false)
+  job(int own_rank, endpoints peers, endpoints signals, bool all_take_stamps)
       : rank_(own_rank),
         peers_(std::move(peers)),
         signals_(std::move(signals)),
@@ -56,15 +62,15 @@ class job {
   /// Returns when every rank has called it.
   void barrier(std::chrono::nanoseconds timeout = impl::forever) const {
     start(timeout).barrier();
-    in_step_ = true;
+    calls_->in_step = true;
   }
 
   /// Gives every rank the root's `data`, which must have the same size everywhere.
   template <impl::receivable_range Data>
   void broadcast(int root, Data&& data, std::chrono::nanoseconds timeout = impl::forever) const {
     static_cast<void>((*this)[root]);
-    start(timeout).broadcast({root, broadcasts_.next()}, all_take_stamps_, impl::view_bytes(data));
-    in_step_ = true;
+    start(timeout).broadcast({root, ++calls_->broadcasts}, all_take_stamps_, impl::view_bytes(data));
+    calls_->in_step = true;
   }
 
   template <impl::lone_value T>
@@ -77,7 +83,7 @@ class job {
   [[nodiscard]] std::vector<std::vector<T>> allgather(
       Data&& mine, std::chrono::nanoseconds timeout = impl::forever) const {
     std::vector<std::vector<std::byte>> blobs = start(timeout).allgather(impl::view_bytes(mine));
-    in_step_ = true;
+    calls_->in_step = true;
     if constexpr (std::same_as<T, std::byte>) {
       return blobs;
     } else {
@@ -111,7 +117,7 @@ class job {
 
  private:
   impl::collective<Transports...> start(impl::duration timeout) const {
-    if (!impl::replace(in_step_, false))
+    if (!impl::replace(calls_->in_step, false))
       impl::raise(errc::closed, "an earlier barrier, broadcast or allgather of this job has failed");
     return {rank_, size(), signals_, timeout};
   }
@@ -125,9 +131,8 @@ class job {
   /// Streams of their own keep the collectives out of the way of every tag and stream that the application
   /// uses.
   endpoints signals_;
-  impl::shared_count broadcasts_;
   bool all_take_stamps_;
-  mutable bool in_step_ = true;  ///< False during a collective, and for good if an exception ends one.
+  impl::shared_value<impl::collective_calls> calls_;
 };
 
 /// Exchanges addresses with the other ranks, which must all call it. No connection is made before it is used.

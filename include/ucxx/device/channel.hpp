@@ -65,6 +65,7 @@ struct alignas(128) channel {
 
   /// Waits for a slot. The verdict's number is the ticket after this one.
   [[nodiscard]] UCXX_HOST_DEVICE verdict post(const descriptor& work) noexcept {
+    // The ticket only has to be unique: `turn` publishes the slot.
     const word ticket = fetch_add(&posted, 1);
     if (ticket >= depth) {
       const status room = poll_for(timeout, [&] { return reached(ticket - depth + 1); });
@@ -117,6 +118,7 @@ struct alignas(128) channel {
   [[nodiscard]] UCXX_HOST_DEVICE verdict arrive(const position& place, std::uint32_t fingerprint,
                                                 Finish finish) noexcept {
     // A block that the previous launch lacked is behind. No call ends without it, so `ended` is its number.
+    // Acquire: the `arrivals` word of each call that has ended is then seen cleared.
     const word ended = load_acquire<scope::gpu>(&grid_calls);
     const word call = next_call[place.block] > ended ? next_call[place.block] : ended;
     next_call[place.block] = call + 1;

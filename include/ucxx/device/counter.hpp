@@ -17,6 +17,7 @@ namespace ucxx::inline v1::device {
 
 /// An increment that is on its way meanwhile may be lost.
 UCXX_HOST_DEVICE inline void counter_write(std::uint64_t* counter, std::uint64_t value) noexcept {
+  // Release: whoever reads this value also sees the caller's earlier stores.
   impl::kernel::store_release<impl::kernel::scope::system>(counter, value);
 }
 

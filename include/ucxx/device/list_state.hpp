@@ -76,8 +76,10 @@ class list_state final : public relay_client {
   }
 
   [[nodiscard]] const device::list_view& view() const noexcept { return view_; }
-  [[nodiscard]] std::size_t size() const noexcept { return direct_.size(); }
-  [[nodiscard]] bool is_direct(std::size_t index) const noexcept { return direct_[index]; }
+  [[nodiscard]] std::size_t size() const noexcept { return destinations_.size(); }
+  [[nodiscard]] bool is_direct(std::size_t index) const noexcept {
+    return regions_[destinations_[index].key].mapped != nullptr;
+  }
 
   void flush(time_point deadline) {
     if (engine_->in_callback) raise(errc::wait_in_callback, "flushing a memory list");
@@ -192,7 +194,6 @@ class list_state final : public relay_client {
       engine_->devices->prepare_to_send(local, owners_.size());
     }
     destinations_.push_back({peer, place, given.remote_offset, put});
-    direct_.push_back(mapped != nullptr);
     return {static_cast<const std::byte*>(local), mapped != nullptr ? mapped + given.remote_offset : nullptr,
             given.length, static_cast<std::uint32_t>(peer), misalignment};
   }
@@ -232,7 +233,7 @@ class list_state final : public relay_client {
     }
   }
 
-  template <class T>
+  template <needs_no_destructor T>
   static T* carve(std::byte*& next, std::size_t count) noexcept {
     auto* const first = reinterpret_cast<T*>(impl::replace(next, next + count * sizeof(T)));
     std::uninitialized_value_construct_n(first, count);
@@ -289,7 +290,6 @@ class list_state final : public relay_client {
   owned_memory shared_{nullptr, nullptr};
   owned_memory near_{nullptr, nullptr};
   std::vector<destination> destinations_;
-  std::vector<bool> direct_;
   std::vector<relay> relays_;
   word* losses_ = nullptr;
   device::list_view view_;

@@ -44,11 +44,13 @@ class relay_client : public list_node {
 /// It runs as a callback, because it posts operations and because a poll then costs nothing more in a program
 /// with no list. It is due again at once while there is work, and after a pause that grows while there is
 /// none, so that the worker can sleep.
-class relay_service final : public service, task {
+class relay_service final : public service, task, alarm {
  public:
   static constexpr service_slot slot = service_slot::relay;
 
-  explicit relay_service(engine& owner) noexcept : engine_(owner) {}
+  explicit relay_service(engine& owner) noexcept : engine_(owner) {
+    ring = [](engine& worker, alarm& due) noexcept { worker.ops.make_due(static_cast<relay_service&>(due)); };
+  }
 
   void add(relay_client& client) noexcept {
     clients_.push_back(client);
@@ -71,13 +73,6 @@ class relay_service final : public service, task {
     last_work_ = clock::now();
     rest();
     engine_.ops.make_due(*this);
-  }
-
-  bool cancel(operation& op) noexcept override {
-    if (&op != timer_) return false;
-    rest();
-    engine_.ops.make_due(*this);
-    return true;
   }
 
   void bury(peer& lost) noexcept override {
@@ -105,19 +100,16 @@ class relay_service final : public service, task {
     const time_point now = clock::now();
     if (moved) last_work_ = now;
     const duration pause = std::min<duration>((now - last_work_) / pause_divisor, longest_pause);
-    if (pause < shortest_pause || !set_timer(now + pause)) engine_.ops.make_due(*this);
+    if (pause < shortest_pause || !set_alarm(now + pause)) engine_.ops.make_due(*this);
   }
 
   void drop(engine& /*owner*/) noexcept override {}
 
-  bool set_timer(time_point expiry) noexcept {
+  bool set_alarm(time_point end) noexcept {
     try {
-      timer_ = &engine_.ops.create(op_kind::internal);
-      timer_->held_by = operation::holder::nobody;
-      engine_.ops.deadlines.set(engine_.ops.extras_of(*timer_), expiry);
+      engine_.ops.deadlines.set(*this, end);
       return true;
     } catch (const std::bad_alloc&) {
-      rest();
       return false;
     }
   }
@@ -125,13 +117,12 @@ class relay_service final : public service, task {
   /// Afterwards it is neither due nor timed.
   void rest() noexcept {
     unlink();
-    if (timer_ != nullptr) engine_.ops.end(*impl::replace(timer_, nullptr));
+    engine_.ops.deadlines.stop(*this);
   }
 
   engine& engine_;
   list<relay_client> clients_;
   std::size_t relaying_ = 0;
-  operation* timer_ = nullptr;
   time_point last_work_;
 };
 

@@ -70,27 +70,36 @@ inline std::string describe(const engine& worker) {
   return worker.offload != nullptr ? out + worker.offload->describe() : out;
 }
 
+/// For a peer that is connected.
+inline std::string describe_lane(engine& worker, peer& remote) {
+  const interface_attributes& lane = remote.path->link.frames;
+  std::string out = "  lane: ";
+  out.append(worker.transports.members()[remote.lane.position].name);
+  out += text(" (latency %.0f ns, %.1f GB/s, fragments of %u bytes)\n", lane.latency * 1e9,
+              lane.bandwidth / 1e9, lane.segment_size);
+  const std::string path = remote.lane.transport->path(*remote.lane.connection);
+  if (!path.empty()) out.append("  path: ").append(path).append(remote.stock ? " (stock UCX)\n" : "\n");
+  if (remote.has_rails) out += worker.out.stripes->describe(remote);
+  return worker.offload != nullptr ? out + worker.offload->describe(remote) : out;
+}
+
+inline std::string describe_protocols(engine& worker, peer& remote) {
+  const std::string_view why_no_copy = remote.lane.transport->why_no_copy(*remote.lane.connection);
+  std::string out = "  direct copies of the peer's memory: ";
+  out.append(why_no_copy.empty() ? "yes" : "no, ");
+  out.append(why_no_copy).append("\n");
+  out += describe_route(worker.protocols, *remote.path);
+  return worker.devices != nullptr ? out + worker.devices->describe(remote) : out;
+}
+
 /// Connects to the peer if need be, since only the connection shows what is permitted.
 inline std::string describe(engine& worker, peer& remote) {
   std::string out = text("endpoint to worker %016lx\n", static_cast<std::uint64_t>(remote.id));
   worker.connect(remote);
   if (remote.failure != success)
     return out.append(text("  %s: %s\n", explain(remote.failure), remote.reason.c_str()));
-
-  const interface_attributes& lane = remote.path->link.frames;
-  out.append("  lane: ").append(worker.transports.members()[remote.lane.position].name);
-  out += text(" (latency %.0f ns, %.1f GB/s, fragments of %u bytes)\n", lane.latency * 1e9,
-              lane.bandwidth / 1e9, lane.segment_size);
-  const std::string path = remote.lane.transport->path(*remote.lane.connection);
-  if (!path.empty()) out.append("  path: ").append(path).append(remote.stock ? " (stock UCX)\n" : "\n");
-  if (remote.has_rails) out += worker.out.stripes->describe(remote);
-  if (worker.offload != nullptr) out += worker.offload->describe(remote);
-  out += describe_losers(worker, remote);
-  const std::string_view why_no_copy = remote.lane.transport->why_no_copy(*remote.lane.connection);
-  out.append("  direct copies of the peer's memory: ").append(why_no_copy.empty() ? "yes" : "no, ");
-  out.append(why_no_copy).append("\n");
-  out += describe_route(worker.protocols, *remote.path);
-  return worker.devices != nullptr ? out + worker.devices->describe(remote) : out;
+  out.append(describe_lane(worker, remote)).append(describe_losers(worker, remote));
+  return out.append(describe_protocols(worker, remote));
 }
 
 }  // namespace ucxx::impl

@@ -86,7 +86,7 @@ class endpoint_service final : public service, public flusher {
       case endpoint_id::crossed + 1:
         return 2 * number + id % 2 < with.crossed_count || with.introduced.contains(endpoint_id::serial(id));
       case endpoint_id::unpaired: return true;
-      case endpoint_id::unpaired + 1: return false;
+      case endpoint_id::for_replies: return false;
       default: wire::reject("a frame names an endpoint that cannot exist");
     }
   }
@@ -104,7 +104,7 @@ class endpoint_service final : public service, public flusher {
     if (with.stock && endpoint.remote_id != 0 && with.failure == success) return;
 
     const unsigned kind = endpoint_id::kind_of(endpoint.id);
-    if (!endpoint.adopted && kind != endpoint_id::unpaired + 1) {
+    if (!endpoint.adopted && kind != endpoint_id::for_replies) {
       if (kind != endpoint_id::paired || !endpoint.open || stream.credit != stream_state::window) return;
       try {
         with.closed_early.insert(endpoint_id::number_of(endpoint.id));

@@ -15,7 +15,8 @@ class flusher {
 
   /// An adapter may have finished the accesses long ago. One poll tells, and costs less than an operation.
   [[nodiscard, gnu::noinline]] bool is_flushed_after_poll(const endpoint_state& endpoint) const noexcept {
-    if (endpoint.emulating == 0 || endpoint.has_fresh_write || engine_.ops.disposing != 0) return false;
+    if (endpoint.accesses_in_flight == 0 || endpoint.has_fresh_write || engine_.ops.disposing != 0)
+      return false;
     engine_.poll();
     engine_.ops.bell.stir();  // It may have ended what another thread sleeps for.
     return is_settled(endpoint) && endpoint.remote.confirm();

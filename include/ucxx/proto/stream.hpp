@@ -250,7 +250,8 @@ class stream_service final : public service {
     engine_.out.notify(to, wire::stream_credit, wire::bytes_of(wire::credit_header{endpoint, bytes}));
   }
 
-  /// Tells the peer that its endpoint has no counterpart. An older worker stops writing only for the credit.
+  /// Tells the peer that its endpoint has no counterpart. A worker of an earlier release ignores the status,
+  /// so a credit of 0 is what stops its writes.
   [[gnu::cold]] void send_no_counterpart(peer& to, std::uint64_t endpoint) noexcept {
     engine_.out.notify(to, wire::stream_end,
                        wire::bytes_of(wire::end_header{endpoint, wire::status::io_error, 0}));

@@ -37,6 +37,7 @@ struct client {
 inline client client_of(engine& worker, worker_id id, const handshake& request, std::uint64_t endpoint) {
   directory& peers = worker.peers;
   peer* const old = peers.find(id);
+  // The client numbers its calls in order, so `serial - 1` is the endpoint of its previous one.
   if (old != nullptr && request.has(handshake::again) &&
       old->introduced.contains(endpoint_id::serial(endpoint) - 1))
     peers.doom(*old, "it has lost this worker, and has called again");

@@ -13,10 +13,11 @@ namespace ucxx::impl {
 /// An endpoint's id says how it pairs up, so each side can name the other's without asking.
 struct endpoint_id {
   enum series : std::uint8_t {
-    implicit = 1,  ///< The one endpoint that every peer has without a `connect`.
-    paired = 2,    ///< The n-th of each side.
-    crossed = 4,   ///< A worker's own, two by two, or a client's and its server's: 4 pairs with 5.
-    unpaired = 6,  ///< Made here. Its counterpart is a 7.
+    implicit = 1,     ///< The one endpoint that every peer has without a `connect`.
+    paired = 2,       ///< The n-th of each side.
+    crossed = 4,      ///< A worker's own, two by two, or a client's and its server's: 4 pairs with 5.
+    unpaired = 6,     ///< Made here.
+    for_replies = 7,  ///< The counterpart of an unpaired one, which only `reply()` gives.
   };
 
   /// In the number of a client's or a server's, to keep those apart from a worker's own.
@@ -99,9 +100,9 @@ struct endpoint_state : list_node {
   bool has_fresh_write = false;  ///< One has been queued since the last `confirm` was.
   std::uint8_t channel = 0;
 
-  std::uint32_t arrivals = 0;   ///< Active messages whose `reply()` may give it.
-  std::uint64_t emulating = 0;  ///< Accesses that are not made in place, and have not ended.
-  list<operation> fenced;       ///< A fence, and the accesses that wait behind it.
+  std::uint32_t arrivals = 0;            ///< Active messages whose `reply()` may give it.
+  std::uint64_t accesses_in_flight = 0;  ///< Accesses that are not made in place, and have not ended.
+  list<operation> fenced;                ///< A fence, and the accesses that wait behind it.
 
   stream_state stream;
 

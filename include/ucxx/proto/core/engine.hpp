@@ -273,7 +273,13 @@ class engine final : public service_set {
     unsigned count = 0;
     bool has_heard_all = false;
     for (const time_point now = clock::now(); ops.deadlines.next_expiry() <= now; ++count) {
-      auto& extra = static_cast<extras&>(ops.deadlines.earliest());
+      auto& due = static_cast<deadline_entry&>(ops.deadlines.earliest());
+      if (due.owner == nullptr) {
+        ops.deadlines.stop(due);
+        static_cast<alarm&>(due).ring(*this, static_cast<alarm&>(due));
+        continue;
+      }
+      auto& extra = static_cast<extras&>(due);
       if (!impl::replace(extra.overdue, true)) {
         ops.deadlines.set(extra, after(linger));
         cancel(*extra.owner, errc::timed_out);

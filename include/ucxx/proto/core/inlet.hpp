@@ -35,7 +35,6 @@ class inlet final : transport_events {
     handlers_[frame_id] = handler;
     run_handlers_[frame_id] = for_runs;
   }
-  [[nodiscard]] frame_handler handler_of(std::uint8_t frame_id) const noexcept { return handlers_[frame_id]; }
 
   UCXX_TRIVIAL unsigned progress(any_transport& from) noexcept { return (polling_ = &from)->progress(*this); }
   UCXX_TRIVIAL unsigned service(any_transport& from) noexcept { return (polling_ = &from)->service(*this); }

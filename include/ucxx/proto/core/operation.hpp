@@ -97,11 +97,21 @@ struct callback : task {
   ~callback() = default;
 };
 
+/// An entry in `operations::deadlines`: an operation's `extras`, or else an `alarm`.
+struct deadline_entry : timer {
+  operation* owner = nullptr;
+};
+
+/// For a service that has something to do at a certain time. It must be stopped before it is destroyed.
+struct alarm : deadline_entry {
+  /// Called in a poll, once the alarm has stopped.
+  void (*ring)(engine&, alarm&) noexcept = nullptr;
+};
+
 /// What few operations need. Keeping it apart lets a million plain sends wait in 100 MB.
-struct extras : timer {
+struct extras : deadline_entry {
   static constexpr std::size_t trailer_room = 32;
 
-  operation* owner = nullptr;
   callback* on_end = nullptr;
   attachment* object = nullptr;
   attachment* pinned = nullptr;  ///< The registration of its buffer.
@@ -144,7 +154,7 @@ struct operation : list_node {
   bool fast_completion = false;
   bool multi_send = false;    ///< It is one of a burst, by a hint or by the look of it.
   bool acknowledged = false;  ///< A synchronous send has been matched.
-  bool emulated = false;      ///< It counts in its endpoint's `emulating`.
+  bool in_flight = false;     ///< It counts in its endpoint's `accesses_in_flight`.
   shortcut takes = shortcut::none;
   std::byte* data = nullptr;
   std::uint64_t size = 0;

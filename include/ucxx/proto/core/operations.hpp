@@ -229,7 +229,7 @@ class operations {
   void unbind(operation& op) noexcept {
     endpoint_state& endpoint = *op.endpoint;
     if (!op.is_outgoing()) return leave(endpoint);
-    if (op.emulated) --endpoint.emulating;
+    if (op.in_flight) --endpoint.accesses_in_flight;
     end_outgoing(endpoint, op.epoch, unreported::at_end(op));
   }
 

@@ -156,7 +156,7 @@ inline std::uint64_t endpoint_state::key() const noexcept { return remote.key() 
 
 inline bool endpoint_state::is_beyond_reach() const noexcept {
   if (handles != 0 || arrivals != 0 || !stream.reads.empty()) return false;
-  const bool for_replies_only = endpoint_id::kind_of(id) == endpoint_id::unpaired + 1;
+  const bool for_replies_only = endpoint_id::kind_of(id) == endpoint_id::for_replies;
   return adopted || (for_replies_only && (stream.peer_closed() || remote.failure != success));
 }
 

@@ -33,8 +33,8 @@ struct device_context {
   std::uint64_t copies_started = 0;
   std::size_t incoming_chunks = 0;
   std::size_t draining = 0;
-  bool awaited = false;  ///< Since the last poll, something outside `active` has found the device busy.
-  bool odd_turn = false;
+  bool awaited = false;   ///< Since the last poll, something outside `active` has found the device busy.
+  bool odd_turn = false;  ///< Direct copies alternate between two queues.
 
   [[nodiscard]] device_copier& copier() const noexcept { return *mappings.copier; }
 

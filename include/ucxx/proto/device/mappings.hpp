@@ -191,7 +191,7 @@ class device_mappings {
       return old.ticket.process == ticket.process && old.ticket.allocation.id != ticket.allocation.id &&
              start < ticket.allocation.base + ticket.size && ticket.allocation.base < start + old.ticket.size;
     });
-    bool full = known_.size() >= capacity;
+    bool full = known_.size() >= capacity;  // If so, the oldest that is unused makes room.
     drop_unused([&](const device_mapping& /*oldest*/) { return impl::replace(full, false); });
 
     // Held here, it counts as in use.

@@ -138,18 +138,19 @@ class device_service final : public service, device_hooks, frameless_driver::cli
 
   device_rma_target& need_target() {
     if (target_) return *target_;
-    const auto put = [](engine& worker, const link& from, wire::reader body) {
-      of(worker).target_->on_put(from, body);
-    };
-    const auto get = [](engine& worker, const link& from, wire::reader body) {
-      of(worker).target_->on_get(
-          from, body, [](engine& owner, operation& op) { return of(owner).target_->send_reply(op); });
-    };
-    const auto atomic = [](engine& worker, const link& from, wire::reader body) {
-      of(worker).target_->on_atomic(from, body);
-    };
-    return target_.emplace(shared_, put, get, atomic);
+    target_.emplace(shared_);
+    engine_.handle<&device_service::on_put>(wire::put);
+    engine_.handle<&device_service::on_get>(wire::get_request);
+    engine_.handle<&device_service::on_atomic>(wire::atomic_request);
+    return *target_;
   }
+
+  void on_put(peer& from, wire::reader body) { target_->on_put(from, body); }
+  void on_get(peer& from, wire::reader body) {
+    target_->on_get(from, body,
+                    [](engine& worker, operation& op) { return of(worker).target_->send_reply(op); });
+  }
+  void on_atomic(peer& from, wire::reader body) { target_->on_atomic(from, body); }
 
   owned<device_window> open(peer& owner, const_bytes key) override {
     return mapped_device_memory::open(shared_.mappings, owner, key);

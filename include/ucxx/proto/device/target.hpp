@@ -15,16 +15,8 @@ namespace ucxx::impl {
 /// long copies and confirmed together, before any other access takes effect or is answered.
 class device_rma_target {
  public:
-  using handler = inlet::frame_handler;
-
-  /// The three handlers lead to the members of the same names.
-  device_rma_target(device_context& shared, handler put, handler get, handler atomic)
-      : shared_(shared),
-        engine_(shared.worker),
-        host_(engine_.install<rma_target>()),
-        host_put_(take_over(wire::put, put)),
-        host_get_(take_over(wire::get_request, get)),
-        host_atomic_(take_over(wire::atomic_request, atomic)) {}
+  explicit device_rma_target(device_context& shared)
+      : shared_(shared), engine_(shared.worker), host_(engine_.install<rma_target>()) {}
 
   /// As rma_target::expose. It sets up what accesses need now, as they may come while a kernel waits for
   /// them.
@@ -63,19 +55,19 @@ class device_rma_target {
     failed_ = false;
   }
 
-  void on_put(const link& from, wire::reader whole) {
+  void on_put(peer& from, wire::reader whole) {
     wire::reader body = whole;
     const auto header = body.take<wire::put_header>();
     const const_bytes bytes = body.rest();
     const region* found = bytes.empty() ? nullptr : regions_.find(header.address, bytes.size());
-    if (found == nullptr) return pass_on(host_put_, from, whole);
+    if (found == nullptr) return host_target().on_put(from, whole);
     wire::require(bytes.size() <= area_size, "a put is longer than any frame");
     std::byte* target = found->at(header.address);
     if (found->within.device != device_ || bytes.size() > area_size - filled_) settle();
     // Allocations can lie side by side, but no copy may span two.
     if (target != run_ + (filled_ - started_) || found->start != run_region_) start_run();
     run_region_ = found->start;
-    unconfirmed_.push_back({from.remote, header.endpoint});
+    unconfirmed_.push_back({&from, header.endpoint});
     if (filled_ == started_) run_ = target;
     device_ = found->within.device;
     copy_bytes(area_ + filled_, bytes.data(), bytes.size());
@@ -84,13 +76,13 @@ class device_rma_target {
   }
 
   /// `reply` leads to `send_reply`.
-  void on_get(const link& from, wire::reader whole, advance_function reply) {
+  void on_get(peer& from, wire::reader whole, advance_function reply) {
     const auto header = wire::reader(whole).take<wire::get_header>();
     const region* found =
         header.request != 0 && header.size != 0 ? regions_.find(header.address, header.size) : nullptr;
-    if (found == nullptr) return pass_on(host_get_, from, whole);
+    if (found == nullptr) return host_target().on_get(from, whole);
     settle();
-    operation& op = engine_.ops.create_internal(*from.remote, reply);
+    operation& op = engine_.ops.create_internal(from, reply);
     try {
       engine_.ops.extras_of(op);
       attach_transfer(shared_, op, found->at(header.address), found->within);
@@ -98,41 +90,33 @@ class device_rma_target {
       engine_.ops.end(op);
       throw;
     }
-    op.word = header.address;
-    op.size = header.size;
-    op.remote = header.request;
-    op.phase = phase::moving;
-    engine_.out.submit(op);
+    rma_target::begin_reply(engine_, op, header);
   }
 
   step send_reply(operation& op) {
     // The region may be released while the reply waits for room.
     if (regions_.find(op.word, op.size) != nullptr) {
       const step outcome =
-          send_pieces(engine_, op, {op.endpoint->remote.segment_size()}, [&](const_bytes data) {
-            const wire::fragment_header header{op.remote, op.offset};
-            return engine_.out.send(op, {wire::get_reply, wire::bytes_of(header), data});
-          });
+          send_pieces(engine_, op, {op.endpoint->remote.segment_size()},
+                      [&](const_bytes data) { return rma_target::send_piece(engine_, op, data); });
       if (outcome != step::finished) return outcome;
     }
     if (op.offset == op.size) return step::finished;
-    const wire::fault_header fault{0, op.remote};
-    if (!engine_.out.send(op, {wire::rma_fault, wire::bytes_of(fault)})) return step::blocked;
+    if (!rma_target::send_fault(engine_, op)) return step::blocked;
     if (op.status != success) warn(failure, operations::error_of(op).message().c_str());
     return step::finished;
   }
 
   /// The word makes a trip to the host, so this is atomic only among the accesses that come as frames.
-  void on_atomic(const link& from, wire::reader whole) {
+  void on_atomic(peer& from, wire::reader whole) {
     wire::reader body = whole;
     const auto header = body.take<wire::atomic_header>();
     const region* found = regions_.find(header.address, header.width);
-    if (found == nullptr) return pass_on(host_atomic_, from, whole);
+    if (found == nullptr) return host_target().on_atomic(from, whole);
     const atomic_request request = read_atomic(header, body);
     settle();
     // It may be that put's signal, which no frame tells apart from another atomic.
-    if (impl::replace(from.remote->has_failed_put, false))
-      return host_.refuse(*from.remote, header.endpoint, header.request);
+    if (impl::replace(from.has_failed_put, false)) return host_.refuse(from, header.endpoint, header.request);
     std::uint64_t old = 0;
     const auto move = [&](copy_queue queue, void* to, const void* source) {
       shared_.copier().copy(found->within.device, queue, to, source, header.width);
@@ -145,8 +129,7 @@ class device_rma_target {
       if (std::memcmp(area_, &old, header.width) != 0)
         move(copy_queue::to_device, found->at(header.address), area_);
     });
-    done ? host_.answer_atomic(*from.remote, header, old)
-         : host_.refuse(*from.remote, header.endpoint, header.request);
+    done ? host_.answer_atomic(from, header, old) : host_.refuse(from, header.endpoint, header.request);
   }
 
  private:
@@ -163,16 +146,11 @@ class device_rma_target {
   static constexpr std::uint64_t spacing = 4096;
   static constexpr std::size_t area_size = std::size_t{4} << 20;
 
-  handler take_over(wire::id id, handler own) noexcept {
-    const handler previous = engine_.in.handler_of(id);
-    engine_.handle(id, own);
-    return previous;
-  }
-
-  /// The host's handler also refuses whatever lies in no region. Its answers must not overtake ours.
-  void pass_on(handler host, const link& from, wire::reader body) {
+  /// For an access outside our regions, which it also refuses if it lies in none. Its answers must not
+  /// overtake ours.
+  rma_target& host_target() noexcept {
     settle();
-    host(engine_, from, body);
+    return host_;
   }
 
   void start_run() noexcept {
@@ -200,9 +178,6 @@ class device_rma_target {
   device_context& shared_;
   engine& engine_;
   rma_target& host_;
-  handler host_put_;
-  handler host_get_;
-  handler host_atomic_;
   region_table<region> regions_{first_device_base, UINT64_MAX - 2 * spacing, spacing};
 
   // The gathered puts. The bytes of the area from `started_` to `filled_` belong at `run_`.

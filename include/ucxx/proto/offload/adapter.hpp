@@ -4,6 +4,7 @@
 #include <utility>
 
 #include <ucxx/base/owned.hpp>
+#include <ucxx/base/vector.hpp>
 #include <ucxx/proto/core/any_transport.hpp>
 #include <ucxx/transport/offload.hpp>
 
@@ -34,6 +35,26 @@ class adapter {
                                std::uint64_t address) = 0;
   virtual send_result post(connection_base& connection, const remote_access& access) noexcept = 0;
   virtual std::size_t max_access(connection_base& connection) noexcept = 0;
+};
+
+/// One stretch of memory, at each interface where it has been needed.
+class pin_set {
+ public:
+  [[nodiscard]] const pin* find(std::size_t interface) const noexcept {
+    return interface < pins_.size() ? pins_[interface].get() : nullptr;
+  }
+
+  /// Registers it there on first use, and throws what that does.
+  const pin& at(adapter& device, std::size_t interface, mutable_bytes memory, memory_rights rights,
+                std::uint64_t address) {
+    while (pins_.size() <= interface) pins_.push_back({});
+    if (find(interface) == nullptr)
+      pins_[interface] = owned<pin>(device.register_memory(interface, memory, rights, address));
+    return *find(interface);
+  }
+
+ private:
+  vector<owned<pin>> pins_;
 };
 
 template <offloading_transport T>

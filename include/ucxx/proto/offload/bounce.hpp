@@ -8,7 +8,6 @@
 #include <ucxx/base/copy.hpp>
 #include <ucxx/base/mapping.hpp>
 #include <ucxx/base/text.hpp>
-#include <ucxx/base/vector.hpp>
 #include <ucxx/proto/offload/adapter.hpp>
 
 namespace ucxx::impl {
@@ -41,7 +40,7 @@ class bounce_area {
   /// Points the access at what was lent for it.
   void redirect(remote_access& access, loan held, std::size_t interface) const noexcept {
     access.local = {start_of(held), access.local.size()};
-    access.registered = {number_of(access.local.data()), pins_[interface].get()->local_key};
+    access.registered = {number_of(access.local.data()), pins_.find(interface)->local_key};
   }
 
   /// For an access that is done.
@@ -69,14 +68,13 @@ class bounce_area {
   }
 
   bool open(std::size_t interface) noexcept {
-    if (interface < pins_.size() && pins_[interface].get() != nullptr) return true;
+    if (pins_.find(interface) != nullptr) return true;
     if (clock::now() < next_attempt_) return false;
     try {
       // Shared pages stay the adapter's after a fork, where private ones could be copied on a write.
       if (pages_.data() == nullptr) pages_ = mapping(size);
-      while (pins_.size() <= interface) pins_.push_back({});
-      pins_[interface] = owned<pin>(adapter_.register_memory(
-          interface, {pages_.data(), size}, memory_rights::destination, number_of(pages_.data())));
+      pins_.at(adapter_, interface, {pages_.data(), size}, memory_rights::destination,
+               number_of(pages_.data()));
       return true;
     } catch (const std::exception& error) {
       if (impl::replace(next_attempt_, after(std::chrono::seconds(1))) == time_point())
@@ -87,7 +85,7 @@ class bounce_area {
 
   adapter& adapter_;
   mapping pages_;
-  vector<owned<pin>> pins_;
+  pin_set pins_;
   std::uint64_t lent_ = 0;
   time_point next_attempt_;  ///< Zero until one has failed.
 };

@@ -47,7 +47,7 @@ class short_put : public job {
   void begin(operations& ops, endpoint_state& through) noexcept {
     endpoint_ = &through;
     epoch_ = ops.begin_outgoing(through);
-    ++through.emulating;
+    ++through.accesses_in_flight;
   }
 
   /// Frees it too. One that is returned goes on in frames.
@@ -66,7 +66,7 @@ class short_put : public job {
 
  private:
   void settle(operations& ops, errc fault) const noexcept {
-    --endpoint_->emulating;
+    --endpoint_->accesses_in_flight;
     ops.end_outgoing(*endpoint_, epoch_, fault);
   }
 
@@ -79,7 +79,7 @@ class short_put : public job {
       put->let_go();
       put->endpoint = endpoint_;
       put->epoch = epoch_;
-      put->emulated = true;
+      put->in_flight = true;
       put->word = access.remote.address;
       put->size = access.local.size();
       worker.ops.allocate_data(*put);

@@ -27,6 +27,10 @@ class pinned_memory final : public attachment {
     if (--users_ == 0 && engine_.is_in_own_process()) delete this;
   }
 
+  [[nodiscard]] std::uint64_t start() const noexcept { return number_of(memory_.data()); }
+  /// The address by which peers name its first byte.
+  [[nodiscard]] std::uint64_t base() const noexcept { return address_; }
+
   [[nodiscard]] bool contains(const operation& op) const noexcept {
     const std::uint64_t offset = offset_of(op.data);
     return offset <= memory_.size() && op.size <= memory_.size() - offset;
@@ -40,18 +44,13 @@ class pinned_memory final : public attachment {
   }
 
   /// Registers it there on first use, and throws what that does.
-  const pin& at(std::size_t interface) {
-    while (pins_.size() <= interface) pins_.push_back({});
-    if (pins_[interface].get() == nullptr)
-      pins_[interface] = owned<pin>(adapter_.register_memory(interface, memory_, rights_, address_));
-    return *pins_[interface].get();
-  }
+  const pin& at(std::size_t interface) { return pins_.at(adapter_, interface, memory_, rights_, address_); }
 
  private:
   ~pinned_memory() = default;
 
   [[nodiscard]] std::uint64_t offset_of(const std::byte* inside) const noexcept {
-    return number_of(inside) - number_of(memory_.data());
+    return number_of(inside) - start();
   }
 
   const engine& engine_;
@@ -60,7 +59,7 @@ class pinned_memory final : public attachment {
   memory_rights rights_;
   std::uint64_t address_;
   std::size_t users_ = 1;
-  vector<owned<pin>> pins_;
+  pin_set pins_;
 };
 
 class registry {
@@ -70,35 +69,40 @@ class registry {
   /// Peers name its first byte by `base`, which no later region has: a stale key cannot reach one of those.
   pinned_memory& add_region(std::uint64_t base, mutable_bytes memory) {
     by_start_.make_room();
-    const std::uint64_t start = number_of(memory.data());
-    entry& added = by_base_.emplace(base, start, base);
-    by_start_.insert(first_after(by_start_, start), added);
-    return *(added.memory = new pinned_memory(engine_, adapter_, memory, memory_rights::all, base));
+    pinned_memory*& added = by_base_.emplace(base);
+    try {
+      added = new pinned_memory(engine_, adapter_, memory, memory_rights::all, base);
+    } catch (const std::bad_alloc&) {
+      by_base_.erase(base);
+      throw;
+    }
+    by_start_.insert(first_after(by_start_, added->start()), {added->start(), added});
+    return *added;
   }
 
   void remove_region(std::uint64_t base) noexcept {
-    const entry* gone = by_base_.find(base);
+    pinned_memory* const gone = region_at(base);
     if (gone == nullptr) return;
-    std::size_t index = first_after(by_start_, gone->start) - 1;
-    while (by_start_[index].base != base) --index;
+    std::size_t index = first_after(by_start_, gone->start()) - 1;
+    while (by_start_[index].memory != gone) --index;
     by_start_.erase(index);
-    if (gone->memory != nullptr) gone->memory->dispose(engine_.memory);
     by_base_.erase(base);
+    gone->dispose(engine_.memory);
   }
 
   void remove_all() noexcept {
-    while (!by_start_.empty()) remove_region(by_start_.back().base);
+    while (!by_start_.empty()) remove_region(by_start_.back().memory->base());
   }
 
   [[nodiscard]] pinned_memory* region_at(std::uint64_t base) const noexcept {
-    const entry* found = by_base_.find(base);
-    return found != nullptr ? found->memory : nullptr;
+    pinned_memory* const* found = by_base_.find(base);
+    return found != nullptr ? *found : nullptr;
   }
 
   /// Of regions that overlap, it looks only at the one that starts last.
   [[nodiscard]] pinned_memory* region_around(const operation& op) const noexcept {
     const std::size_t next = op.packed ? 0 : first_after(by_start_, number_of(op.data));
-    pinned_memory* found = next != 0 ? region_at(by_start_[next - 1].base) : nullptr;
+    pinned_memory* found = next != 0 ? by_start_[next - 1].memory : nullptr;
     return found != nullptr && found->contains(op) ? found : nullptr;
   }
 
@@ -128,17 +132,13 @@ class registry {
   static constexpr std::uint64_t buffer_bit = std::uint64_t{1} << 62;
 
   struct entry {
-    entry() = default;
-    entry(std::uint64_t at, std::uint64_t named) noexcept : start(at), base(named) {}
-
     std::uint64_t start = 0;
-    std::uint64_t base = 0;
-    pinned_memory* memory = nullptr;  ///< Set in `by_base_` alone.
+    pinned_memory* memory = nullptr;
   };
 
   engine& engine_;
   adapter& adapter_;
-  pointer_map<entry> by_base_;
+  pointer_map<pinned_memory*> by_base_;
   vector<entry> by_start_;
   bool has_warned_ = false;
 };

@@ -36,7 +36,7 @@ class offload_service final : public service, offloader {
   }
 
   bool cancel(operation& op) noexcept override {
-    if (op.emulated && op.phase == phase::unstarted) queues_.forget(op);
+    if (op.in_flight && op.phase == phase::unstarted) queues_.forget(op);
     return false;
   }
   unsigned tend() noexcept override { return queues_.tend(); }

@@ -47,14 +47,14 @@ class offloaded_transfers {
     }
     if (parts.empty()) return false;
     op.phase = phase::moving;
-    op.offset = 0;
+    const bool reads = op.kind == op_kind::receive;
+    op.offset = parts.size() * (reads ? 1 : 2);  // Until the end, it counts the jobs.
     for (const part& each : parts) {
       access_queue& queue = queues_.of_rail(*each.over);
-      const bool reads = each.access.what == remote_access::kind::read;
-      queue.push({{}, &op, each.access, reads ? on_read : on_written});
-      // The news that the data is there goes by the lane, which orders only its own writes. An empty
-      // access confirms them, and its operand only carries their size to `on_confirmed`.
-      if (!reads) queue.push({{}, &op, {.operand = each.access.local.size()}, on_confirmed});
+      queue.push({{}, &op, each.access, on_job_ended});
+      // The news that the data is there goes by the lane, which orders only its own writes. An empty access
+      // confirms them.
+      if (!reads) queue.push({{}, &op, {}, on_job_ended});
     }
     return true;
   }
@@ -111,20 +111,13 @@ class offloaded_transfers {
     return parts;
   }
 
-  // A rail is never lost alone, so its jobs end in no other way than `done`.
-
-  static void on_read(engine& worker, const job& ended, job::outcome /*result*/) noexcept {
-    auto& op = static_cast<receive_operation&>(*ended.op);
-    op.offset += ended.access.local.size();
-    if (op.offset == op.size) release_sender(worker, op);
-  }
-
-  static void on_written(engine& /*worker*/, const job& /*ended*/, job::outcome /*result*/) noexcept {}
-
-  static void on_confirmed(engine& worker, const job& ended, job::outcome /*result*/) noexcept {
+  /// A rail is never lost alone, so its jobs end in no other way than `done`.
+  static void on_job_ended(engine& worker, const job& ended, job::outcome /*result*/) noexcept {
     operation& op = *ended.op;
-    op.offset += ended.access.operand;
-    if (op.offset == op.size) worker.out.submit(op, send_written);
+    if (--op.offset != 0) return;
+    op.offset = op.size;
+    if (op.kind == op_kind::receive) return release_sender(worker, static_cast<receive_operation&>(op));
+    worker.out.submit(op, send_written);
   }
 
   engine& engine_;

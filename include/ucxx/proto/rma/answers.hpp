@@ -25,7 +25,7 @@ inline void confirm(engine& worker, peer& from, std::uint64_t id, errc outcome) 
   const auto header = body.take<wire::fragment_header>();
   operation& op = worker.ops.named(header.owner, *over.remote, phase::awaiting_reply);
   wire::require(op.kind == op_kind::get, "an atomic operation is answered like a get");
-  op.multi_send |= op.endpoint->emulating > 1;
+  op.multi_send |= op.endpoint->accesses_in_flight > 1;
   assembly::append_at(worker, op, header.offset, body.rest());
 }
 

@@ -119,7 +119,8 @@ class rma_initiator final : public service {
 
   /// Later accesses through the endpoint take effect after the earlier ones.
   static void fence(engine& worker, endpoint_state& endpoint) noexcept {
-    // Orders the plain stores and loads of accesses made in place.
+    // For the region's owner and its other users: accesses made in place before the fence precede those
+    // after.
     std::atomic_thread_fence(std::memory_order_seq_cst);
     if (endpoint.remote.failure != success || (endpoint.fenced.empty() && is_quiet(endpoint))) return;
     try {
@@ -138,7 +139,7 @@ class rma_initiator final : public service {
       } else if (is_quiet(endpoint)) {
         engine_.ops.end(next);
       } else {
-        if (endpoint.emulating == 0 && endpoint.writes_visible != endpoint.writes_done)
+        if (endpoint.accesses_in_flight == 0 && endpoint.writes_visible != endpoint.writes_done)
           engine_.offload->make_visible(endpoint);
         break;
       }
@@ -171,8 +172,8 @@ class rma_initiator final : public service {
       return false;
     }
     op.phase = phase::awaiting_reply;
-    op.emulated = true;
-    ++endpoint.emulating;
+    op.in_flight = true;
+    ++endpoint.accesses_in_flight;
     worker.ops.bind(op, endpoint);
     worker.out.apply_step(op, step::awaiting);
     worker.ops.bell.stir();
@@ -180,7 +181,7 @@ class rma_initiator final : public service {
   }
 
   static bool is_quiet(const endpoint_state& endpoint) noexcept {
-    return endpoint.emulating == 0 && endpoint.stores_confirmed == endpoint.stores_sent &&
+    return endpoint.accesses_in_flight == 0 && endpoint.stores_confirmed == endpoint.stores_sent &&
            endpoint.writes_visible == endpoint.writes_done;
   }
 
@@ -230,8 +231,8 @@ class rma_initiator final : public service {
   }
 
   void start(access_operation& op) noexcept {
-    op.emulated = true;
-    ++op.endpoint->emulating;
+    op.in_flight = true;
+    ++op.endpoint->accesses_in_flight;
     op.emulate = emulate;
     if (engine_.offload == nullptr || !engine_.offload->start(op)) emulate(engine_, op);
   }

@@ -66,8 +66,24 @@ class rma_target final : public service {
                        wire::bytes_of(old).first(header.width));
   }
 
- private:
-  static constexpr std::uint64_t largest_page = 64 << 10;
+  // These serve the target for device memory too.
+
+  static void begin_reply(engine& worker, operation& reply, const wire::get_header& asked) noexcept {
+    reply.word = asked.address;
+    reply.size = asked.size;
+    reply.remote = asked.request;
+    reply.phase = phase::moving;
+    worker.out.submit(reply);
+  }
+
+  static bool send_piece(engine& worker, operation& reply, const_bytes data) noexcept {
+    const wire::fragment_header header{reply.remote, reply.offset};
+    return worker.out.send(reply, {wire::get_reply, wire::bytes_of(header), data});
+  }
+
+  static bool send_fault(engine& worker, operation& reply) noexcept {
+    return worker.out.send(reply, {wire::rma_fault, wire::bytes_of(wire::fault_header{0, reply.remote})});
+  }
 
   void on_put(peer& from, wire::reader body) {
     const auto header = body.take<wire::put_header>();
@@ -78,13 +94,21 @@ class rma_target final : public service {
     const auto header = body.take<wire::get_header>();
     wire::require(header.request != 0 && header.size != 0, "a get is malformed");
     if (reply_now(from, header)) return;
-    operation& reply = engine_.ops.create_internal(from, send_reply);
-    reply.word = header.address;
-    reply.size = header.size;
-    reply.remote = header.request;
-    reply.phase = phase::moving;
-    engine_.out.submit(reply);
+    begin_reply(engine_, engine_.ops.create_internal(from, send_reply), header);
   }
+
+  void on_atomic(peer& from, wire::reader body) {
+    const auto header = body.take<wire::atomic_header>();
+    const atomic_request request = read_atomic(header, body);
+    const exposed_range* found = regions_.find(header.address, header.width);
+    if (found == nullptr) return refuse(from, header.endpoint, header.request);
+    if (engine_.offload != nullptr && engine_.offload->relay_atomic(from, header, request, found->start))
+      return;
+    answer_atomic(from, header, apply_atomic(found->at(header.address), request));
+  }
+
+ private:
+  static constexpr std::uint64_t largest_page = 64 << 10;
 
   UCXX_FLATTENED bool reply_now(peer& to, const wire::get_header& asked) noexcept {
     const std::byte* source = asked.size < to.short_active ? locate(asked.address, asked.size) : nullptr;
@@ -97,29 +121,13 @@ class rma_target final : public service {
     auto& self = worker.use<rma_target>();
     // Looked up at every step, because the region may be released while the reply waits for room.
     const std::byte* source = self.locate(op.word, op.size);
-    if (source == nullptr) {
-      const wire::fault_header fault{0, op.remote};
-      return worker.out.send(op, {wire::rma_fault, wire::bytes_of(fault)}) ? step::finished : step::blocked;
-    }
+    if (source == nullptr) return send_fault(worker, op) ? step::finished : step::blocked;
     for (const std::size_t longest = direct_fragment_size(worker, op); op.offset < op.size;) {
       const const_bytes data(source + op.offset, std::min<std::uint64_t>(longest, op.size - op.offset));
-      if (!worker.out.send(
-              op, {wire::get_reply, wire::bytes_of(wire::fragment_header{op.remote, op.offset}), data})) {
-        return step::blocked;
-      }
+      if (!send_piece(worker, op, data)) return step::blocked;
       op.offset += data.size();
     }
     return step::finished;
-  }
-
-  void on_atomic(peer& from, wire::reader body) {
-    const auto header = body.take<wire::atomic_header>();
-    const atomic_request request = read_atomic(header, body);
-    const exposed_range* found = regions_.find(header.address, header.width);
-    if (found == nullptr) return refuse(from, header.endpoint, header.request);
-    if (engine_.offload != nullptr && engine_.offload->relay_atomic(from, header, request, found->start))
-      return;
-    answer_atomic(from, header, apply_atomic(found->at(header.address), request));
   }
 
   engine& engine_;

@@ -25,8 +25,8 @@ struct session {
   vector<std::byte> address;  ///< Ours, for this wire-up.
 };
 
-/// It lasts until its peer is buried.
-struct stock_worker {
+/// It lasts until its peer is buried. Its alarm ends a round of waiting for the peer.
+struct stock_worker : alarm {
   explicit stock_worker(peer& known_as) noexcept : remote(known_as) {}
 
   peer& remote;
@@ -40,8 +40,6 @@ struct stock_worker {
   /// Each stock endpoint dials a connection of its own. This has the id of its counterpart, by that link's
   /// key.
   pointer_map<std::uint64_t> counterparts;
-
-  operation* timer = nullptr;
 };
 
 /// A stock worker dials under the name of its listening address, and says who it is only if it wires up. So
@@ -62,8 +60,10 @@ class roster {
 
   stock_worker& caller(worker_id name) {
     stock_worker* found = living(name);
-    if (found == nullptr) call(*(found = &add(random_value<worker_id>())), name);
-    return *found;
+    if (found != nullptr) return *found;
+    stock_worker& added = add(random_value<worker_id>());
+    call(added, name);
+    return added;
   }
 
   stock_worker& addressee(worker_id uuid, slice<worker_id> names) {

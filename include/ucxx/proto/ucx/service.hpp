@@ -34,14 +34,6 @@ class stock_service final : public service, dialect {
     });
   }
 
-  bool cancel(operation& op) noexcept override {
-    stock_worker* other = op.kind == op_kind::internal ? roster_.find(op.endpoint->remote) : nullptr;
-    if (other == nullptr || other->timer != &op) return false;
-    engine_.ops.end(*impl::replace(other->timer, nullptr));
-    guarded(other->remote, [&] { end_round(*other); });
-    return true;
-  }
-
   void review(endpoint_state& endpoint) noexcept override {
     stock_worker* other = endpoint.remote.stock ? roster_.find(endpoint.remote) : nullptr;
     if (other == nullptr || !other->remote.connected()) return;
@@ -55,7 +47,7 @@ class stock_service final : public service, dialect {
     stock_worker* other = roster_.find(lost);
     if (other == nullptr) return;
     for (const question& open : other->questions) engine_.ops.drop_user(*open.endpoint);
-    if (other->timer != nullptr) engine_.ops.end(*other->timer);
+    engine_.ops.deadlines.stop(*other);
     roster_.forget(*other);
   }
 
@@ -170,11 +162,14 @@ class stock_service final : public service, dialect {
     }
   }
 
-  /// The round ends when its timer's deadline cancels it.
   void start_round(stock_worker& other) {
-    if (other.timer != nullptr) return;
-    other.timer = &engine_.ops.create_internal(other.remote, nullptr);
-    engine_.ops.deadlines.set(engine_.ops.extras_of(*other.timer), after(round));
+    if (other.expiry != never) return;
+    other.ring = [](engine& worker, alarm& due) noexcept {
+      auto& self = worker.use<stock_service>();
+      auto& waited_for = static_cast<stock_worker&>(due);
+      self.guarded(waited_for.remote, [&] { self.end_round(waited_for); });
+    };
+    engine_.ops.deadlines.set(other, after(round));
     engine_.ops.bell.stir();
   }
 

@@ -114,7 +114,7 @@ class wireup {
   static endpoint_state& counterpart_for(stock_worker& other, const wireup_header& request) {
     if (request.destination != 0) return destination_of(other, request);
     const std::uint64_t id = request.number == wireup_header::unpaired
-                                 ? endpoint_id::make(endpoint_id::unpaired + 1, other.unpaired_count++)
+                                 ? endpoint_id::make(endpoint_id::for_replies, other.unpaired_count++)
                                  : endpoint_id::make(endpoint_id::paired, request.number);
     if (endpoint_state* found = endpoint_service::named(other.remote, id)) return *found;
     // The application has dropped it, but closing is half-close: the peer may still send.

@@ -13,13 +13,13 @@
 namespace ucxx::impl::verbs {
 
 /// An asynchronous event of a device.
-struct device_event {
+struct adapter_event {
   ibv_event_type type{};
   std::uint32_t queue_pair = 0;  ///< The number of the one that has failed, or 0.
   bool fatal = false;            ///< Nothing on this port will work again.
 };
 
-inline device_event summarise(const ibv_async_event& event) noexcept {
+inline adapter_event summarise(const ibv_async_event& event) noexcept {
   switch (event.event_type) {
     case IBV_EVENT_QP_FATAL:
     case IBV_EVENT_QP_REQ_ERR:
@@ -77,7 +77,7 @@ class port_set {
 
   /// Takes what made the descriptor readable. `report` gets the index of a port, and an event of its device.
   /// Returns whether one of the caller's own descriptors is readable.
-  template <std::invocable<std::size_t, device_event> Report>
+  template <std::invocable<std::size_t, adapter_event> Report>
   // NOLINTNEXTLINE(modernize-use-nodiscard): a caller may have no descriptors of its own
   bool service(Report report) const noexcept {
     bool callers_ready = false;
@@ -89,7 +89,7 @@ class port_set {
         if (ready.data.ptr == each.channel()) completion_queue::take_event(each.channel());
         for (ibv_async_event event{};
              ready.data.ptr == each.context() && ::ibv_get_async_event(each.context(), &event) == 0;) {
-          const device_event summary = summarise(event);
+          const adapter_event summary = summarise(event);
           ::ibv_ack_async_event(&event);  // Destroying the object would wait for this.
           report(index, summary);
         }

@@ -42,7 +42,7 @@ class rc {
     for (std::size_t at = 0; at < ports_.size(); ++at) {
       if (ports_[at].limits().max_srq > 0) add_rail(ports_[at], context);
     }
-    if (rails_.empty()) impl::raise(errc::unsupported, "no RDMA device here has shared receive queues");
+    if (port_states_.empty()) impl::raise(errc::unsupported, "no RDMA device here has shared receive queues");
   }
   rc(const rc&) = delete;
   rc& operator=(const rc&) = delete;
@@ -50,7 +50,7 @@ class rc {
     for (const auto& [cookie, link] : sessions_) {
       if (link->status() != state::closed) link->close();
     }
-    for (const std::unique_ptr<rail>& each : rails_) each->mail.see_off();
+    for (const std::unique_ptr<port_state>& each : port_states_) each->mail.see_off();
   }
 
   [[nodiscard]] std::span<const interface_address> interfaces() const noexcept { return interfaces_; }
@@ -59,13 +59,13 @@ class rc {
     const std::optional<doorway> way_in = impl::verbs::rc::read_record<doorway>(remote.address);
     if (!way_in || !way_in->is_sound())
       return "the peer's interface address is malformed, or of another version";
-    return rails_[remote.from]->device.why_unreachable(remote.device);
+    return port_states_[remote.from]->device.why_unreachable(remote.device);
   }
 
   connection& connect(const remote_interface& remote) {
     if (const std::string_view why = why_unreachable(remote); !why.empty())
       impl::raise(errc::unreachable, std::string(why));
-    session& link = add(*rails_[remote.from], remote.device,
+    session& link = add(*port_states_[remote.from], remote.device,
                         impl::verbs::rc::read_record<doorway>(remote.address).value(),
                         impl::random_value<std::uint64_t>() << 1, static_cast<std::uint8_t>(remote.path));
     link.dial(id_, remote);
@@ -80,7 +80,7 @@ class rc {
 
   [[nodiscard]] registration register_memory(std::size_t interface, mutable_bytes memory,
                                              memory_rights rights, std::uint64_t address) const {
-    const impl::verbs::port& device = rails_[interface]->device;
+    const impl::verbs::port& device = port_states_[interface]->device;
     return {device.domain(), memory, impl::verbs::access_for(rights, device.has_atomics()), address};
   }
 
@@ -88,7 +88,7 @@ class rc {
     unsigned count = 0;
     // What the worker sends meanwhile is posted together at the end.
     agenda_.outgoing.hold();
-    for (const std::unique_ptr<rail>& each : rails_) {
+    for (const std::unique_ptr<port_state>& each : port_states_) {
       if (!each->has_arrival()) each->receives.top_up();
       for (bool go_on = true; go_on && each->has_fetched(); ++count) go_on = receive(*each, events);
     }
@@ -101,7 +101,7 @@ class rc {
 
   unsigned service(transport_events& events) noexcept {
     const bool called = ports_.service(
-        [&](std::size_t port, impl::verbs::device_event event) { on_device_event(ports_[port], event); });
+        [&](std::size_t port, impl::verbs::adapter_event event) { on_device_event(ports_[port], event); });
     if (called && manager_ && manager_->dispatch() != 0) {
       for (const auto& [cookie, link] : sessions_) link->look_at_knock();
     }
@@ -113,7 +113,7 @@ class rc {
   std::chrono::nanoseconds prepare_sleep() noexcept {
     agenda_.outgoing.post();
     impl::duration longest = due_ == impl::never ? impl::forever : due_ - impl::clock::now();
-    for (const std::unique_ptr<rail>& each : rails_) {
+    for (const std::unique_ptr<port_state>& each : port_states_) {
       if (!each->arrivals.arm()) longest = std::min<impl::duration>(longest, std::chrono::milliseconds(1));
       if (each->has_arrival()) return {};
     }
@@ -140,7 +140,7 @@ class rc {
   using doorway = impl::verbs::rc::doorway;
   using note = impl::verbs::rc::note;
   using note_kind = impl::verbs::rc::note_kind;
-  using rail = impl::verbs::rc::rail;
+  using port_state = impl::verbs::rc::port_state;
   using session = impl::verbs::rc::session;
   using state = connection::state;
 
@@ -148,19 +148,20 @@ class rc {
     const bool needs_read = context.flush_read == flush_read::automatic
                                 ? !device.is_soft_roce()
                                 : context.flush_read == flush_read::always;
-    const rail& added = *rails_.emplace_back(
-        std::make_unique<rail>(device, static_cast<std::uint8_t>(rails_.size()), needs_read));
+    const port_state& added = *port_states_.emplace_back(
+        std::make_unique<port_state>(device, static_cast<std::uint8_t>(port_states_.size()), needs_read));
     interface_address own = device.interface(attributes, impl::bytes_of(added.door()));
     if (!device.has_atomics()) own.attributes.flags ^= capability::atomic64;
     own.paths = context.paths;
     interfaces_.push_back(own);
   }
 
-  static impl::verbs::rc::addressee addressee(const rail& from, const_bytes device, const doorway& way_in) {
+  static impl::verbs::rc::addressee addressee(const port_state& from, const_bytes device,
+                                              const doorway& way_in) {
     return {from.device, impl::verbs::port_address::unpack(device).value(), way_in};
   }
 
-  session& add(rail& over, const_bytes device, const doorway& way_in, std::uint64_t cookie,
+  session& add(port_state& over, const_bytes device, const doorway& way_in, std::uint64_t cookie,
                std::uint8_t path) {
     auto made =
         std::make_unique<session>(agenda_, over, addressee(over, device, way_in), cookie, path, patience_);
@@ -180,7 +181,7 @@ class rc {
     return count;
   }
 
-  bool receive(rail& over, transport_events& events) noexcept {
+  bool receive(port_state& over, transport_events& events) noexcept {
     const ibv_wc& done = over.take_arrival();
     if (connection* link = over.find(done.qp_num)) [[likely]]
       return link->receive(done, events);
@@ -189,7 +190,8 @@ class rc {
   }
 
   /// A wire-up note, or what was still on its way to a connection that is gone.
-  [[gnu::noinline]] void receive_astray(rail& over, const ibv_wc& done, transport_events& events) noexcept {
+  [[gnu::noinline]] void receive_astray(port_state& over, const ibv_wc& done,
+                                        transport_events& events) noexcept {
     if (done.qp_num != over.mail.number()) {
       over.receives.give_back(static_cast<std::uint32_t>(done.wr_id));
     } else if (const std::optional<note> words = over.mail.receive(done)) {
@@ -198,9 +200,9 @@ class rc {
   }
 
   /// Takes all that had arrived when it was called.
-  unsigned drain(rail& over, transport_events& events) noexcept {
+  unsigned drain(port_state& over, transport_events& events) noexcept {
     unsigned count = 0;
-    for (; count < rail::capacity && over.has_arrival(); ++count) receive(over, events);
+    for (; count < port_state::capacity && over.has_arrival(); ++count) receive(over, events);
     return count;
   }
 
@@ -211,7 +213,7 @@ class rc {
     return count + 1;
   }
 
-  [[gnu::noinline]] void hear(rail& over, const note& words, transport_events& events) noexcept {
+  [[gnu::noinline]] void hear(port_state& over, const note& words, transport_events& events) noexcept {
     if (const auto found = sessions_.find(words.cookie); found != sessions_.end())
       return found->second->hear(words);
     if (!words.door.is_sound() || !over.device.why_unreachable(words.device).empty()) return;
@@ -238,7 +240,7 @@ class rc {
     }
   }
 
-  static void turn_away(rail& over, const note& words, note_kind why) noexcept {
+  static void turn_away(port_state& over, const note& words, note_kind why) noexcept {
     try {
       over.mail.send(addressee(over, words.device, words.door), over.new_note(why, words.cookie ^ 1));
     } catch (const std::exception&) {
@@ -250,7 +252,7 @@ class rc {
     // An answer may be waiting, and a closed connection's last receives must be out before it is destroyed.
     unsigned count = 0;
     agenda_.outgoing.hold();
-    for (const std::unique_ptr<rail>& each : rails_) count += drain(*each, events);
+    for (const std::unique_ptr<port_state>& each : port_states_) count += drain(*each, events);
     agenda_.outgoing.release();
     due_ = impl::never;
     for (const auto& [cookie, link] : sessions_) {
@@ -262,7 +264,7 @@ class rc {
                        sessions_, [](const auto& entry) { return entry.second->is_finished(); }));
   }
 
-  void on_device_event(const impl::verbs::port& device, impl::verbs::device_event event) noexcept {
+  void on_device_event(const impl::verbs::port& device, impl::verbs::adapter_event event) noexcept {
     if (!event.fatal && event.queue_pair == 0) return;
     for (const auto& [cookie, link] : sessions_) {
       if (&link->over().device == &device && (event.fatal || link->pair().number() == event.queue_pair))
@@ -276,7 +278,7 @@ class rc {
   impl::duration patience_;
   impl::time_point due_ = impl::never;
   impl::verbs::rc::agenda agenda_;
-  std::vector<std::unique_ptr<rail>> rails_;
+  std::vector<std::unique_ptr<port_state>> port_states_;
   std::vector<interface_address> interfaces_;
   std::unique_ptr<impl::verbs::cm::manager> manager_;  ///< For knocks.
   std::unique_ptr<impl::verbs::cm::switchboard> switchboard_;

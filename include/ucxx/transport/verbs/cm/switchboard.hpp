@@ -48,7 +48,7 @@ class switchboard {
   /// Returns how many things happened.
   unsigned service() noexcept {
     // A line hears of a device's trouble through its completions, or from the connection manager.
-    unsigned count = ports_.service([](std::size_t, device_event) {}) ? manager_.dispatch() : 0;
+    unsigned count = ports_.service([](std::size_t, adapter_event) {}) ? manager_.dispatch() : 0;
     for (const std::shared_ptr<line>& each : lines_) each->poll();
     for (const std::weak_ptr<doorman>& each : doors_) {
       if (const std::shared_ptr<doorman> door = each.lock()) count += door->serve();

@@ -28,9 +28,9 @@ class connection : public connection_base, public list_node {
     closed,
   };
 
-  connection(agenda& shared, rail& over, state start, std::size_t peer_max_message)
+  connection(agenda& shared, port_state& over, state start, std::size_t peer_max_message)
       : agenda_(shared),
-        rail_(over),
+        port_(over),
         state_(start),
         max_access_(std::min<std::size_t>(over.device.max_message(), peer_max_message)),
         pair_(over),
@@ -44,7 +44,7 @@ class connection : public connection_base, public list_node {
   connection& operator=(const connection&) = delete;
   ~connection() {
     unlink();
-    rail_.remove(pair_.number());
+    port_.remove(pair_.number());
   }
 
   /// Never `posted`: the adapter has a message's last frame at once, and then needs no further call.
@@ -82,7 +82,7 @@ class connection : public connection_base, public list_node {
   }
 
   [[nodiscard]] std::string path() const {
-    return text("%s, queue pair %u%s", rail_.device.name().c_str(), pair_.number(),
+    return text("%s, queue pair %u%s", port_.device.name().c_str(), pair_.number(),
                 state_ < state::open ? ", connecting" : "");
   }
 
@@ -90,7 +90,7 @@ class connection : public connection_base, public list_node {
 
   [[nodiscard]] state status() const noexcept { return state_; }
   [[nodiscard]] bool is_denied() const noexcept { return out_.is_denied(); }
-  [[nodiscard]] rail& over() const noexcept { return rail_; }
+  [[nodiscard]] port_state& over() const noexcept { return port_; }
   [[nodiscard]] queue_pair& pair() noexcept { return pair_; }
   [[nodiscard]] std::uint64_t frames_received() const noexcept { return in_.delivered(); }
 
@@ -108,7 +108,7 @@ class connection : public connection_base, public list_node {
     const auto buffer = static_cast<buffer_pool::index>(done.wr_id);
     const auto mark = std::bit_cast<label>(done.imm_data);
     if (!admit(done, mark) || mark.has_frame == 0) [[unlikely]] {
-      rail_.receives.give_back(buffer);
+      port_.receives.give_back(buffer);
       return true;
     }
     const bool go_on = in_.take({buffer, static_cast<std::uint16_t>(done.byte_len), mark.id}, events);
@@ -169,7 +169,7 @@ class connection : public connection_base, public list_node {
   }
 
   /// The adapter says that the queue pair, or the whole device, has failed.
-  void take_event(device_event event) noexcept {
+  void take_event(adapter_event event) noexcept {
     if (state_ > state::open) return;
     // A failed request explains it better, and is found even if it was not signalled.
     while (out_.reap()) {
@@ -301,7 +301,7 @@ class connection : public connection_base, public list_node {
   }
 
   agenda& agenda_;
-  rail& rail_;
+  port_state& port_;
   state state_;
   bool broke_protocol_ = false;
   bool expects_reply_ = false;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <ucxx/transport/verbs/rc/batch.hpp>
-#include <ucxx/transport/verbs/rc/rail.hpp>
+#include <ucxx/transport/verbs/rc/port_state.hpp>
 
 namespace ucxx::impl::verbs::rc {
 
@@ -21,7 +21,7 @@ class queue_pair {
  public:
   static constexpr std::uint32_t depth = 128;
 
-  explicit queue_pair(const rail& over) : rail_(over), completions_(over.device, depth) {
+  explicit queue_pair(const port_state& over) : port_(over), completions_(over.device, depth) {
     ibv_qp_init_attr wanted{nullptr,
                             completions_.get(),
                             over.arrivals.get(),
@@ -46,9 +46,9 @@ class queue_pair {
   [[nodiscard]] completion_queue& completions() noexcept { return completions_; }
 
   [[nodiscard]] endpoint_record record() const noexcept {
-    return {rail_.anchor.address(), rail_.anchor.keys().remote_key(), number(),
-            read_depth(rail_.device.limits().max_qp_rd_atom),
-            rail_.needs_flush_read ? 0 : endpoint_record::no_flush_read};
+    return {port_.anchor.address(), port_.anchor.keys().remote_key(), number(),
+            read_depth(port_.device.limits().max_qp_rd_atom),
+            port_.needs_flush_read ? 0 : endpoint_record::no_flush_read};
   }
 
   /// Both directions start at the packet number `first`.
@@ -56,11 +56,11 @@ class queue_pair {
                duration patience) {
     ibv_qp_attr step{};
     step.qp_state = IBV_QPS_RTR;
-    step.ah_attr = rail_.device.route_to(device, path);
-    step.path_mtu = path_mtu(rail_.device.address(), device);
+    step.ah_attr = port_.device.route_to(device, path);
+    step.path_mtu = path_mtu(port_.device.address(), device);
     step.dest_qp_num = theirs.queue_pair & 0xFFFFFF;
     step.rq_psn = step.sq_psn = first & 0xFFFFFF;
-    step.max_dest_rd_atomic = read_depth(rail_.device.limits().max_qp_rd_atom);
+    step.max_dest_rd_atomic = read_depth(port_.device.limits().max_qp_rd_atom);
     step.min_rnr_timer = 12;  // 0.64 ms
     modify(step, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
                      IBV_QP_MIN_RNR_TIMER);
@@ -70,7 +70,7 @@ class queue_pair {
     step.retry_cnt = retry_count;
     step.rnr_retry = 7;  // For ever: a peer that is short of buffers is alive.
     step.max_rd_atomic =
-        std::min(read_depth(rail_.device.limits().max_qp_init_rd_atom), read_depth(theirs.read_depth));
+        std::min(read_depth(port_.device.limits().max_qp_init_rd_atom), read_depth(theirs.read_depth));
     modify(step,
            IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC);
   }
@@ -91,7 +91,7 @@ class queue_pair {
     check(::ibv_modify_qp(get(), &step, IBV_QP_STATE | fields), "ibv_modify_qp");
   }
 
-  const rail& rail_;
+  const port_state& port_;
   completion_queue completions_;
   handle<ibv_qp> pair_;
   std::size_t max_inline_ = 0;

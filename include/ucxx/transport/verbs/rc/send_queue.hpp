@@ -216,7 +216,7 @@ class send_queue {
 
   /// Idle connections keep what they have not signalled, so that must never be the pool's last.
   [[nodiscard]] bool wants_buffers_back() const noexcept {
-    return silent_buffers_ == staged_signal_period || staging_.available() < rail::staging_step / 2;
+    return silent_buffers_ == staged_signal_period || staging_.available() < port_state::staging_step / 2;
   }
 
   void finish(batch::entry& next, bool signal) noexcept {

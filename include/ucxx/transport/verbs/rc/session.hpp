@@ -8,7 +8,7 @@ namespace ucxx::impl::verbs::rc {
 class session final : public connection {
  public:
   /// `cookie` is this end's. `patience` is config::keepalive_timeout.
-  session(agenda& shared, rail& over, addressee peer, std::uint64_t cookie, std::uint8_t path,
+  session(agenda& shared, port_state& over, addressee peer, std::uint64_t cookie, std::uint8_t path,
           duration patience)
       : connection(shared, over, cookie % 2 == 0 ? state::dialing : state::answering, peer.door.max_message),
         peer_(std::move(peer)),

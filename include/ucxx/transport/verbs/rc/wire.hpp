@@ -6,7 +6,7 @@
 #include <optional>
 
 #include <ucxx/base/record.hpp>
-#include <ucxx/transport/verbs/cm/manager.hpp>
+#include <ucxx/transport/verbs/cm/place.hpp>
 
 namespace ucxx::impl::verbs::rc {
 

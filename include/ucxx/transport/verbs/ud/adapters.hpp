@@ -46,7 +46,7 @@ class adapters {
   explicit adapters(const transport_context& context) : ports_(context), inquiries_(ports_) {
     for (std::size_t index = 0; index < ports_.size(); ++index) {
       const verbs::port& port = ports_[index];
-      rail& added = *rails_.emplace_back(std::make_unique<rail>(port));
+      port_state& added = *port_states_.emplace_back(std::make_unique<port_state>(port));
       added.address = {added.pair.number(), added.pair.key(), added.beacon.where()};
       interface_address& own = interfaces_.emplace_back(port.interface(attributes, bytes_of(added.address)));
       own.attributes.latency += extra_latency;
@@ -72,7 +72,7 @@ class adapters {
         !why.empty() || !take(address, queue))
       raise(errc::unreachable, std::string(why));
     const verbs::port_address theirs = *verbs::port_address::unpack(device);
-    route_table& routes = rails_[from]->routes;
+    route_table& routes = port_states_[from]->routes;
     auto found = routes.find(theirs.pack());
     if (found == routes.end())
       found = routes.emplace(theirs.pack(), ports_[from].address_handle(theirs)).first;
@@ -88,32 +88,32 @@ class adapters {
   }
 
   [[nodiscard]] bool send(const route& way, const_bytes packet) noexcept {
-    return rails_[way.from]->pair.send(way.to, packet);
+    return port_states_[way.from]->pair.send(way.to, packet);
   }
 
   template <std::invocable<std::size_t, const_bytes> Arrived>
   unsigned poll(Arrived arrived) noexcept {
     unsigned count = 0;
-    for (std::size_t from = 0; from < rails_.size(); ++from)
-      count += rails_[from]->pair.poll([&](const_bytes packet) { arrived(from, packet); });
+    for (std::size_t from = 0; from < port_states_.size(); ++from)
+      count += port_states_[from]->pair.poll([&](const_bytes packet) { arrived(from, packet); });
     return count;
   }
 
   [[nodiscard]] bool drain() noexcept {
     bool all = true;
-    for (const std::unique_ptr<rail>& each : rails_) all = each->pair.drain() && all;
+    for (const std::unique_ptr<port_state>& each : port_states_) all = each->pair.drain() && all;
     return all;
   }
 
   void inquire(const route& way, std::uint64_t id) noexcept {
-    const queue_address& own = rails_[way.from]->address;
+    const queue_address& own = port_states_[way.from]->address;
     inquiries_.start(id, own.beacon, way.beacon, way.port, own.number);
   }
 
   template <std::invocable<std::uint64_t, verdict> Judged>
   void service(Judged judged) noexcept {
-    ports_.service([this](std::size_t from, verbs::device_event event) {
-      queue_pair& pair = rails_[from]->pair;
+    ports_.service([this](std::size_t from, verbs::adapter_event event) {
+      queue_pair& pair = port_states_[from]->pair;
       if (event.fatal) pair.give_up();
       if (event.queue_pair != 0) pair.fail();
     });
@@ -123,7 +123,7 @@ class adapters {
   [[nodiscard]] int descriptor() const noexcept { return ports_.descriptor(); }
 
   [[nodiscard]] bool arm() noexcept {
-    for (const std::unique_ptr<rail>& each : rails_) {
+    for (const std::unique_ptr<port_state>& each : port_states_) {
       if (!each->pair.arm()) return false;
     }
     return true;
@@ -132,8 +132,8 @@ class adapters {
   [[nodiscard]] static time_point now() noexcept { return clock::now(); }
 
  private:
-  struct rail {
-    explicit rail(const verbs::port& port) : pair(port), beacon(port) {}
+  struct port_state {
+    explicit port_state(const verbs::port& port) : pair(port), beacon(port) {}
 
     route_table routes;  ///< First, as the queue pair may use them until it is destroyed.
     queue_pair pair;
@@ -143,7 +143,7 @@ class adapters {
 
   verbs::port_set ports_;
   inquiries inquiries_;
-  std::vector<std::unique_ptr<rail>> rails_;
+  std::vector<std::unique_ptr<port_state>> port_states_;
   std::vector<interface_address> interfaces_;
 };
 

@@ -11,13 +11,13 @@ namespace ucxx::impl::verbs::rc {
 
 class connection;
 
-class rail {
+class port_state {
  public:
   /// Twice what can be posted, since the mailbox's receives may be flushed and posted again.
   static constexpr std::size_t capacity = 2 * (receive_queue::max_buffers + mailbox::receives);
   static constexpr std::uint32_t staging_step = 32;
 
-  rail(const port& owner, std::uint8_t position, bool needs_read)
+  port_state(const port& owner, std::uint8_t position, bool needs_read)
       : device(owner),
         index(position),
         needs_flush_read(needs_read),
