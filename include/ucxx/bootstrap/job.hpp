@@ -116,7 +116,7 @@ class job {
   }
 
  private:
-  impl::collective<Transports...> start(impl::duration timeout) const {
+  [[nodiscard]] impl::collective<Transports...> start(impl::duration timeout) const {
     if (!impl::replace(calls_->in_step, false))
       impl::raise(errc::closed, "an earlier barrier, broadcast or allgather of this job has failed");
     return {rank_, size(), signals_, timeout};

@@ -274,7 +274,7 @@ class engine final : public service_set {
     bool has_heard_all = false;
     for (const time_point now = clock::now(); ops.deadlines.next_expiry() <= now; ++count) {
       auto& due = static_cast<deadline_entry&>(ops.deadlines.earliest());
-      if (due.owner == nullptr) {
+      if (due.timed == nullptr) {
         ops.deadlines.stop(due);
         static_cast<alarm&>(due).ring(*this, static_cast<alarm&>(due));
         continue;
@@ -282,12 +282,12 @@ class engine final : public service_set {
       auto& extra = static_cast<extras&>(due);
       if (!impl::replace(extra.overdue, true)) {
         ops.deadlines.set(extra, after(linger));
-        cancel(*extra.owner, errc::timed_out);
+        cancel(*extra.timed, errc::timed_out);
       } else if (!impl::replace(has_heard_all, true)) {
         // It may be this worker that has been away, with the answer waiting behind other frames.
         for (unsigned round = 0; round < max_draining_polls && poll_everywhere();) ++round;
       } else {
-        give_up(*extra.owner, "it left an operation unfinished for config.linger past its deadline");
+        give_up(*extra.timed, "it left an operation unfinished for config.linger past its deadline");
       }
     }
     return count;

@@ -99,7 +99,7 @@ struct callback : task {
 
 /// An entry in `operations::deadlines`: an operation's `extras`, or else an `alarm`.
 struct deadline_entry : timer {
-  operation* owner = nullptr;
+  operation* timed = nullptr;
 };
 
 /// For a service that has something to do at a certain time. It must be stopped before it is destroyed.

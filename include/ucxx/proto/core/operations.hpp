@@ -122,7 +122,7 @@ class operations {
   extras& extras_of(operation& op) {
     if (op.extra == nullptr) {
       op.extra = &memory.create<extras>();
-      op.extra->owner = &op;
+      op.extra->timed = &op;
       op.spoil();
     }
     return *op.extra;
