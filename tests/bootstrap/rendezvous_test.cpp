@@ -17,7 +17,7 @@ using processes::run_bare;
 using ucxx::errc;
 using ucxx::forked_bootstrap;
 using ucxx::tcp_bootstrap;
-namespace rendezvous = ucxx::impl::rendezvous;
+namespace rendezvous = ucxx::impl::tcp_meeting;
 
 constexpr const char* loopback = "127.0.0.1";
 

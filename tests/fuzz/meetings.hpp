@@ -26,7 +26,7 @@ struct meetings {
   }
 
   static std::vector<seed> seeds() {
-    namespace meet = ucxx::impl::rendezvous;
+    namespace meet = ucxx::impl::tcp_meeting;
     using enum meet::kind;
     const std::string part_of_one = meet::encode<std::uint64_t>(3) + "abc";
     const std::string hail = meet::framed(hello, meet::encode(1) + meet::encode(2));
@@ -43,10 +43,10 @@ struct meetings {
   static constexpr std::uint16_t port = 7300;
 
   static void call(const bytes& said, const std::stop_token& stop) {
-    ucxx::impl::rendezvous::channel to_host;
+    ucxx::impl::tcp_meeting::channel to_host;
     for (std::string trouble; !stop.stop_requested(); ::usleep(200)) {
       if (to_host) continue;
-      to_host = ucxx::impl::rendezvous::place("127.0.0.1", port).dial(ucxx::impl::never, trouble);
+      to_host = ucxx::impl::tcp_meeting::place("127.0.0.1", port).dial(ucxx::impl::never, trouble);
       if (to_host) to_host.send({reinterpret_cast<const char*>(said.data()), said.size()}, {});
     }
   }

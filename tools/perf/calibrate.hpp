@@ -22,7 +22,8 @@ class calibration {
   calibration(side& leader, const plan& pace, progress& shown)
       : leader_(leader), pace_(pace), shown_(shown) {}
 
-  void run(report& out) {
+  /// Returns whether a side had to share its processor.
+  bool run(report& out) {
     std::string link_costs;
     std::optional<link_fit> memory;  // The stack's order makes this the one that depends most on the caches.
     for (const auto& member : impl::worker_access::engine_of(leader_.main().worker()).transports.members()) {
@@ -40,14 +41,12 @@ class calibration {
     if (!memory)
       throw std::runtime_error("no transport could be measured" +
                                (notes_.empty() ? "" : "; " + notes_.back()));
-    if (crowded_)
-      std::cerr
-          << "ucxx-perf: warning: a side had to share its processor. Calibrate on an idle machine, with -c\n";
     out.add({{"UCXX_BCOPY_BW", rate_text(memcpy_bandwidth())},
              {"UCXX_LINK_COSTS", link_costs.substr(1)},
              {"UCXX_CACHED_SIZE", tools::size_text(memory->cached_size)},
              {"UCXX_UNCACHED_BW", rate_text(memory->uncached_bandwidth)}},
             notes_);
+    return crowded_;
   }
 
  private:

@@ -24,6 +24,20 @@ void pin(std::span<const unsigned> cpus) {
     throw std::runtime_error(impl::text("-c: this process may not run on processor %u", cpus.front()));
 }
 
+/// Returns whether a side had to share its processor.
+bool measure_all(side& leader, std::span<const plan> plans, progress& shown, report& out) {
+  bool crowded = false;
+  for (const plan& each : plans) {
+    const result found = leader.measure(each, shown);
+    watchdog::pause();  // The output may block.
+    shown.clear();
+    out.add(each, found);
+    leader.main().watchdog.rewind();
+    crowded = crowded || found.crowded;
+  }
+  return crowded;
+}
+
 void lead(const arguments& given, side& leader) {
   std::optional<report> out;
   together(leader.main().exchange, [&] {
@@ -35,16 +49,8 @@ void lead(const arguments& given, side& leader) {
 #endif
   if (given.describe) std::cerr << leader.main().peer().describe();
   progress shown(given.show_progress, given.calibrate ? 0 : given.plans.size());
-  if (given.calibrate) return calibration(leader, given.plans.front(), shown).run(*out);
-  bool crowded = false;
-  for (const plan& each : given.plans) {
-    const result found = leader.measure(each, shown);
-    watchdog::pause();  // The output may block.
-    shown.clear();
-    out->add(each, found);
-    leader.main().watchdog.rewind();
-    crowded = crowded || found.crowded;
-  }
+  const bool crowded = given.calibrate ? calibration(leader, given.plans.front(), shown).run(*out)
+                                       : measure_all(leader, given.plans, shown, *out);
   if (crowded && !given.quiet)
     std::cerr
         << "ucxx-perf: warning: a side had to share its processor. Measure on an idle machine, with -c\n";

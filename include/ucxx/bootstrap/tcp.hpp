@@ -13,11 +13,11 @@
 #include <ucxx/base/replace.hpp>
 #include <ucxx/bootstrap/concepts.hpp>
 #include <ucxx/bootstrap/options.hpp>
-#include <ucxx/bootstrap/rendezvous/guest.hpp>
-#include <ucxx/bootstrap/rendezvous/host.hpp>
 #include <ucxx/bootstrap/roll_call.hpp>
+#include <ucxx/bootstrap/tcp/guest.hpp>
+#include <ucxx/bootstrap/tcp/host.hpp>
 
-namespace ucxx::impl::rendezvous {
+namespace ucxx::impl::tcp_meeting {
 
 inline int number_variable(const char* name, int least, int most) {
   unsigned value = 0;
@@ -35,7 +35,7 @@ inline bool is_chosen(const char* name) noexcept {
 /// it is often a second job's, so this is one that is below both torchrun's defaults and the ephemeral ports.
 constexpr int port_beside_torchrun(int master_port) noexcept { return 20000 + master_port % 9000; }
 
-}  // namespace ucxx::impl::rendezvous
+}  // namespace ucxx::impl::tcp_meeting
 
 namespace ucxx::inline v1 {
 
@@ -48,7 +48,7 @@ class tcp_bootstrap {
   tcp_bootstrap(std::string_view host, std::uint16_t port, int rank, int size,
                 const bootstrap_options& chosen = {})
       : rank_(rank), size_(size) {
-    namespace meet = impl::rendezvous;
+    namespace meet = impl::tcp_meeting;
     if (meet::is_chosen("UCXX_BOOTSTRAP_PORT"))
       port = static_cast<std::uint16_t>(meet::number_variable("UCXX_BOOTSTRAP_PORT", 1, UINT16_MAX));
     const std::string_view name = meet::is_chosen("UCXX_BOOTSTRAP_JOB")
@@ -73,7 +73,7 @@ class tcp_bootstrap {
   /// PyTorch and takes 20000 + MASTER_PORT % 9000. Throws errc::invalid_config for a missing or malformed
   /// variable.
   [[nodiscard]] static tcp_bootstrap from_environment(bootstrap_options chosen = {}) {
-    namespace meet = impl::rendezvous;
+    namespace meet = impl::tcp_meeting;
     const std::string_view host = impl::environment_value("MASTER_ADDR");
     if (host.empty()) impl::reject_variable("MASTER_ADDR", "the name or the address of rank 0's host");
     int port = meet::number_variable("MASTER_PORT", 1, UINT16_MAX);
@@ -95,7 +95,7 @@ class tcp_bootstrap {
     if (impl::replace(spent_, true)) impl::raise_spent_bootstrap();
     const std::string_view part(reinterpret_cast<const char*>(mine.data()), mine.size());
     const std::string whole = host_ ? host_->allgather(part) : guest_->allgather(part);
-    std::vector<std::vector<std::byte>> blobs = impl::rendezvous::split_whole(whole, size_);
+    std::vector<std::vector<std::byte>> blobs = impl::tcp_meeting::split_whole(whole, size_);
     spent_ = false;
     return blobs;
   }
@@ -103,8 +103,8 @@ class tcp_bootstrap {
  private:
   int rank_;
   int size_;
-  std::optional<impl::rendezvous::host> host_;    ///< For rank 0.
-  std::optional<impl::rendezvous::guest> guest_;  ///< For the others.
+  std::optional<impl::tcp_meeting::host> host_;    ///< For rank 0.
+  std::optional<impl::tcp_meeting::guest> guest_;  ///< For the others.
   bool spent_ = false;
 };
 

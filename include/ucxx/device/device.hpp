@@ -10,7 +10,7 @@
 #include <ucxx/device/request.hpp>
 
 namespace ucxx::impl::kernel {
-class list_state;
+class list_layout;
 }  // namespace ucxx::impl::kernel
 
 namespace ucxx::inline v1::device {
@@ -106,7 +106,7 @@ class list_view {
   [[nodiscard]] UCXX_HOST_DEVICE unsigned channels() const noexcept { return channel_count_; }
 
  private:
-  friend impl::kernel::list_state;
+  friend impl::kernel::list_layout;
   using piece = impl::kernel::piece;
   using verdict = impl::kernel::verdict;
 

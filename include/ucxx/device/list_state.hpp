@@ -1,34 +1,19 @@
-// Building a memory list: checking its entries, choosing their routes, and laying out what a kernel reads.
+// A memory list on the host: checking its entries, choosing their routes, and running its relays.
 #pragma once
 
 #include <algorithm>
 #include <bit>
 #include <cstddef>
-#include <cstring>
-#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include <ucxx/base/text.hpp>
-#include <ucxx/device/device.hpp>
-#include <ucxx/device/entry.hpp>
+#include <ucxx/device/list_layout.hpp>
 #include <ucxx/device/relay.hpp>
 #include <ucxx/device/relay_service.hpp>
 
 namespace ucxx::impl::kernel {
-
-/// Aligned for a `channel`.
-using owned_memory = std::unique_ptr<std::byte, void (*)(std::byte*)>;
-
-/// All that differs between a list for a GPU and one for CPU threads. Each may throw.
-struct memory_space {
-  owned_memory (*allocate_near)(std::size_t size);    ///< For the kernel alone.
-  owned_memory (*allocate_shared)(std::size_t size);  ///< At one address for the kernel and the host.
-  void (*upload)(std::byte* near, const_bytes image);
-  std::byte* (*map)(const remote_region& region);  ///< Null if the kernel cannot store and add there.
-  carrier (*carrier_for)(const void* local);       ///< Null if the kernel cannot read there.
-};
 
 inline request put_from_host(const remote_region& to, std::size_t offset, const_bytes source) {
   return to.put(offset, source);
@@ -47,8 +32,8 @@ class list_state final : public relay_client {
     const bool relays =
         std::ranges::any_of(uploaded, [](const entry& each) { return each.remote == nullptr; });
     std::vector<channel> channels(chosen.channels);
-    share(space, channels, relays ? chosen.queue_depth : 0, chosen);
-    upload(space, uploaded, channels, chosen);
+    layout_.share(space, channels, relays ? chosen.queue_depth : 0, owners_.size(), chosen);
+    layout_.upload(space, uploaded, channels, chosen);
     for (std::size_t number = 0; relays && number < channels.size(); ++number) {
       relay& added = relays_.emplace_back(channels[number], destinations_, keys.size());
       for (std::size_t index = 0; index < uploaded.size(); ++index) {
@@ -75,7 +60,7 @@ class list_state final : public relay_client {
     engine_->use<relay_service>().remove(*this);
   }
 
-  [[nodiscard]] const device::list_view& view() const noexcept { return view_; }
+  [[nodiscard]] const device::list_view& view() const noexcept { return layout_.view(); }
   [[nodiscard]] std::size_t size() const noexcept { return destinations_.size(); }
   [[nodiscard]] bool is_direct(std::size_t index) const noexcept {
     return regions_[destinations_[index].key].mapped != nullptr;
@@ -101,7 +86,7 @@ class list_state final : public relay_client {
 
   void note_loss(const peer& lost) noexcept override {
     for (std::size_t index = 0; index < owners_.size(); ++index) {
-      if (owners_[index].record == &lost) publish_loss(index, status_of(lost.failure));
+      if (owners_[index].record == &lost) layout_.publish_loss(index, status_of(lost.failure));
     }
   }
 
@@ -117,7 +102,7 @@ class list_state final : public relay_client {
 
   void stop() noexcept override {
     for (relay& each : relays_) each.stop();
-    for (std::size_t index = 0; index < owners_.size(); ++index) publish_loss(index, status::closed);
+    for (std::size_t index = 0; index < owners_.size(); ++index) layout_.publish_loss(index, status::closed);
   }
 
  private:
@@ -209,60 +194,6 @@ class list_state final : public relay_client {
     return owners_.size() - 1;
   }
 
-  /// Lays out the host memory: every queue, every report, every channel's faults, and the losses.
-  void share(const memory_space& space, std::span<channel> channels, std::size_t depth,
-             const device::list_options& chosen) {
-    const std::size_t count = depth != 0 ? channels.size() : 0;
-    const std::size_t peers = owners_.size();
-    const std::size_t words = count * peers + 1 + peers;
-    shared_ =
-        space.allocate_shared(count * (depth * sizeof(descriptor) + sizeof(report)) + words * sizeof(word));
-    std::byte* next = shared_.get();
-    auto* const queues = carve<descriptor>(next, count * depth);
-    auto* const reports = carve<report>(next, count);
-    auto* const faults = carve<word>(next, count * peers);
-    losses_ = carve<word>(next, 1 + peers);
-    for (channel& each : channels) each.timeout = chosen.timeout.count();
-    for (std::size_t number = 0; number < count; ++number) {
-      channel& each = channels[number];
-      each.queue = queues + number * depth;
-      each.relay = reports + number;
-      each.faults = faults + number * peers;
-      each.depth = depth;
-      each.peers = peers;
-    }
-  }
-
-  template <needs_no_destructor T>
-  static T* carve(std::byte*& next, std::size_t count) noexcept {
-    auto* const first = reinterpret_cast<T*>(impl::replace(next, next + count * sizeof(T)));
-    std::uninitialized_value_construct_n(first, count);
-    return first;
-  }
-
-  /// Lays out the kernel's memory, and fills it with one copy: the channels, the entries, and a word for each
-  /// block on each channel.
-  void upload(const memory_space& space, std::span<const entry> entries, std::span<channel> channels,
-              const device::list_options& chosen) {
-    const std::size_t blocks_at = channels.size_bytes() + entries.size_bytes();
-    std::vector<std::byte> image(blocks_at + channels.size() * chosen.max_blocks * sizeof(word));
-    near_ = space.allocate_near(image.size());
-    for (std::size_t number = 0; number < channels.size(); ++number)
-      channels[number].next_call =
-          reinterpret_cast<word*>(near_.get() + blocks_at) + number * chosen.max_blocks;
-    std::memcpy(image.data(), channels.data(), channels.size_bytes());
-    std::memcpy(image.data() + channels.size_bytes(), entries.data(), entries.size_bytes());
-    space.upload(near_.get(), image);
-
-    view_.channels_ = reinterpret_cast<channel*>(near_.get());
-    view_.entries_ = reinterpret_cast<const entry*>(near_.get() + channels.size_bytes());
-    view_.losses_ = losses_;
-    view_.timeout_ = chosen.timeout.count();
-    view_.entry_count_ = static_cast<unsigned>(entries.size());
-    view_.channel_count_ = chosen.channels;
-    view_.max_blocks_ = chosen.max_blocks;
-  }
-
   [[nodiscard]] word tickets_completed() const noexcept {
     word sum = 0;
     for (const relay& each : relays_) sum += each.completed();
@@ -276,23 +207,13 @@ class list_state final : public relay_client {
     return std::ranges::all_of(relays_, &relay::is_idle);
   }
 
-  void publish_loss(std::size_t peer, status reason) noexcept {
-    // For `counter_wait`: an increment that came before the loss is in place.
-    for (word* place : {losses_, losses_ + 1 + peer}) {
-      if (*place == 0) store_release<scope::system>(place, static_cast<word>(reason));
-    }
-  }
-
   engine_ref engine_;
   std::optional<unmapping_pause> pause_;
   std::vector<owner> owners_;
   std::vector<attached> regions_;
-  owned_memory shared_{nullptr, nullptr};
-  owned_memory near_{nullptr, nullptr};
+  list_layout layout_;
   std::vector<destination> destinations_;
   std::vector<relay> relays_;
-  word* losses_ = nullptr;
-  device::list_view view_;
 };
 
 }  // namespace ucxx::impl::kernel

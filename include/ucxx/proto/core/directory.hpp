@@ -1,58 +1,29 @@
-// The peers that a worker knows: connecting to them on first use, and noting their failure.
+// Connecting to the peers that a worker knows: on first use, or when they dial.
 #pragma once
 
-#include <string>
-#include <string_view>
-#include <vector>
+#include <cstddef>
+#include <cstdint>
 
 #include <ucxx/base/address_ranges.hpp>
-#include <ucxx/base/pointer_map.hpp>
-#include <ucxx/base/random.hpp>
-#include <ucxx/base/replace.hpp>
 #include <ucxx/proto/core/dialect.hpp>
-#include <ucxx/proto/core/peer.hpp>
+#include <ucxx/proto/core/peer_records.hpp>
 #include <ucxx/proto/core/selector.hpp>
 #include <ucxx/proto/core/transport_set.hpp>
-#include <ucxx/proto/wire.hpp>
 
 namespace ucxx::impl {
 
-/// The first failure that a worker's flush would have heard of from endpoints that are gone.
-struct orphan_fault {
-  errc code = success;
-  worker_id remote{};  ///< 0 if that is not known.
-
-  void note(errc fault, worker_id of) noexcept {
-    if (code == success && fault != success) *this = {fault, of};
-  }
-};
-
-class directory {
+class directory : public peer_records {
  public:
   directory(transport_set& transports, selector& protocols) noexcept
       : transports_(transports), protocols_(protocols) {}
 
-  pointer_map<peer> known;
   dialect* stock = nullptr;
   /// While this worker waits at a listener, the id of the endpoint that it will get; otherwise 0. The server
   /// may dial, and write to that, before its answer has been read.
   std::uint64_t calling = 0;
-  std::uint64_t calls = random_value<std::uint64_t>();  ///< Numbers the calls to listeners.
   // False if the user has chosen the size of fragments, between hosts and within one.
   bool long_frames = true;
   bool growing_frames = true;
-  list<loss_entry> failing;  ///< The peers that have failed and are not yet buried, and then the doomed.
-  orphan_fault forgotten;
-
-  [[nodiscard]] peer* find(worker_id id) const noexcept { return known.find(static_cast<std::uint64_t>(id)); }
-
-  /// For a failure that no request will report. If the endpoint is gone, the worker's flush hears of it.
-  [[gnu::cold, gnu::noinline]] void leave_for_flush(std::uint64_t endpoint_key, errc fault) noexcept {
-    if (fault == success) return;
-    endpoint_state* endpoint = endpoint_key != 0 ? endpoint_with(endpoint_key) : nullptr;
-    if (endpoint == nullptr) return forgotten.note(fault, {});
-    endpoint->note_fault(fault);
-  }
 
   /// Checks that the address is sound and within reach, but makes no connection.
   [[gnu::noinline]] peer& learn(const_bytes address) {
@@ -72,31 +43,6 @@ class directory {
       copy_bytes(known_as.address.data(), address.data(), address.size());
     }
     return known_as;
-  }
-
-  peer& find_or_add(worker_id id, bool is_stock = false) {
-    peer* found = find(id);
-    return found != nullptr ? *found : known.emplace(static_cast<std::uint64_t>(id), id, is_stock);
-  }
-
-  /// Lets a lost worker start afresh. The handles to the old record stay failed.
-  peer& readmit(worker_id id) {
-    if (peer* old = find(id); old != nullptr && old->is_lost()) {
-      const auto key = random_value<std::uint64_t>();
-      known.rekey(impl::replace(old->loss.key, key), key);
-    }
-    return find_or_add(id);
-  }
-
-  /// A record of that worker which has got a link during the present call, and is lost. Null if there is
-  /// none.
-  [[nodiscard]] peer* linked_and_lost(worker_id id) noexcept {
-    for (list<loss_entry>* lost : {&graveyard_, &failing}) {
-      for (loss_entry& each : *lost) {
-        if (each.owner.id == id && each.owner.linked_at_call == calls) return &each.owner;
-      }
-    }
-    return nullptr;
   }
 
   /// A transport that finds only now that it cannot serve gives way to the next best.
@@ -173,63 +119,6 @@ class directory {
   /// Picks the route again, after the lane has lost a capability.
   [[gnu::noinline]] void reroute(peer& to) { set_route(to, route_over(to.lane, to.path->link.frames)); }
 
-  /// What it had sent is still delivered. Then it fails.
-  [[gnu::cold, gnu::noinline]] void doom(peer& lost, std::string_view reason) noexcept {
-    if (lost.is_lost()) return;
-    lost.doomed = true;
-    failing.push_back(lost.loss);
-    note_loss(lost, reason, {});
-  }
-
-  /// Nothing more is taken from it or sent to it. The next poll ends its operations.
-  [[gnu::cold, gnu::noinline]] void fail(peer& lost, std::string_view reason, std::string_view detail = {},
-                                         errc status = errc::peer_lost) noexcept {
-    if (lost.failure != success) return;
-    if (!lost.doomed) note_loss(lost, reason, detail);
-    lost.failure = status;
-    lost.intercepted = true;
-    lost.refresh_short_limits();
-    lost.loss.unlink();
-    failing.push_front(lost.loss);
-  }
-
-  /// For the exception being handled, which arose from this peer's traffic.
-  [[gnu::cold, gnu::noinline]] void fail_for_exception(peer& lost) noexcept {
-    try {
-      throw;
-    } catch (const wire::violation& fault) {
-      fail(lost, "it broke the protocol: ", fault.what());
-    } catch (const std::exception& error) {
-      fail(lost, "this worker could not take its traffic: ", error.what(), errc::out_of_resources);
-    }
-  }
-
-  /// The next peer that has failed, now counted as buried; or null.
-  peer* take_failed() noexcept {
-    if (failing.empty() || failing.front().owner.failure == success) return nullptr;
-    loss_entry& next = failing.pop_front();
-    graveyard_.push_back(next);
-    ++graves_;
-    visits_due_ += 2;
-    next.owner.buried = true;
-    return &next.owner;
-  }
-
-  /// Frees the oldest of the buried that nothing uses, so that a server outlasts any number of clients. It
-  /// looks at two for each burial since the previous call.
-  void forget_buried() noexcept {
-    for (std::size_t visits = impl::replace(visits_due_, 0); visits != 0 && graves_ > remembered; --visits) {
-      peer& oldest = graveyard_.pop_front().owner;
-      if (oldest.is_in_use()) {
-        graveyard_.push_back(oldest.loss);
-        continue;
-      }
-      for (const endpoint_state& each : oldest.endpoints) forgotten.note(each.fault, oldest.id);
-      --graves_;
-      known.erase(oldest.loss.key);
-    }
-  }
-
   static void disconnect(peer& from) noexcept {
     from.lost_data = from.lost_data || (!from.links.empty() && !from.confirm());
     for (const link& each : from.links) each.transport->close(*each.connection);
@@ -242,16 +131,6 @@ class directory {
   }
 
  private:
-  /// This many lost peers are kept for `reply_to` and for the texts of errors.
-  static constexpr std::size_t remembered = 256;
-
-  endpoint_state* endpoint_with(std::uint64_t key) noexcept {
-    for (peer& each : known) {
-      if (endpoint_state* found = each.endpoints.find(key - each.key())) return found;
-    }
-    return nullptr;
-  }
-
   peer& newcomer(worker_id id, any_transport& over, connection_base& connection) {
     peer* const old = calling != 0 ? find(id) : nullptr;
     if (old == nullptr) return find_or_add(id);
@@ -273,9 +152,7 @@ class directory {
     if (!connection.auxiliary) to.linked_at_call = calls;
     if (to.failure != success) {
       // Burying it again closes this link too, which is how the peer learns that it is not welcome back.
-      if (impl::replace(to.buried, false)) --graves_;
-      to.loss.unlink();
-      failing.push_front(to.loss);
+      bury_again(to);
     } else if (!to.connected()) {
       to.intercepted = connection.auxiliary;  // Every handler counts on a lane.
       if (connection.auxiliary) return;
@@ -305,20 +182,8 @@ class directory {
     return protocols_.route_for(over);
   }
 
-  void note_loss(peer& lost, std::string_view reason, std::string_view detail) const noexcept {
-    lost.lost_at_call = calls;
-    try {
-      lost.reason.assign(reason).append(detail);
-    } catch (const std::bad_alloc&) {
-      lost.reason.clear();  // The error code alone must do.
-    }
-  }
-
   transport_set& transports_;
   selector& protocols_;
-  list<loss_entry> graveyard_;
-  std::size_t graves_ = 0;
-  std::size_t visits_due_ = 0;
 };
 
 }  // namespace ucxx::impl

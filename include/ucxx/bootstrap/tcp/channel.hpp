@@ -17,9 +17,9 @@
 #include <ucxx/base/clock.hpp>
 #include <ucxx/base/descriptor.hpp>
 #include <ucxx/base/fork_guard.hpp>
-#include <ucxx/bootstrap/rendezvous/messages.hpp>
+#include <ucxx/bootstrap/tcp/messages.hpp>
 
-namespace ucxx::impl::rendezvous {
+namespace ucxx::impl::tcp_meeting {
 
 /// Sleeps until one of the descriptors is ready. False if the deadline comes first.
 inline bool await_any(pollfd* watched, std::size_t count, time_point deadline) {
@@ -111,4 +111,4 @@ class channel {
   bool ended_ = false;
 };
 
-}  // namespace ucxx::impl::rendezvous
+}  // namespace ucxx::impl::tcp_meeting

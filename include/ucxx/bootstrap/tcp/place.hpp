@@ -12,9 +12,9 @@
 
 #include <ucxx/base/spelling.hpp>
 #include <ucxx/base/text.hpp>
-#include <ucxx/bootstrap/rendezvous/channel.hpp>
+#include <ucxx/bootstrap/tcp/channel.hpp>
 
-namespace ucxx::impl::rendezvous {
+namespace ucxx::impl::tcp_meeting {
 
 class place {
  public:
@@ -121,4 +121,4 @@ struct terms {
   duration timeout;
 };
 
-}  // namespace ucxx::impl::rendezvous
+}  // namespace ucxx::impl::tcp_meeting

@@ -9,11 +9,11 @@
 #include <vector>
 
 #include <ucxx/bootstrap/options.hpp>
-#include <ucxx/bootstrap/rendezvous/channel.hpp>
-#include <ucxx/bootstrap/rendezvous/place.hpp>
 #include <ucxx/bootstrap/roll_call.hpp>
+#include <ucxx/bootstrap/tcp/channel.hpp>
+#include <ucxx/bootstrap/tcp/place.hpp>
 
-namespace ucxx::impl::rendezvous {
+namespace ucxx::impl::tcp_meeting {
 
 class host {
  public:
@@ -208,4 +208,4 @@ class host {
   std::vector<stranger> strangers_;  ///< The oldest first.
 };
 
-}  // namespace ucxx::impl::rendezvous
+}  // namespace ucxx::impl::tcp_meeting

@@ -11,7 +11,7 @@
 
 #include <ucxx/base/error.hpp>
 
-namespace ucxx::impl::rendezvous {
+namespace ucxx::impl::tcp_meeting {
 
 /// Rank 0 speaks first, so a rank that has dialed some other server by mistake sends it nothing.
 inline constexpr std::string_view banner = "ucxx rendezvous 1\n";
@@ -78,4 +78,4 @@ inline std::vector<std::vector<std::byte>> split_whole(std::string_view whole, i
   return parts;
 }
 
-}  // namespace ucxx::impl::rendezvous
+}  // namespace ucxx::impl::tcp_meeting

@@ -6,11 +6,11 @@
 #include <string_view>
 
 #include <ucxx/bootstrap/options.hpp>
-#include <ucxx/bootstrap/rendezvous/channel.hpp>
-#include <ucxx/bootstrap/rendezvous/place.hpp>
 #include <ucxx/bootstrap/roll_call.hpp>
+#include <ucxx/bootstrap/tcp/channel.hpp>
+#include <ucxx/bootstrap/tcp/place.hpp>
 
-namespace ucxx::impl::rendezvous {
+namespace ucxx::impl::tcp_meeting {
 
 class guest {
  public:
@@ -85,4 +85,4 @@ class guest {
   channel line_;
 };
 
-}  // namespace ucxx::impl::rendezvous
+}  // namespace ucxx::impl::tcp_meeting
