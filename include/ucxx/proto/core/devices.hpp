@@ -14,6 +14,9 @@ namespace ucxx::impl {
 
 /// Regions of device memory have the addresses from here up, and those of host memory the ones below.
 inline constexpr std::uint64_t first_device_base = std::uint64_t{1} << 63;
+/// The bases of host regions lie below it. Between the two are the addresses of buffers registered for a
+/// transfer.
+inline constexpr std::uint64_t first_buffer_address = std::uint64_t{1} << 62;
 
 /// A region of this worker's device memory. Destroying it withdraws the region.
 class device_exposure {

@@ -106,7 +106,8 @@ class registry {
     return found != nullptr && found->contains(op) ? found : nullptr;
   }
 
-  /// Lasts until the operation ends.
+  /// Lasts until the operation ends. Its address is that of no region: an adapter may give it the key of a
+  /// released one, and then only the address stops a peer that still has that key.
   pinned_memory& for_buffer(operation& op, memory_rights rights) {
     attachment*& held = engine_.ops.extras_of(op).pinned;
     if (held != nullptr && !static_cast<pinned_memory*>(held)->allows(rights))
@@ -115,7 +116,7 @@ class registry {
       pinned_memory* region = region_around(op);
       held = region != nullptr ? &region->share()
                                : new pinned_memory(engine_, adapter_, {op.data, op.size}, rights,
-                                                   number_of(op.data) | buffer_bit);
+                                                   number_of(op.data) | first_buffer_address);
     }
     return *static_cast<pinned_memory*>(held);
   }
@@ -127,10 +128,6 @@ class registry {
   }
 
  private:
-  /// Keeps a buffer's address apart from the bases of regions, which count up from 0. An adapter may give it
-  /// the key of a released region, and then only the address stops a peer that still has that key.
-  static constexpr std::uint64_t buffer_bit = std::uint64_t{1} << 62;
-
   struct entry {
     std::uint64_t start = 0;
     pinned_memory* memory = nullptr;

@@ -131,7 +131,7 @@ class rma_target final : public service {
   }
 
   engine& engine_;
-  region_table<exposed_range> regions_{0, first_device_base, largest_page};
+  region_table<exposed_range> regions_{0, first_buffer_address, largest_page};
 };
 
 }  // namespace ucxx::impl
