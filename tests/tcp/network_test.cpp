@@ -106,9 +106,23 @@ TEST_CASE("a worker dials from an address that its device has gained since") {
   run("ip route del fd06::2 dev wire6 && ip address del fd06::77/64 dev wire6");
 }
 
-TEST_CASE("a worker is reached at the oldest address of each subnet of a device") {
+TEST_CASE("a rail may leave from any address of its device") {
+  enter(0);
+  run("ip address add 10.4.0.77/24 dev wire4 && ip route add 10.4.0.2 dev wire4 src 10.4.0.77");
+  run("ip address add fd06::77/64 dev wire6 nodad && ip route add fd06::2 dev wire6 src fd06::1");
+  linked t = apart("wire4,wire6", "wire4,wire6");
+  t.transfer(t.ab, t.b, 3000000);
+  t.until([&] { return contains(t.ab.describe(), "rail:"); });
+  CHECK((contains(t.ab.describe(), "10.4.0.77:") && contains(t.ab.describe(), "[fd06::1]:")));
+  enter(0);
+  run("ip route del 10.4.0.2 && ip address del 10.4.0.77/24 dev wire4");
+  run("ip route del fd06::2 && ip address del fd06::77/64 dev wire6");
+}
+
+TEST_CASE("a worker is reached on each subnet of a device, at an address that will last") {
   enter(1);
-  run("ip address add fd06::99/64 dev wire6 nodad && ip address add fd07::2/64 dev wire6 nodad");
+  run("ip address add fd06::99/64 dev wire6 nodad preferred_lft 0 && ip address add fd07::2/64 dev wire6 "
+      "nodad");
   run("ip address add 10.5.0.2/24 dev wire4");
   enter(0);
   run("ip address add 10.5.0.1/24 dev wire4 && ip route add unreachable 10.4.0.2");

@@ -193,15 +193,15 @@ class tcp {
   }
 
   [[nodiscard]] impl::tcp::dialer::filter chosen_devices() const {
-    return [this](const impl::tcp::ip_address& source) { return interfaces_.allows(source); };
+    return [this](const impl::tcp::ip_address& source) { return !interfaces_.device_with(source).empty(); };
   }
 
   connection& connect_rail(const remote_interface& remote) {
     const impl::tcp::greeting words{
         .introduction = {
             {.from = id_, .to = remote.id, .token = remote.token, .flags = impl::tcp::hello::auxiliary}}};
-    const auto is_that_device = [own = interfaces_[remote.from].card.address](const auto& source) {
-      return source == own;
+    const auto is_that_device = [this, from = remote.from](const impl::tcp::ip_address& source) {
+      return interfaces_.device_with(source) == interfaces_[from].card.name;
     };
     return board_.add(remote.id, false, [&](connection& link) {
       link.auxiliary = true;

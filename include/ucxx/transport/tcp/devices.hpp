@@ -5,7 +5,6 @@
 #include <net/if.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <fstream>
 #include <memory>
 #include <optional>
@@ -62,7 +61,7 @@ inline std::optional<ip_endpoint> from_sockaddr(const_bytes bytes) noexcept {
   return place;
 }
 
-/// Every address of every device that is up, the oldest first. Link-local IPv6 addresses mean nothing without
+/// Every address of every device that is up. Link-local IPv6 addresses mean nothing without
 /// their scope.
 inline std::vector<device> host_devices() {
   ifaddrs* first = nullptr;
@@ -78,13 +77,24 @@ inline std::vector<device> host_devices() {
     const std::optional<ip_endpoint> mask = read(each->ifa_netmask);
     if (!place || !mask || (each->ifa_flags & IFF_UP) == 0) continue;
     if (place->address().is_v6() && place->address().to_v6().is_link_local()) continue;
-    // Linux lists IPv6 addresses the other way round, and the newest is often a temporary one.
-    const auto newer = std::ranges::find_if(found, [&](const device& other) {
-      return place->address().is_v6() && other.address.is_v6() && other.name == each->ifa_name;
-    });
-    found.insert(newer, {each->ifa_name, place->address(), mask->address()});
+    found.push_back({each->ifa_name, place->address(), mask->address()});
   }
   return found;
+}
+
+/// Whether it is a temporary or a deprecated IPv6 address, either of which will go before the others.
+inline bool is_fleeting(const ip_address& address) {
+  constexpr unsigned temporary = 0x01;
+  constexpr unsigned deprecated = 0x20;
+  std::string wanted;
+  for (const std::byte each : octets_of(address)) wanted += text("%02x", static_cast<unsigned>(each));
+  std::ifstream table("/proc/thread-self/net/if_inet6");
+  std::string digits;
+  std::string unused;
+  for (unsigned flags = 0; table >> digits >> unused >> unused >> unused >> std::hex >> flags >> unused;) {
+    if (digits == wanted) return (flags & (temporary | deprecated)) != 0;
+  }
+  return false;
 }
 
 /// Those that config::net_devices names. Throws errc::unsupported if there is none.

@@ -43,7 +43,7 @@ class interfaces {
     own_.reserve(max_count);  // The published views point into it.
   }
 
-  /// Opens a listening socket for each subnet of each chosen device, at its oldest address.
+  /// Opens a listening socket for each subnet of each chosen device.
   std::vector<socket> listen(const std::shared_ptr<hub>& owner) {
     std::vector<socket> listening;
     std::string trouble;
@@ -89,18 +89,30 @@ class interfaces {
     return places;
   }
 
-  /// Whether a connection from that address of ours goes through a chosen device.
-  [[nodiscard]] bool allows(const ip_address& source) const {
-    if (std::ranges::find(chosen_, source, &device::address) != chosen_.end()) return true;
-    // A device may have gained it since, and Linux prefers a new IPv6 address.
-    return std::ranges::any_of(host_devices(), [&](const device& each) {
-      return each.address == source && std::ranges::find(chosen_, each.name, &device::name) != chosen_.end();
-    });
+  /// The name of the chosen device that has that address of ours. Empty if none has.
+  [[nodiscard]] std::string_view device_with(const ip_address& address) const noexcept {
+    auto found = std::ranges::find(chosen_, address, &device::address);
+    if (found != chosen_.end()) return found->name;
+    try {
+      // It may have gained the address since, and Linux prefers to dial from a new one.
+      for (const device& each : host_devices()) {
+        if (each.address == address) found = std::ranges::find(chosen_, each.name, &device::name);
+      }
+    } catch (const std::exception&) {
+      return {};
+    }
+    return found != chosen_.end() ? found->name : std::string_view();
   }
 
-  /// The position of the interface at that address of ours, or else of one of its kind, or else 0.
+  /// The position of the interface at that address of ours, or else of one of its device or its kind, or else
+  /// 0.
   [[nodiscard]] std::size_t nearest(const ip_address& address) const noexcept {
     auto found = std::ranges::find(own_, address, [](const own& each) { return each.place.address(); });
+    if (found == own_.end()) {
+      found = std::ranges::find_if(own_, [&, name = device_with(address)](const own& each) {
+        return each.card.name == name && each.card.address.is_v4() == address.is_v4();
+      });
+    }
     if (found == own_.end()) found = like(address);
     return found != own_.end() ? static_cast<std::size_t>(found - own_.begin()) : 0;
   }
@@ -122,17 +134,24 @@ class interfaces {
   [[nodiscard]] const own& operator[](std::size_t position) const noexcept { return own_[position]; }
 
  private:
-  /// The first address of each family of each device comes before all further ones, as there is room for few.
+  /// The first lasting address of each family of each device comes before all others, as there is room for
+  /// few.
   static std::vector<device> by_precedence(const std::vector<device>& all) {
     std::vector<device> first;
     std::vector<device> further;
+    std::vector<device> fleeting;
     for (const device& each : all) {
       const auto is_alike = [&](const device& other) {
         return other.name == each.name && other.address.is_v4() == each.address.is_v4();
       };
-      (std::ranges::any_of(first, is_alike) ? further : first).push_back(each);
+      if (each.address.is_v6() && is_fleeting(each.address)) {
+        fleeting.push_back(each);
+      } else {
+        (std::ranges::any_of(first, is_alike) ? further : first).push_back(each);
+      }
     }
     first.insert(first.end(), further.begin(), further.end());
+    first.insert(first.end(), fleeting.begin(), fleeting.end());
     return first;
   }
 
