@@ -98,12 +98,14 @@ TEST_CASE("T2 on two lanes: every protocol divides a long message by bandwidth")
 TEST_CASE("a measured bandwidth does not change the shares of the rails") {
   ucxx::config chosen = on("connected", always_eager());
   chosen.link_costs = "connected.bandwidth=1MBs";
-  two t(chosen, {{}, {}});
-  t.warm_up();
-  const std::size_t before = carried(t, 1);
-  t.transfer(t.ab, t.b, 1000000);
-  CHECK(carried(t, 1) - before > 450000);
-  CHECK(carried(t, 1) - before < 550000);
+  for (const double at_peer : {50e9, 1e9}) {
+    two t(chosen, chosen, {{.bandwidth = 50e9}, {.bandwidth = 50e9}},
+          {{.bandwidth = at_peer}, {.bandwidth = at_peer}});
+    t.warm_up();
+    t.transfer(t.ab, t.b, 1000000);
+    CHECK(carried(t, 1) > 450000);
+    CHECK(carried(t, 1) < 550000);
+  }
 }
 
 TEST_CASE("T2 on two lanes: unexpected, synchronous, truncated and active messages") {

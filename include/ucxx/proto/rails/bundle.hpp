@@ -142,7 +142,12 @@ class bundle {
 
     const connection_base& lane = *with_.lane.connection;
     double& bandwidth = rails_[0].bandwidth;
-    bandwidth = std::min(bandwidth, own_bandwidth());
+    double at_peer = 0;
+    for (const transport_set::pair& each : pairs) {
+      if (each.remote.from == lane.own_interface)
+        at_peer = std::max(at_peer, each.remote.attributes.bandwidth);
+    }
+    bandwidth = std::min({bandwidth, own_bandwidth(), at_peer > 0 ? at_peer : bandwidth});
     const rail_choices chosen =
         choose_rails({{lane.own_interface, bandwidth}, {lane.peer_interface, bandwidth}}, offered, limit);
     for (std::size_t index = 1; index < chosen.size(); ++index) {
