@@ -218,8 +218,7 @@ TEST_CASE("a broadcast takes no data from another root, or from an earlier broad
     self.job.broadcast(self.index, value);
     if (self.index == 0) self.job.broadcast(0, value);
     if (self.index == 1)
-      expect_error(errc::invalid_argument,
-                   "rank 0 named 0 in its broadcast 1, and rank 1 names 0 in its broadcast 2",
+      expect_error(errc::invalid_argument, "rank 0 has sent its broadcast 1 in place of 2",
                    [&] { self.job.broadcast(0, value); });
     self.meet();
   });
@@ -228,7 +227,7 @@ TEST_CASE("a broadcast takes no data from another root, or from an earlier broad
     // With either root, rank 3 reads from rank 1 in the second round.
     if (self.index != 3) self.job.broadcast(0, value);
     if (self.index == 3)
-      expect_error(errc::invalid_argument, "rank 1 named 0 in its broadcast 1, and rank 3 names 1",
+      expect_error(errc::invalid_argument, "rank 1 names the root 0, and rank 3 the root 1",
                    [&] { self.job.broadcast(1, value); });
     self.meet();
   });

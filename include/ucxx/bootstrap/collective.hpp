@@ -179,12 +179,15 @@ class collective {
 
   void read_stamp(broadcast_stamp ours) {
     const auto theirs = read_value<broadcast_stamp>();
-    if (theirs.root == ours.root && theirs.number == ours.number) return;
-    fail({errc::invalid_argument, behind()},
-         text("the ranks disagree about a root: rank %d named %d in its broadcast %u, and rank %d names %d "
-              "in its "
-              "broadcast %u",
-              behind(), theirs.root, theirs.number, rank_, ours.root, ours.number));
+    const fault mismatch{errc::invalid_argument, behind()};
+    if (theirs.number != ours.number) {
+      fail(mismatch, text("the roots have differed, so rank %d has sent its broadcast %u in place of %u",
+                          behind(), theirs.number, ours.number));
+    }
+    if (theirs.root != ours.root) {
+      fail(mismatch, text("rank %d names the root %d, and rank %d the root %d", behind(), theirs.root, rank_,
+                          ours.root));
+    }
   }
 
   /// A failure is kept for the end: the rank ahead may have left because of another, which a read will tell.

@@ -113,7 +113,7 @@ struct alignas(128) channel {
 
   /// For each block's leader, once its block has done its share of a grid-level call. The last to come calls
   /// `finish`. None waits for another, so the launch need not be cooperative. The verdict's number is what
-  /// `grid_calls` will then be. A block that has left out a call gives another `fingerprint` than the rest.
+  /// `grid_calls` will then be. If the blocks' fingerprints differ, one has left out a call.
   template <callable Finish>
   [[nodiscard]] UCXX_HOST_DEVICE verdict arrive(const position& place, std::uint32_t fingerprint,
                                                 Finish finish) noexcept {
