@@ -136,6 +136,9 @@ TEST_CASE("confirm waits for the peer's adapter but not for its processor") {
   CHECK(t.out.confirm());
   REQUIRE(send(t.out, 0, 8) == result::done);
   CHECK(!t.out.confirm());
+  // The completion must end a sleep. The keep-alive's timer would hide it if it did not.
+  pollfd entry{t.a.transport.descriptor(), POLLIN, 0};
+  if (t.a.transport.prepare_sleep() > 0s) CHECK(::poll(&entry, 1, 30'000) == 1);
   CHECK(reaches({&t.a}, [&] { return t.a[t.out].confirmed == 1; }));
   CHECK(t.out.confirm());
 }
@@ -158,6 +161,25 @@ TEST_CASE("more senders than a shared receive queue has windows for all get thro
   }));
   REQUIRE(hub.callers.size() == streams.size());
   for (const connection* each : hub.callers) CHECK(streams[0].is_in(hub[*each]));
+}
+
+TEST_CASE("a shared receive queue grows to a window for each of its senders") {
+  rlimit locked{};
+  ::getrlimit(RLIMIT_MEMLOCK, &locked);
+  if (locked.rlim_cur < (16U << 20)) return support::skip("ulimit -l is below 16 MiB");
+  party hub;
+  party senders;
+  std::deque<stream> streams;
+  for (int count = 0; count < 3; ++count) streams.push_back({senders.dial(hub.introduce()), 1});
+  const auto have_arrived = [&] {
+    return std::ranges::all_of(streams, [](stream& each) { return each.pump() && each.link.confirm(); });
+  };
+  REQUIRE(reaches({&hub, &senders}, have_arrived));
+  REQUIRE(reaches({&hub}, [&] {
+    return std::ranges::all_of(hub.callers, [&](connection* each) { return !hub[*each].frames.empty(); });
+  }));
+  for (stream& each : streams) each.count = window;
+  CHECK(reaches({&senders}, have_arrived));
 }
 
 TEST_CASE("if no more memory can be locked, a peer that takes nothing leaves buffers for the others") {
@@ -184,6 +206,8 @@ TEST_CASE("frames that the worker refuses come again in order, and before the ne
   stream some{t.out, 20};
   REQUIRE(some.pump());
   REQUIRE(t.reach([&] { return t.out.confirm(); }));
+  idle({&t.b}, 10ms);
+  CHECK(t.b.transport.prepare_sleep() <= 1ms);  // No descriptor says when there is memory again.
   t.a.transport.close(t.out);
   idle({&t.b}, 50ms);
   CHECK((t.b[t.in].frames.empty() && t.b[t.in].lost.empty()));
@@ -251,7 +275,9 @@ TEST_CASE("atomics return the old value, and follow earlier writes") {
   CHECK(target.words[0] == 9);
 
   CHECK(t.out.post({kind::fetch_add, bytes_of_word(words[0]), {}, target.remote(4), 1}) == result::failed);
-  CHECK(t.reach([&] { return t.a[t.out].lost.size() == 1; }));
+  REQUIRE(t.reach([&] { return t.a[t.out].lost.size() == 1; }));
+  // Soft-RoCE would refuse it too, but in other words.
+  CHECK(t.a[t.out].lost[0].find("aligned") != std::string::npos);
 }
 
 TEST_CASE("an access beyond its key is denied after the earlier ones, and the other end is lost") {
@@ -271,6 +297,17 @@ TEST_CASE("an access beyond its key is denied after the earlier ones, and the ot
     CHECK(target.words == std::vector<std::uint64_t>{1, 1, 0, 0});
     CHECK(t.out.post({kind::confirm}) == result::failed);
   }
+}
+
+TEST_CASE("no write lands through a connection that has been closed") {
+  couple t;
+  const exposed target(t.b, 8);
+  std::uint64_t one = 1;
+  t.b.transport.close(t.in);
+  REQUIRE(t.out.post({kind::write, bytes_of_word(one), {}, target.remote()}) == result::posted);
+  REQUIRE(reaches({&t.a}, [&] { return !t.a[t.out].lost.empty(); }));
+  idle({&t.a}, 20ms);
+  CHECK((t.a[t.out].accessed == 0 && target.words[0] == 0));
 }
 
 TEST_CASE("a channel learns what became of its accesses, though the peer's goodbye overtakes that") {

@@ -16,6 +16,11 @@ std::string loss_of(party& own, const connection& link) {
   return own[link].lost.front();
 }
 
+/// No timer runs once the last connection has been destroyed.
+bool forgets_all(party& own) {
+  return reaches({&own}, [&] { return own.transport.prepare_sleep() == ucxx::impl::forever; });
+}
+
 bool mentions(const std::string& text, const char* part) { return text.find(part) != std::string::npos; }
 
 template <std::invocable Action>
@@ -144,6 +149,18 @@ TEST_CASE("an orderly close is noticed, and says which frames were received") {
   }
 }
 
+TEST_CASE("a closed connection is destroyed in time, and gives its buffers back") {
+  party a(support::rdma_ports().front(), 2s);
+  party b(support::rdma_ports().back());
+  stream some{a.dial(b.introduce()), 3, {1000}};
+  REQUIRE(reaches({&a, &b}, [&] { return some.pump(); }));
+  const wire::buffer_pool& staging = some.link.over().staging;
+  CHECK(staging.available() < staging.size());
+  a.transport.close(some.link);
+  REQUIRE(forgets_all(a));
+  CHECK(staging.available() == staging.size());
+}
+
 TEST_CASE("a dialer with the wrong token or id is refused, and a malformed address is unreachable") {
   party a;
   party b;
@@ -188,7 +205,8 @@ TEST_CASE("a dialer for which the transport had no memory is accepted later") {
     stream one{a.dial(b.introduce()), 1};
     // The heap is left with no block for a session, but with enough for a refusal to be sent.
     std::vector<std::byte> crumbs(sizeof(wire::session) / 2);
-    using block = std::array<std::byte, sizeof(wire::session)>;
+    // So small that the gaps which they leave beside the crumbs cannot make up a session.
+    using block = std::array<std::byte, sizeof(wire::session) / 8>;
     std::vector<std::unique_ptr<block>> hoard(100000);
     rlimit usual{};
     ::getrlimit(RLIMIT_DATA, &usual);
@@ -231,6 +249,30 @@ TEST_CASE("connections are made and frames arrive once over a link that loses pa
   loss.emplace(2);
   REQUIRE(reaches({&a, &b}, [&] { return some.pump() && b[*b.callers[0]].frames.size() == 150; }));
   CHECK((some.is_in(b[*b.callers[0]]) && b.callers.size() == 1));
+}
+
+TEST_CASE("a lost answer and a lost goodbye are made up for") {
+  if (!support::emulated()) return support::skip(support::not_emulated);
+  party a(support::rdma_ports().front(), 60s);
+  party b(support::rdma_ports().back(), 60s);
+  party quitter(support::rdma_ports().front(), 400ms);
+  stream closed{a.dial(b.introduce()), 1};
+  REQUIRE(reaches({&a, &b}, [&] { return closed.pump() && closed.is_in(b[*b.callers[0]]); }));
+  stream unanswered{a.dial(b.introduce()), 1};
+  party late(support::rdma_ports().back());
+  connection& given_up = quitter.dial(late.introduce());
+  {
+    const support::packet_loss cut(100);
+    quitter.transport.close(given_up);
+    REQUIRE(forgets_all(quitter));
+    REQUIRE(reaches({&b}, [&] { return b.callers.size() == 2; }));
+    b.transport.close(*b.callers[0]);
+  }
+  CHECK(reaches({&a, &b}, [&] { return unanswered.pump() && !a[closed.link].lost.empty(); }));
+  CHECK(a[closed.link].lost == std::vector<std::string>{"it closed the connection"});
+  // The quitter's beacon vouches for it, so only its word can end this wait.
+  CHECK(reaches({&late, &quitter},
+                [&] { return !late.callers.empty() && !late[*late.callers[0]].lost.empty(); }));
 }
 
 TEST_CASE("a port makes connections again after its link was down") {

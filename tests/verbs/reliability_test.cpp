@@ -126,6 +126,41 @@ TEST_CASE("a receiver that pauses gets one window and a few probes") {
   CHECK((net.b.frames.size() == taken && net.count(kind::data) == taken));
 }
 
+TEST_CASE("losses shrink the window to 4 packets, and it grows back to 64") {
+  pair net;
+  net.connect();
+  const datagram body(900);
+  const auto window = [&] {
+    net.log.clear();
+    for (int count = 0; count < 100; ++count) net.a.send(net.ab, awaited(body));
+    const std::size_t packets = net.count(kind::data);
+    net.until([&] { return net.ab.confirm(); });
+    return packets;
+  };
+  for (int loss = 0; loss < 6; ++loss) {
+    net.lost = 100;
+    net.a.send(net.ab, awaited(body));
+    net.lost = 0;
+    net.until([&] { return net.ab.confirm(); });
+  }
+  CHECK(window() == 4);
+  for (int flight = 0; flight < 80; ++flight) window();
+  CHECK(window() == 64);
+}
+
+TEST_CASE("an acknowledgement of one packet more than was sent is ignored") {
+  pair net;
+  net.connect();
+  net.b.paused = true;
+  net.a.send(net.ab, awaited({}));
+  net.queues[1].push_back(
+      packet_of({.to = net.ab.id(), .expected = ud::first_number + 2, .kind = kind::probe}, {}));
+  net.run_for(10ms);
+  CHECK(net.a.story.empty());
+  net.b.paused = false;
+  net.until([&] { return net.a.story == "flushed;"; });
+}
+
 TEST_CASE("an awaited frame is pending until it is acknowledged, and any frame until it is confirmed") {
   pair net;
   CHECK(net.a.send(net.ab, awaited({})) == send_result::retry);
@@ -234,6 +269,47 @@ TEST_CASE("silence for the keepalive timeout loses a peer, unless its host vouch
   }
 }
 
+TEST_CASE("a peer's host is asked after a quarter of a second without an acknowledgement") {
+  pair net;
+  net.connect();
+  net.verdict = ud::verdict::gone;
+  net.b.paused = true;
+  net.a.send(net.ab, awaited({}));
+  net.run_for(200ms);
+  CHECK(net.a.story.empty());
+  net.run_for(100ms);
+  CHECK(net.a.story == "lost;");
+}
+
+TEST_CASE("a peer's last acknowledgement counts, though word of its end is read first") {
+  pair net;
+  net.connect();
+  net.verdict = ud::verdict::gone;
+  net.a.paused = true;
+  net.a.send(net.ab, awaited({}));
+  net.until([&] { return !net.b.frames.empty(); });
+  for (int count = 0; count < 400; ++count) {
+    net.now += 1ms;
+    net.a.wire->service(net.a);
+  }
+  CHECK(net.a.story == "flushed;lost;");
+}
+
+TEST_CASE("outages that are each shorter than the keepalive timeout do not add up, nor slow the recovery") {
+  const bool only_data = GENERATE(true, false);
+  pair net;
+  net.connect();
+  for (std::size_t outage = 1; outage <= 3; ++outage) {
+    net.drops = [=](const ud::header& head) { return !only_data || head.kind == kind::data; };
+    net.a.send(net.ab, awaited({}));
+    for (const auto end = net.now + host::keepalive / 2 + 300ms; net.now < end;) net.step();
+    net.drops = [](const ud::header&) { return false; };
+    net.run_for(300ms);
+    CHECK(net.b.frames.size() == outage);
+  }
+  CHECK(net.a.reason.empty());
+}
+
 TEST_CASE("a peer that answers but gets no data is lost, unless it only has no room for that") {
   const bool dropped = GENERATE(true, false);
   pair net;
@@ -274,6 +350,17 @@ TEST_CASE("only a dialer with the token gets in, and both ends know its rail") {
   CHECK(net.b.callers[1].first == ucxx::worker_id{1});
   CHECK((second.auxiliary && second.peer_interface == 3));
   CHECK((net.b.callers[1].second->auxiliary && !net.b.callers[0].second->auxiliary));
+}
+
+TEST_CASE("a crowd without the token gets a bounded number of refusals, and keeps no dialer out") {
+  pair net;
+  net.connect();
+  ucxx::remote_interface way = net.b.way_in();
+  way.token.back() ^= std::byte{1};
+  for (int count = 0; count < 100; ++count) net.a.wire->connect(way);
+  net.a.wire->connect(net.b.way_in());
+  net.until([&] { return net.b.callers.size() == 2; });
+  CHECK(net.count(kind::refusal) <= 64);
 }
 
 TEST_CASE("stale, cut and stray packets change nothing") {

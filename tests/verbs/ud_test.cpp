@@ -165,6 +165,36 @@ TEST_CASE("without its kernel's word, a silent peer is lost after the keepalive 
   t.first.reset();
 }
 
+TEST_CASE("a peer whose goodbyes are lost is lost on its kernel's word") {
+  if (!emulated()) return skip(not_emulated);
+  ucxx::config chosen = quick();
+  chosen.keepalive_timeout = 10min;
+  linked t(ud_setup, on_port(0, chosen), on_port(1, chosen));
+  t.transfer(t.ab, t.b, 8);
+  t.succeed(t.b.flush());
+  {
+    const packet_loss cut(100);
+    t.second.reset();
+  }
+  CHECK(t.finish(t.ab.send(tag{1}, {})) == errc::peer_lost);
+}
+
+TEST_CASE("a queue pair takes no more sends than it has slots until it is polled") {
+  namespace impl = ucxx::impl;
+  const impl::verbs::port_set ports({.net_devices = rdma_ports().front()});
+  const impl::verbs::handle<ibv_ah> route = ports[0].address_handle(ports[0].address());
+  impl::ud::queue_pair pair(ports[0]);
+  const impl::ud::destination itself{route.get(), pair.number(), pair.key()};
+  // Soft-RoCE would take more, and so hide what overflows the queue of an adapter.
+  int taken = 0;
+  while (taken < 200 && pair.send(itself, bytes_of("x"))) ++taken;
+  CHECK(taken == 128);
+  driver().until([&] {
+    pair.poll([](ucxx::const_bytes /*packet*/) {});
+    return pair.send(itself, bytes_of("x"));
+  });
+}
+
 TEST_CASE("a queue pair that has failed starts again under its number") {
   namespace impl = ucxx::impl;
   const impl::verbs::port_set ports({.net_devices = rdma_ports().front()});
