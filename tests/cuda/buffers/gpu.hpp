@@ -126,6 +126,29 @@ class held_stream {
   std::atomic<bool> released_ = false;
 };
 
+/// Holds the stand-in's copies for a moment, to show that a call waits for them.
+class slow_copies {
+ public:
+  slow_copies() { stand_in::hold_copies(true); }
+  slow_copies(const slow_copies&) = delete;
+  slow_copies& operator=(const slow_copies&) = delete;
+  ~slow_copies() { stand_in::hold_copies(false); }
+
+  void release_soon() {
+    later_ = std::jthread([this] {
+      std::this_thread::sleep_for(std::chrono::milliseconds(30));
+      released_ = true;
+      stand_in::hold_copies(false);
+    });
+  }
+
+  [[nodiscard]] bool are_released() const { return released_; }
+
+ private:
+  std::atomic<bool> released_ = false;
+  std::jthread later_;
+};
+
 struct route {
   const char* transports;
   bool direct;
@@ -197,6 +220,12 @@ inline void on_route(const route& how, const std::function<void(pair&)>& test) {
 
 inline void each_route(const std::function<void(pair&, const route&)>& test) {
   for (const route& how : routes) on_route(how, [&](pair& both) { test(both, how); });
+}
+
+/// False also if the worker slept on until the deadline woke it.
+inline bool comes_about(stack& worker, const std::function<bool()>& done) {
+  const auto limit = std::chrono::steady_clock::now() + patience;
+  return worker.progress_until(done, limit) && std::chrono::steady_clock::now() < limit;
 }
 
 inline std::error_code cuda_error(cudaError_t code) { return {code, ucxx::cuda_category()}; }

@@ -379,6 +379,90 @@ TEST_CASE("a copy that fails ends its request with the CUDA error, and the worke
   CHECK(stand_in::objects_alive() == objects);
 }
 
+TEST_CASE("a receive whose copy fails ends only after the copies that it had started") {
+  if (!is_stand_in()) return support::skip("only the stand-in fails on demand");
+  on_route(staged_route, [](pair& both) {
+    const bytes data = pattern(mib, 14);
+    const buffer in(data.size());
+    slow_copies copies;
+    stand_in::fail_copy_after(1);
+    ucxx::request sent = both.ab.send(label, data);
+    const ucxx::request received = both.b.recv(label, in.span());
+    copies.release_soon();
+    CHECK(both.finish(received) == cuda_error(cudaErrorECCUncorrectable));
+    CHECK(copies.are_released());
+    both.succeed(sent);
+  });
+}
+
+TEST_CASE("a worker that sleeps until a copy is done wakes by itself") {
+  if (!is_stand_in()) return support::skip("only the stand-in holds its copies");
+  const bool sends = GENERATE(true, false);
+  const buffer memory(kib);
+  bytes on_host(kib);
+  stack worker(over("self,cuda_copy"));
+  const stack::endpoint own = worker.connect(worker.address());
+  slow_copies copies;
+  const ucxx::request sent = sends ? own.send(label, memory.span()) : own.send(label, on_host);
+  const ucxx::request received = sends ? worker.recv(label, on_host) : worker.recv(label, memory.span());
+  copies.release_soon();
+  CHECK(comes_about(worker, [&] { return sent.ended() && received.ended(); }));
+}
+
+TEST_CASE("device memory is not sent eagerly to a receiver that is past its limit") {
+  if (device_count() == 0) return support::skip("there is no GPU");
+  ucxx::config frugal = over(staged_route.transports);
+  frugal.unexpected_limit = kib;
+  const bytes data = pattern(2 * kib, 15);
+  const buffer out(data);
+  bytes got(data.size());
+  pair both(over(staged_route.transports), frugal);
+  both.succeed(both.ab.send(label, out.span()));
+  REQUIRE(both.reaches([&] { return both.b.peek(label).has_value(); }));
+  // This follows the receiver's notice.
+  both.ba.send(label, {}).detach();
+  both.succeed(both.a.recv(label, {}));
+  ucxx::request sent = both.ab.send(label, out.span());
+  both.spin();
+  CHECK(both.a.counters().device_bytes_staged == data.size());
+  for (int count = 0; count < 2; ++count) both.succeed(both.b.recv(label, got));
+  both.succeed(sent);
+}
+
+TEST_CASE("no direct copy is begun for a receiver that has gone, nor trusted from a sender that has") {
+  if (!is_stand_in()) return support::skip("only the stand-in holds its copies");
+  const bool receiver_goes = GENERATE(true, false);
+  const buffer out(pattern(kib, 16));
+  const buffer in(kib);
+  ucxx::config hasty = over(direct_route.transports);
+  hasty.linger = std::chrono::milliseconds(10);
+  auto issuer = std::make_unique<stack>(hasty);
+  auto other = std::make_unique<stack>(hasty);
+  if (other->id() < issuer->id()) std::swap(issuer, other);
+  held_stream stream;
+  slow_copies copies;
+  const stack::endpoint from =
+      receiver_goes ? issuer->connect(other->address()) : other->connect(issuer->address());
+  const ucxx::request sent = from.send(label, out.span(receiver_goes ? stream.get() : nullptr));
+  const ucxx::request received = (receiver_goes ? other : issuer)->recv(label, in.span());
+  const auto limit = std::chrono::steady_clock::now() + patience;
+  while (issuer->counters().device_copies_direct + other->counters().rendezvous_rtr == 0) {
+    other->progress();
+    issuer->progress();
+    if (std::chrono::steady_clock::now() > limit) FAIL("the message is not matched");
+  }
+  other.reset();
+  stream.release();
+  stand_in::hold_copies(false);
+  must(cudaDeviceSynchronize());
+  const ucxx::request& left = receiver_goes ? sent : received;
+  // Unlike a wait, this does not first look for lost peers.
+  static_cast<void>(issuer->peek(label));
+  REQUIRE(comes_about(*issuer, [&] { return left.ended(); }));
+  CHECK(left.error() == ucxx::errc::peer_lost);
+  if (receiver_goes) CHECK(in.holds(bytes(kib)));
+}
+
 TEST_CASE("a worker that is destroyed first lets received bytes land, and its handles are inert") {
   if (device_count() == 0) return support::skip("there is no GPU");
   const bytes data = pattern(4 * kib, 13);

@@ -71,9 +71,11 @@ TEST_CASE(
     bytes on_host(8);
     const ucxx::region region = own.worker.expose(on_host);
     const auto key = own.bytes_of(1 - own.index, region.key());
+    std::optional<buffer> successor;
     {
       const ucxx::device::host_mem_list relayed(own.worker, {ucxx::device::counter_entry(key)});
       ping_pong(own, buffer(mib), 1);
+      successor.emplace(mib);  // At the same address.
       // Long enough for a sweep at the owner, and then one here.
       const auto swept = std::chrono::steady_clock::now() + 3 * ucxx::impl::device_mappings::sweep_interval;
       expect(!own.worker.progress_until([] { return false; }, swept));
@@ -90,14 +92,42 @@ TEST_CASE(
   });
 }
 
-TEST_CASE("no more than a bounded number of allocations stay mapped") {
+TEST_CASE("the mappings of a peer that has ended are closed, also by a worker that sleeps") {
+  if (!is_stand_in()) return support::skip("only the stand-in counts its mappings");
+  CHECK(processes::succeeds(1, [](ucxx::forked_bootstrap&) {
+    const processes::child victim([](const processes::child& parent) {
+      stack worker(over(direct_route.transports));
+      const buffer memory(kib);
+      const ucxx::device_region region = worker.expose(memory.span());
+      parent.tell(worker.address());
+      parent.tell(region.key());
+      worker.recv(label, {}).wait();
+    });
+    stack worker(over(direct_route.transports));
+    const stack::endpoint peer = worker.connect(victim.hear());
+    static_cast<void>(peer.attach(victim.hear()));
+    expect(stand_in::mappings_open() == 1);
+    victim.kill();
+    expect(comes_about(worker, [] { return stand_in::mappings_open() == 0; }));
+  }));
+}
+
+TEST_CASE("the allocations that stay mapped are the 256 used last, and those that a remote_region holds") {
   if (!is_stand_in()) return support::skip("only the stand-in counts its mappings");
   run_pair([](rank& own) {
+    const buffer exposed(pattern(8, 1));
+    const ucxx::device_region region = own.worker.expose(exposed.span());
+    const auto keys = own.bootstrap.allgather(region.key());
+    const ucxx::remote_region remote = own.peer().attach(keys[static_cast<std::size_t>(1 - own.index)]);
     std::vector<std::unique_ptr<buffer>> all;
     for (std::uint64_t round = 0; round < 260; ++round)
       ping_pong(own, *all.emplace_back(std::make_unique<buffer>(8)), round);
-    expect(stand_in::mappings_open() == (issues_copies(own) ? 256 : 0));
-    ping_pong(own, *all.front(), 0);
+    expect(stand_in::mappings_open() == (issues_copies(own) ? 256 : 1));
+    expect(remote.device_pointer() != nullptr);
+    const int made = stand_in::mappings_made();
+    // The oldest is used again, and so it is not the one that makes way.
+    for (const std::size_t index : {5U, 0U, 5U}) ping_pong(own, *all[index], 0);
+    expect(stand_in::mappings_made() - made == (issues_copies(own) ? 1 : 0));
     own.job.barrier();
   });
 }

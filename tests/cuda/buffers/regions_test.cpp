@@ -205,6 +205,36 @@ TEST_CASE("a region that is released in the middle of a get fails it") {
   });
 }
 
+TEST_CASE("releasing a region waits for its owner's copies, and fails a peer's direct one") {
+  if (!is_stand_in()) return support::skip("only the stand-in holds its copies");
+  each_route([](pair& both, const route& how) {
+    const buffer exposed(kib);
+    const buffer in(kib);
+    ucxx::device_region region = both.b.expose(exposed.span());
+    slow_copies copies;
+    const ucxx::request read = both.ab.attach(region.key()).get(0, in.span());
+    REQUIRE(both.reaches([&] { return both.direct_copies() + both.b.counters().device_bytes_staged != 0; }));
+    if (!how.direct) copies.release_soon();
+    region = {};
+    if (how.direct) copies.release_soon();
+    CHECK((how.direct || copies.are_released()));
+    CHECK(both.finish(read) == ucxx::errc::invalid_key);
+  });
+}
+
+TEST_CASE("an atomic that leaves its word as it was writes nothing back") {
+  if (!is_stand_in()) return support::skip("only the stand-in fails on demand");
+  on_route(staged_route, [](pair& both) {
+    const buffer exposed(word(5));
+    const ucxx::device_region region = both.b.expose(exposed.span());
+    std::uint64_t old = 0;
+    stand_in::fail_copy_after(1);
+    CHECK_FALSE(both.finish(both.ab.attach(region.key()).compare_swap(0, 4, 9, old)));
+    stand_in::fail_copy_after(-1);
+    CHECK(old == 5);
+  });
+}
+
 TEST_CASE("a put_signal whose copy fails at the region's owner raises no signal") {
   if (!is_stand_in()) return support::skip("only the stand-in fails on demand");
   on_route(staged_route, [](pair& both) {
