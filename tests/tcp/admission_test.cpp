@@ -70,6 +70,8 @@ TEST_CASE("a crowd of callers that fall silent holds few descriptors, and those 
   ucxx::config chosen = quick();
   chosen.keepalive_timeout = std::chrono::seconds(2);
   linked t(plain_tcp, chosen);
+  // With no peer, it has only the caller's time to wake for.
+  worker sleeper(over(plain_tcp, chosen));
   const std::size_t before = open_descriptors();
   std::list<raw_socket> crowd;
   for (int count = 0; count < 300; ++count) {
@@ -80,6 +82,9 @@ TEST_CASE("a crowd of callers that fall silent holds few descriptors, and those 
   t.transfer(t.ab, t.b, 100);
   constexpr std::size_t real_sockets = 2;
   CHECK(open_descriptors() <= before + crowd.size() + real_sockets + 64);
+  crowd.emplace_back(port_of(sleeper)).write(greeting_for(sleeper).substr(0, 11));
+  const auto limit = now() + patience;
+  CHECK((sleeper.progress_until([&] { return crowd.back().was_dropped(); }, limit) && now() < limit));
   t.until([&] { return std::ranges::all_of(crowd, &raw_socket::was_dropped); });
   crowd.clear();
   CHECK(open_descriptors() == before + real_sockets);

@@ -61,6 +61,22 @@ void check_paired(const workers& t, const endpoint& client, const endpoint& serv
   }
 }
 
+std::string in_envelope(ucxx::const_bytes body) {
+  return text_of(ucxx::impl::bytes_of(wire::envelope{body.size(), 0, {}})) + text_of(body);
+}
+
+/// What a stock client with an interface like that worker's says first.
+std::string stock_handshake(const worker& twin) {
+  namespace impl = ucxx::impl;
+  // With the lowest port, it is the client that opens the data connection.
+  const wire::endpoint_record own{.port = {}, .key = 1};
+  const ucxx::worker_address model = unpack(twin);
+  const ucxx::interface_record& like = model.interfaces.back();
+  const ucxx::device_entry device = impl::device_for(
+      like.checksum, {{like.attributes, like.device_address, like.interface_address}, impl::bytes_of(own)});
+  return in_envelope(impl::handshake{.endpoint = 1}.pack(device));
+}
+
 }  // namespace
 
 TEST_CASE("a client and its server get paired endpoints, over the best transport that they share") {
@@ -462,9 +478,6 @@ TEST_CASE("progress returns although a callback destroys the listener whose turn
 
 TEST_CASE("a stock client that closes by force is lost, after what it has written and with that cause") {
   namespace impl = ucxx::impl;
-  const auto enveloped = [](ucxx::const_bytes body) {
-    return text_of(impl::bytes_of(wire::envelope{body.size(), 0, {}})) + text_of(body);
-  };
   ucxx::config chosen = quick();
   chosen.ucx_peers = true;
   workers t(plain_tcp, chosen);
@@ -472,18 +485,12 @@ TEST_CASE("a stock client that closes by force is lost, after what it has writte
   std::optional<endpoint> client;
   listener.on_request([&](worker::connection_request& request) { client = request.accept(); });
 
-  // With the lowest port, it is the client that opens the data connection.
-  const wire::endpoint_record own{.port = {}, .key = 1};
-  const ucxx::worker_address model = unpack(t.a);
-  const ucxx::interface_record& like = model.interfaces.back();
-  const ucxx::device_entry device = impl::device_for(
-      like.checksum, {{like.attributes, like.device_address, like.interface_address}, impl::bytes_of(own)});
   const raw_socket session(listener.port());
-  session.write(enveloped(impl::handshake{.endpoint = 1}.pack(device)));
+  session.write(stock_handshake(t.a));
   std::string heard;
   t.until([&] { return (heard += session.read()).size() > sizeof(wire::envelope) && client; });
   const auto answer = impl::handshake::unpack(bytes_of(heard).subspan(sizeof(wire::envelope)));
-  session.write(enveloped({}));
+  session.write(in_envelope({}));
 
   // Both sockets stay open, so only the last frame tells of the close.
   const raw_socket line(port_of(t.b));
@@ -497,4 +504,19 @@ TEST_CASE("a stock client that closes by force is lost, after what it has writte
   ucxx::request next = client->read(got);
   CHECK(t.finish(next) == ucxx::errc::peer_lost);
   CHECK(contains(thrown_by([&] { next.wait(); }).what, "stock UCX closed the connection by force"));
+}
+
+TEST_CASE("a stock client that never opens its data connection is lost after the keepalive timeout") {
+  ucxx::config chosen = quick();
+  chosen.ucx_peers = true;
+  chosen.keepalive_timeout = std::chrono::seconds(2);
+  workers t(plain_tcp, chosen);
+  worker::listener listener = t.b.listen("127.0.0.1", 0);
+  const raw_socket session(listener.port());
+  session.write(stock_handshake(t.a));
+  const endpoint client = listener.accept(now() + patience);
+  std::string got = blank(8);
+  ucxx::request read = client.read(got);
+  REQUIRE(t.finish(read) == ucxx::errc::peer_lost);
+  CHECK(contains(thrown_by([&] { read.wait(); }).what, "did not open its data connection"));
 }

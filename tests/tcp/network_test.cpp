@@ -41,7 +41,10 @@ TEST_CASE("UCXX_NET_DEVICES chooses the wire, IPv4 or IPv6") {
 
 TEST_CASE(
     "neither a bridge that both hosts have nor an address that drops everything keeps a peer out of reach") {
-  linked t = apart("all", "bridge0,dead0,wire6");
+  ucxx::config dialer = on("all");
+  dialer.keepalive_timeout = std::chrono::minutes(10);  // So that no attempt ends by running out of time.
+  next_host = 0;
+  linked t(plain_tcp, dialer, on("bridge0,dead0,wire6"));
   t.transfer(t.ab, t.b, 3000000);
   CHECK(contains(t.ab.describe(), "to [fd06::2]:"));
 }
@@ -148,6 +151,18 @@ TEST_CASE("a peer with no working address fails, and each address is named") {
   CHECK((contains(what, "172.17.0.1:") && contains(what, "refused")));
   CHECK(contains(thrown_by([] { apart("all", "lo"); }).what, "offers only loopback"));
   CHECK(contains(thrown_by([] { apart("wire6", "wire4"); }).what, "UCXX_NET_DEVICES"));
+}
+
+TEST_CASE("a worker that sleeps with data in flight loses a silent host by its own timer, not the kernel's") {
+  linked t = apart("wire4", "wire4");
+  t.transfer(t.ab, t.b, 8);
+  enter(0);
+  run("ip neighbour replace 10.4.0.2 lladdr 02:00:00:00:00:01 dev wire4");
+  ucxx::request send = t.ab.send_sync(ucxx::tag{1}, {});
+  const bool has_ended = send.wait_for(patience);
+  run("ip neighbour delete 10.4.0.2 dev wire4");
+  REQUIRE(has_ended);
+  CHECK(contains(thrown_by([&] { send.wait(); }).what, "UCXX_KEEPALIVE_TIMEOUT"));
 }
 
 TEST_CASE("one stack reaches a neighbour by shm and another host by TCP, and says why") {

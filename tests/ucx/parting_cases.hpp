@@ -77,6 +77,31 @@ TEST_CASE("when ucxx closes a listener's endpoint, stock hears of it after the d
   last_words.receive_at(both.stock);
 }
 
+TEST_CASE("when ucxx drops a listener's endpoint, it hangs up only after the transfers under way") {
+  const bool outwards = GENERATE(true, false);
+  CAPTURE(outwards);
+  pairing both({meeting::ucxx_listens, ucx_error_mode::peer, {"UCX_RNDV_THRESH=100000"}});
+  // Stock 1.13.1 aborts on a rendezvous that it starts before the wire-up has ended.
+  move_stream(both.stock, both.ours);
+  const party& from = outwards ? both.ours : both.stock;
+  const party& to = outwards ? both.stock : both.ours;
+  const std::string data = pattern(mib, 0);
+  const std::size_t sending =
+      from.post({.what = verb::send, .subject = from.endpoint, .word = 2, .flag = true, .data = data});
+  CHECK(to.await({.what = verb::peek, .word = 2}).size == mib);
+  const command receive{.what = verb::receive, .word = 2, .size = mib};
+  std::size_t receiving = outwards ? 0 : to.post(receive);
+  // A handle is never empty, so another takes its place.
+  both.local->endpoint(both.ours.endpoint) = both.local->worker().connect(both.local->worker().address());
+  if (outwards) {
+    both.ours.idle(150ms);
+    receiving = to.post(receive);
+  }
+  CHECK(same(to.succeed(receiving).data, data));
+  from.succeed(sending);
+  CHECK(both.stock.await_failure() == "lost");
+}
+
 TEST_CASE("what a ucxx worker has sent outlasts it, and stock reports its end") {
   setting how = each_meeting();
   INFO(name_of(how));

@@ -109,7 +109,7 @@ TEST_CASE("error modes that differ") {
   setting how{meeting::by_address, GENERATE(ucx_error_mode::none, ucx_error_mode::peer)};
   INFO(name_of(how));
   how.ours.ucx_error_mode = how.mode == ucx_error_mode::none ? ucx_error_mode::peer : ucx_error_mode::none;
-  how.ours.keepalive_timeout = 2s;
+  how.ours.keepalive_timeout = 10min;  // The error must not wait for it.
   pairing both(how);
 
   SECTION("do no harm if stock wires up first") {
