@@ -324,6 +324,18 @@ TEST_CASE("a peer that answers but gets no data is lost, unless it only has no r
   CHECK((net.a.reason.find("MTU") != std::string::npos) == dropped);
 }
 
+TEST_CASE("a peer that gets no data is lost however seldom its sender polls") {
+  const std::chrono::milliseconds step(GENERATE(5, 10, 20, 50));
+  const bool is_skewed = GENERATE(false, true);
+  pair net;
+  net.connect();
+  net.drops = [](const ud::header& head) { return head.kind == kind::data; };
+  if (is_skewed) net.step(step);
+  net.a.send(net.ab, {.id = 2});
+  for (const auto end = net.now + 2 * host::keepalive; net.now < end;) net.step(step);
+  CHECK(net.a.reason.find("MTU") != std::string::npos);
+}
+
 TEST_CASE("idle peers stay connected under loss, and after both have been away") {
   pair net;
   net.connect();
@@ -361,6 +373,9 @@ TEST_CASE("a crowd without the token gets a bounded number of refusals, and keep
   net.a.wire->connect(net.b.way_in());
   net.until([&] { return net.b.callers.size() == 2; });
   CHECK(net.count(kind::refusal) <= 64);
+  net.run_for(host::keepalive / 2);
+  CHECK(net.count(kind::refusal) > 64);
+  CHECK(net.count(kind::refusal) < 80);
 }
 
 TEST_CASE("stale, cut and stray packets change nothing") {

@@ -304,7 +304,8 @@ class connection final : public connection_base, public list_node {
   void take_report(const header& head, const_bytes body) noexcept {
     receipt has;
     if (!take(body, has)) return;
-    is_missed_ = out_.review(head.expected, has) && has.stalled == 0;
+    // A report that was made before the packet went again says nothing new.
+    is_missed_ = (out_.review(head.expected, has) || is_missed_) && has.stalled == 0;
     restart_timer();
   }
 
@@ -332,7 +333,7 @@ class connection final : public connection_base, public list_node {
 
   std::uint8_t burst_ = 0;
   std::uint64_t silence_ = 0;  ///< Calls of `check` since the last sign of life.
-  bool is_missed_ = false;     ///< The peer's latest report lacks a packet that it should have.
+  bool is_missed_ = false;     ///< Since the last `check`, the peer has reported a packet as lacking.
   std::uint64_t futile_ = 0;   ///< Calls of `check` that found it so, since the last acknowledgement.
   timer<Network> timer_{{}, *this};
   time_point deadline_;  ///< Zero until the first `tick` of a wait.

@@ -157,6 +157,9 @@ class reliable {
   [[gnu::noinline]] time_point tick(time_point now) noexcept {
     if (now >= next_check_) {
       next_check_ = now + check_interval_;
+      // Else a later dialer with a wrong token would never hear, and would wait for as long as this worker
+      // lives.
+      if (refusals_ != 0) --refusals_;
       for (connection& each : connections_) {
         if (!each.check(patience_)) continue;
         callers_.erase(each.caller());
