@@ -268,12 +268,20 @@ TEST_CASE("a sender is taken for stalled only while it neither sends frames nor 
   receiver.poll();
   const bool has_read_the_back = !same(at_b.substr(data.size() - 77), blank(77));
   CHECK(has_read_the_back == (sender_does == "nothing"));
+  const ucxx::impl::peer& sender = *receiver.peers.find(t.a.id());
+  CHECK(sender.seems_away == has_read_the_back);
 
   // A frame that finds no room is no sign of life.
   REQUIRE(receive.wait_for(patience));
   if (sender_does != "receive") others.push_back(t.a.recv(tag{2}, at_a));
   t.succeed(others);
   CHECK((same(at_a, data) && same(at_b, data)));
+
+  request next = t.b.recv(tag{1}, at_b);
+  others.push_back(t.ab.send(tag{1}, data));
+  t.until([&] { return !sender.seems_away; });
+  t.succeed(next);
+  t.succeed(others);
 }
 
 TEST_CASE("a burst that overflows the cache arrives whole, at any alignment") {

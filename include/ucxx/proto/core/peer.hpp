@@ -54,8 +54,9 @@ struct peer : list_node {
   bool has_rails = false;
   bool in_run = false;  ///< The last fragment to it went as a stripe.
   bool has_spent_links = false;
-  bool has_failed_put = false;     ///< One into device memory here, since its last atomic on such memory.
-  bool is_departing = false;       ///< It has refused a message, which a worker does only in its destructor.
+  bool has_failed_put = false;  ///< One into device memory here, since its last atomic on such memory.
+  bool is_departing = false;    ///< It has refused a message, which a worker does only in its destructor.
+  bool seems_away = false;  ///< It has sent no piece of a rendezvous since this worker last read one for it.
   bool may_be_calling = false;     ///< This worker has dialed it, and has yet to take a call of its.
   std::uint64_t bytes_coming = 0;  ///< For the receives in `waiting`, when the last long one joined them.
   link_set holding = 0;            ///< Those that have answered `posted` since they last reported `flushed`.

@@ -128,20 +128,24 @@ inline step pull(engine& worker, operation& task) {
 inline step pull_if_stalled(engine& worker, operation& task) {
   // Several pieces' worth of time, so that a sender which is at work is left to it.
   constexpr duration patience = std::chrono::microseconds(50);
+  // Enough for one that has come back to answer. Else each of many short messages would wait for the whole.
+  constexpr duration patience_if_away = std::chrono::microseconds(4);
   auto& copy = static_cast<copy_task&>(task);
   const operation* op = worker.ops.find(copy.transfer);
   if (op == nullptr || op->phase != phase::fetching) return step::handled;
   // Those of its other messages count too, and so do ours that it takes: this one's turn will come.
-  const std::uint32_t pieces = op->endpoint->remote.pieces_moved;
+  peer& sender = op->endpoint->remote;
+  const std::uint32_t pieces = sender.pieces_moved;
   if (impl::replace(copy.arrived, pieces) != pieces) {
     copy.heard = {};
     return step::blocked;
   }
   const time_point now = clock::now();
   if (copy.heard == time_point()) copy.heard = now;
-  if (now - copy.heard < patience) return step::blocked;
+  if (now - copy.heard < (sender.seems_away ? patience_if_away : patience)) return step::blocked;
+  sender.seems_away = true;
   // A receiver whose answers are not being read would otherwise run ahead, and queue them without limit.
-  const bool has_read = op->endpoint->remote.control.empty() && pull(worker, copy) != step::handled;
+  const bool has_read = sender.control.empty() && pull(worker, copy) != step::handled;
   // A sender that has no room gives its piece back, so it tries for a while before it lets the worker sleep.
   return has_read || now - copy.heard <= 200 * patience ? step::blocked : step::handled;
 }

@@ -149,6 +149,7 @@ class rendezvous_service final : public service {
       wire::require(header.offset <= shared->size && bytes.size() <= shared->size - header.offset,
                     "data lies outside its message");
       ++from.pieces_moved;
+      from.seems_away = false;
       copy_choice::store_rendezvous_fragment(engine_, from, *shared, header.offset, bytes);
       return account_copied(engine_, *shared, bytes.size(), true);
     }
