@@ -610,3 +610,26 @@ TEST_CASE("a receive that reuses an earlier one's memory can still be given a ca
     CHECK(size_seen == (detached ? 0 : 8));
   });
 }
+
+TEST_CASE("each of many flushes waits for just the sends before it, in whatever order those end") {
+  linked t(setups[1], patient());
+  constexpr std::size_t count = 12;
+  std::vector<request> sends;
+  std::vector<request> flushes;
+  for (std::size_t index = 0; index < count; ++index) {
+    sends.push_back(t.ab.send_sync(tag{index}, {}));
+    flushes.push_back(t.ab.flush());
+  }
+  constexpr std::size_t canceled = 6;
+  for (const std::size_t next : {3U, 6U, 7U, 5U, 0U, 11U, 2U, 1U, 9U, 4U, 10U, 8U}) {
+    if (next == 7) flushes[canceled].cancel();
+    t.succeed(t.b.recv(tag{next}, {}));
+    t.succeed(sends[next]);
+    t.spin();
+    bool all_sent = true;
+    for (std::size_t index = 0; index < count; ++index) {
+      all_sent = all_sent && sends[index].ended();
+      if (index != canceled) CHECK(flushes[index].ended() == all_sent);
+    }
+  }
+}

@@ -58,6 +58,8 @@ class list {
   [[nodiscard]] UCXX_TRIVIAL iterator begin() noexcept {
     return {{head_.next_node, head_.next_node->next_node}};
   }
+  /// For a node that is in a list.
+  [[nodiscard]] static iterator from(Node& node) noexcept { return {{&node, node.next_node}}; }
   [[nodiscard]] UCXX_TRIVIAL const list_node* end() const noexcept { return &head_; }
 
   UCXX_TRIVIAL void push_back(Node& node) noexcept { node.link_before(head_); }

@@ -106,7 +106,7 @@ class flusher {
     flush.unlink();
     // Otherwise a loop of flushes that time out could take the epoch half-way round from that of a send.
     if (endpoint.epoch == flush.epoch + 1 && endpoint.unflushed == 0) endpoint.epoch = flush.epoch;
-    operations::count_for_epoch(endpoint, flush.epoch) += flush.offset;
+    engine_.ops.count_for_epoch(endpoint, flush.epoch) += flush.offset;
     engine_.ops.end(flush, reason);
   }
 

@@ -199,17 +199,29 @@ class operations {
   }
 
   /// A flush keeps in `offset` the count of the operations that it alone waits for.
-  static std::uint64_t& count_for_epoch(endpoint_state& endpoint, std::uint32_t epoch) noexcept {
-    if (epoch == endpoint.epoch) return endpoint.unflushed;
-    for (operation& flush : endpoint.flushes) {
-      if (static_cast<std::int32_t>(flush.epoch - epoch) >= 0) return flush.offset;
-    }
-    return endpoint.unflushed;
+  std::uint64_t& count_for_epoch(endpoint_state& endpoint, std::uint32_t epoch) noexcept {
+    return epoch == endpoint.epoch ? endpoint.unflushed : count_of_flush(endpoint, epoch);
   }
 
   [[nodiscard]] UCXX_TRIVIAL bool any_outgoing() const noexcept { return outgoing_ != 0; }
 
  private:
+  /// Operations mostly end in order, so it goes on from the flush that it found last. Any number before that
+  /// may be waiting only for their peer.
+  [[gnu::noinline]] std::uint64_t& count_of_flush(endpoint_state& endpoint, std::uint32_t epoch) noexcept {
+    const auto is_before = [](std::uint32_t left, std::uint32_t right) {
+      return static_cast<std::int32_t>(left - right) < 0;
+    };
+    const bool resumes = last_flush_ != nullptr && last_flush_->endpoint == &endpoint &&
+                         last_flush_->linked() && !is_before(epoch, last_flush_->epoch);
+    list<operation>& flushes = endpoint.flushes;
+    for (auto each = resumes ? list<operation>::from(*last_flush_) : flushes.begin(); each != flushes.end();
+         ++each) {
+      if (!is_before((*each).epoch, epoch)) return (last_flush_ = &*each)->offset;
+    }
+    return endpoint.unflushed;
+  }
+
   [[gnu::noinline]] void release_in_general(operation& op) noexcept {
     if (op.extra != nullptr) memory.destroy(*op.extra);
     if (op.footprint != 0) return memory.release(&op, op.footprint);
@@ -228,6 +240,7 @@ class operations {
 
   void unbind(operation& op) noexcept {
     endpoint_state& endpoint = *op.endpoint;
+    if (&op == last_flush_) last_flush_ = nullptr;
     if (!op.is_outgoing()) return leave(endpoint);
     if (op.in_flight) --endpoint.accesses_in_flight;
     end_outgoing(endpoint, op.epoch, unreported::at_end(op));
@@ -262,6 +275,7 @@ class operations {
   worker_id own_id_;
   id_table<operation> ids_;
   std::uint64_t outgoing_ = 0;
+  operation* last_flush_ = nullptr;  ///< Where `count_of_flush` stopped.
 };
 
 }  // namespace ucxx::impl
