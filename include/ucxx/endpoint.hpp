@@ -17,6 +17,11 @@
 #include <ucxx/request.hpp>
 #include <ucxx/transport/offload.hpp>
 
+namespace ucxx::impl {
+template <transport... Transports>
+struct listed_endpoint;
+}  // namespace ucxx::impl
+
 namespace ucxx::inline v1 {
 
 /// From worker::connect, for use on that worker's thread. Copies are the same endpoint, and when the last one
@@ -135,6 +140,8 @@ class basic_endpoint {
   [[nodiscard]] std::string describe() const { return impl::describe(worker(), state().remote); }
 
  private:
+  friend impl::listed_endpoint<Transports...>;
+
   using short_send = impl::short_send;
   static constexpr short_send refused = short_send::refused;
 

@@ -278,6 +278,18 @@ TEST_CASE("a job with a rank of wire version 2 broadcasts without stamps") {
   });
 }
 
+TEST_CASE("a late rank whose own call succeeds is warned that the collective failed") {
+  const std::string said = support::capture(STDERR_FILENO, [] {
+    run(2, {}, [](rank& self) {
+      if (self.index == 0) expect_error(errc::timed_out, "rank 1", [&] { self.job.barrier(1ms); });
+      self.meet();
+      if (self.index == 1) self.job.barrier();
+      self.meet();
+    });
+  });
+  CHECK(processes::contains(said, "never received: part of a collective that failed"));
+}
+
 TEST_CASE("what a failed collective leaves unread is not reported as never received") {
   const std::string said = support::capture(STDERR_FILENO, [] {
     run(2, {}, [](rank& self) {

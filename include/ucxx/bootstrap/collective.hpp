@@ -21,6 +21,8 @@ struct listed_endpoint : basic_endpoint<Transports...> {
   listed_endpoint() noexcept : basic_endpoint<Transports...>(endpoint_ref()) {}
   listed_endpoint(const basic_endpoint<Transports...>& other) noexcept
       : basic_endpoint<Transports...>(other) {}
+
+  void reserve_for_collectives() const noexcept { this->state().stream.is_for_collectives = true; }
 };
 
 /// Which broadcast a message belongs to. Ranks that name different roots leave messages unread, which a later

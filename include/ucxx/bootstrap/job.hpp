@@ -162,6 +162,7 @@ template <worker_traits Traits, transport... Transports, bootstrap Bootstrap>
     // Two ranks that signal each other in one round must do so on one pair of endpoints.
     signals.push_back(behind == ahead ? signals.back() : connect(behind));
   }
+  for (const auto& each : signals) each.reserve_for_collectives();
   bool all_take_stamps = true;
   for (const std::vector<std::byte>& each : addresses)
     all_take_stamps = all_take_stamps && impl::wire_version_of(each) >= impl::broadcast_stamp::wire_version;

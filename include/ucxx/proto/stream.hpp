@@ -114,8 +114,12 @@ class stream_service final : public service {
       for (endpoint_state& endpoint : each.endpoints) {
         end_all(endpoint.stream.reads, errc::canceled);
         if (!endpoint.stream.unread.empty()) {
-          engine_.unreceived.note("the rest of the stream of endpoint", endpoint_id::number_of(endpoint.id),
-                                  endpoint.stream.unread.size(), each.id);
+          const char* what =
+              endpoint.stream.is_for_collectives
+                  ? "part of a collective that failed or that this rank did not call, on endpoint"
+                  : "the rest of the stream of endpoint";
+          engine_.unreceived.note(what, endpoint_id::number_of(endpoint.id), endpoint.stream.unread.size(),
+                                  each.id);
           stop_reading(endpoint);
         }
         if (endpoint.adopted) shut(endpoint, false);

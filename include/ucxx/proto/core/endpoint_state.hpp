@@ -60,10 +60,11 @@ struct stream_state {
   byte_queue unread;
   std::uint64_t credit = window;
   std::uint64_t peer_credit = window;
-  operation* writing = nullptr;  ///< The one in the peer's queue.
-  errc read_fault = success;     ///< What a read ends with, once it has had all that is unread.
-  errc write_fault = success;    ///< Set when nobody is left to read, or a write broke off and left a gap.
-  bool torn = false;             ///< A write broke off.
+  operation* writing = nullptr;     ///< The one in the peer's queue.
+  errc read_fault = success;        ///< What a read ends with, once it has had all that is unread.
+  errc write_fault = success;       ///< Set when nobody is left to read, or a write broke off and left a gap.
+  bool torn = false;                ///< A write broke off.
+  bool is_for_collectives = false;  ///< The application knows nothing of it.
 
   [[nodiscard]] bool peer_closed() const noexcept { return read_fault != success; }
   void stop_writes(errc cause = errc::closed) noexcept {
