@@ -61,8 +61,7 @@ inline std::optional<ip_endpoint> from_sockaddr(const_bytes bytes) noexcept {
   return place;
 }
 
-/// Every address of every device that is up. Link-local IPv6 addresses mean nothing without
-/// their scope.
+/// Every address of every device that is up. Link-local IPv6 addresses mean nothing without their scope.
 inline std::vector<device> host_devices() {
   ifaddrs* first = nullptr;
   if (::getifaddrs(&first) != 0) raise_errno("getifaddrs");
