@@ -179,28 +179,28 @@ TEST_CASE("a peer whose goodbyes are lost is lost on its kernel's word") {
   CHECK(t.finish(t.ab.send(tag{1}, {})) == errc::peer_lost);
 }
 
+/// A bare queue pair that sends to itself.
+struct looped_pair {
+  ucxx::impl::verbs::port_set ports{{.net_devices = rdma_ports().front()}};
+  ucxx::impl::verbs::handle<ibv_ah> route = ports[0].address_handle(ports[0].address());
+  ucxx::impl::ud::queue_pair pair{ports[0]};
+  ucxx::impl::ud::destination itself{route.get(), pair.number(), pair.key()};
+};
+
 TEST_CASE("a queue pair takes no more sends than it has slots until it is polled") {
-  namespace impl = ucxx::impl;
-  const impl::verbs::port_set ports({.net_devices = rdma_ports().front()});
-  const impl::verbs::handle<ibv_ah> route = ports[0].address_handle(ports[0].address());
-  impl::ud::queue_pair pair(ports[0]);
-  const impl::ud::destination itself{route.get(), pair.number(), pair.key()};
+  looped_pair t;
   // Soft-RoCE would take more, and so hide what overflows the queue of an adapter.
   int taken = 0;
-  while (taken < 200 && pair.send(itself, bytes_of("x"))) ++taken;
+  while (taken < 200 && t.pair.send(t.itself, bytes_of("x"))) ++taken;
   CHECK(taken == 128);
   driver().until([&] {
-    pair.poll([](ucxx::const_bytes /*packet*/) {});
-    return pair.send(itself, bytes_of("x"));
+    t.pair.poll([](ucxx::const_bytes /*packet*/) {});
+    return t.pair.send(t.itself, bytes_of("x"));
   });
 }
 
 TEST_CASE("a queue pair that has failed starts again under its number") {
-  namespace impl = ucxx::impl;
-  const impl::verbs::port_set ports({.net_devices = rdma_ports().front()});
-  const impl::verbs::handle<ibv_ah> route = ports[0].address_handle(ports[0].address());
-  impl::ud::queue_pair pair(ports[0]);
-  const impl::ud::destination itself{route.get(), pair.number(), pair.key()};
+  looped_pair t;
   const std::string data = pattern(200);
   for (int round = 0; round < 3; ++round) {
     // More than either queue holds, so that every slot is used again.
@@ -208,12 +208,12 @@ TEST_CASE("a queue pair that has failed starts again under its number") {
       std::string got;
       bool sent = false;
       driver().until([&] {
-        sent = sent || pair.send(itself, bytes_of(data));
-        pair.poll([&](ucxx::const_bytes packet) { got = text_of(packet); });
+        sent = sent || t.pair.send(t.itself, bytes_of(data));
+        t.pair.poll([&](ucxx::const_bytes packet) { got = text_of(packet); });
         return !got.empty();
       });
       REQUIRE(got == data);
     }
-    pair.fail();
+    t.pair.fail();
   }
 }

@@ -155,12 +155,15 @@ class collective {
   [[nodiscard]] const basic_endpoint<Transports...>& to_ahead() const noexcept {
     return streams_[2 * round_];
   }
+  [[nodiscard]] const basic_endpoint<Transports...>& from_behind() const noexcept {
+    return streams_[2 * round_ + 1];
+  }
 
   void read(mutable_bytes data) {
     std::error_code outcome;
-    request reading = streams_[2 * round_ + 1].read(data, chosen_);
+    request reading = from_behind().read(data, chosen_);
     reading.wait(outcome);
-    if (outcome) blame(fault_of(outcome, behind()), why_lost(reading, streams_[2 * round_ + 1]));
+    if (outcome) blame(fault_of(outcome, behind()), why_lost(reading, from_behind()));
   }
 
   template <plain_value T>

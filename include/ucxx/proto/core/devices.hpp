@@ -12,7 +12,7 @@
 
 namespace ucxx::impl {
 
-/// Regions of device memory have the addresses from here up, and those of host memory the ones below.
+/// Regions of device memory have the addresses from here up.
 inline constexpr std::uint64_t first_device_base = std::uint64_t{1} << 63;
 /// The bases of host regions lie below it. Between the two are the addresses of buffers registered for a
 /// transfer.

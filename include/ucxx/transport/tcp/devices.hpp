@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <fstream>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -81,20 +82,31 @@ inline std::vector<device> host_devices() {
   return found;
 }
 
-/// Whether it is a temporary or a deprecated IPv6 address, either of which will go before the others.
-inline bool is_fleeting(const ip_address& address) {
-  constexpr unsigned temporary = 0x01;
-  constexpr unsigned deprecated = 0x20;
-  std::string wanted;
-  for (const std::byte each : octets_of(address)) wanted += text("%02x", static_cast<unsigned>(each));
-  std::ifstream table("/proc/thread-self/net/if_inet6");
-  std::string digits;
-  std::string unused;
-  for (unsigned flags = 0; table >> digits >> unused >> unused >> unused >> std::hex >> flags >> unused;) {
-    if (digits == wanted) return (flags & (temporary | deprecated)) != 0;
+/// The temporary and the deprecated IPv6 addresses of this host, which will go before the others.
+class fleeting_addresses {
+ public:
+  fleeting_addresses() {
+    constexpr unsigned temporary = 0x01;
+    constexpr unsigned deprecated = 0x20;
+    std::ifstream table("/proc/thread-self/net/if_inet6");
+    std::string digits;
+    std::string unused;
+    for (unsigned flags = 0; table >> digits >> unused >> unused >> unused >> std::hex >> flags >> unused;) {
+      is_fleeting_.emplace(digits, (flags & (temporary | deprecated)) != 0);
+    }
   }
-  return false;
-}
+
+  [[nodiscard]] bool contains(const ip_address& address) const {
+    std::string digits;
+    for (const std::byte each : octets_of(address)) digits += text("%02x", static_cast<unsigned>(each));
+    const auto found = is_fleeting_.find(digits);
+    return found != is_fleeting_.end() && found->second;
+  }
+
+ private:
+  /// By the address as the kernel's table spells it.
+  std::map<std::string, bool> is_fleeting_;
+};
 
 /// Those that config::net_devices names. Throws errc::unsupported if there is none.
 inline std::vector<device> choose_devices(const std::vector<device>& present, std::string_view setting) {

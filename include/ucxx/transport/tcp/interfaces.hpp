@@ -137,6 +137,7 @@ class interfaces {
   /// The first lasting address of each family of each device comes before all others, as there is room for
   /// few.
   static std::vector<device> by_precedence(const std::vector<device>& all) {
+    const fleeting_addresses going;
     std::vector<device> first;
     std::vector<device> further;
     std::vector<device> fleeting;
@@ -144,7 +145,7 @@ class interfaces {
       const auto is_alike = [&](const device& other) {
         return other.name == each.name && other.address.is_v4() == each.address.is_v4();
       };
-      if (each.address.is_v6() && is_fleeting(each.address)) {
+      if (going.contains(each.address)) {
         fleeting.push_back(each);
       } else {
         (std::ranges::any_of(first, is_alike) ? further : first).push_back(each);
