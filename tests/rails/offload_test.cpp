@@ -365,6 +365,64 @@ TEST_CASE("a flush reports a short put that was lost with its peer") {
   CHECK_FALSE(ucxx::impl::request_access::engine_of(t.ab.flush()).ops.any_outgoing());
 }
 
+TEST_CASE("a flush reports a put that the peer's adapter had, if the peer is lost before it is read back") {
+  const bool is_channel_alone = GENERATE(true, false);
+  const bool is_flush_first = GENERATE(true, false);
+  CAPTURE(is_channel_alone, is_flush_first);
+  one_sided t;
+  t.alone.succeed(t.remote.put(0, too_long_to_copy));
+  std::list<connected::connection>& links = two::adapter(t.a).connections;
+  connected::cut(links.back());
+  if (!is_channel_alone) connected::cut(links.front());
+  if (!is_flush_first) t.alone.spin();
+  CHECK(t.finish(t.ab.flush()) == ucxx::errc::peer_lost);
+  CHECK(t.memory[0] == 0);
+}
+
+TEST_CASE("a flush fails if a stale key has cost the channel of its put, and no other can be had") {
+  one_sided t;
+  std::array<std::uint64_t, 1> word{};
+  const ucxx::remote_region stale = t.ab.attach(t.b.expose(word).key());
+  t.alone.succeed(t.remote.put(0, too_long_to_copy));
+  two::adapter(t.b).cards[0].dead = true;
+  const ucxx::request get = stale.get(0, word);
+  CHECK(t.finish(get) == ucxx::errc::invalid_key);
+  CHECK(t.finish(t.ab.flush()) == ucxx::errc::unreachable);
+  t.succeed(t.remote.put(0, std::array<std::uint64_t, 1>{4}));
+  t.succeed(t.ab.flush());
+  CHECK(t.memory[0] == 4);
+}
+
+TEST_CASE("a flush succeeds though the owner has left on the signal of the last put") {
+  for (const ucxx::atomic_mode mode : {ucxx::atomic_mode::cpu, ucxx::atomic_mode::device}) {
+    CAPTURE(mode);
+    stack writer = with_cards({{}}, on("connected"));
+    std::optional<stack> owner(with_atomics(mode));
+    driver both;
+    both.drive(writer);
+    both.drive(owner);
+    std::array<std::uint64_t, 2> memory{};
+    const ucxx::region region = owner->expose(memory);
+    const stack::endpoint to = writer.connect(owner->address());
+    both.succeed(to.attach(region.key()).put_signal(8, std::array<std::uint64_t, 1>{4}, {.offset = 0}));
+    both.until([&] { return memory[0] == 1; });
+    owner.reset();
+    both.succeed(to.flush());
+    CHECK(memory[1] == 4);
+  }
+}
+
+TEST_CASE("the loss of a channel whose puts have been read back costs no peer") {
+  one_sided t;
+  t.alone.succeed(t.remote.put(0, too_long_to_copy));
+  t.alone.succeed(t.ab.flush());
+  connected::cut(two::adapter(t.a).connections.back());
+  t.spin();
+  t.succeed(t.remote.put(0, std::array<std::uint64_t, 1>{4}));
+  t.succeed(t.ab.flush());
+  CHECK(t.memory[0] == 4);
+}
+
 TEST_CASE("a flush behind a put that is denied or canceled leaves nothing waiting for the owner") {
   one_sided t;
   const bool denied = GENERATE(false, true);

@@ -60,7 +60,8 @@ class endpoint_service final : public service, public flusher {
 
   void bury(peer& lost) noexcept override {
     for (endpoint_state& endpoint : lost.endpoints) {
-      const bool cost_data = lost.lost_data || endpoint.stores_confirmed != endpoint.stores_sent;
+      const bool cost_data = lost.lost_data || endpoint.stores_confirmed != endpoint.stores_sent ||
+                             endpoint.writes_visible != endpoint.writes_done;
       if (cost_data) endpoint.note_fault(lost.failure);
       endpoint.stores_confirmed = endpoint.stores_sent;
       endpoint.writes_visible = endpoint.writes_done;

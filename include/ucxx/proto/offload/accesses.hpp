@@ -59,11 +59,7 @@ class offloaded_accesses {
       endpoint.has_fresh_write = false;
       ++endpoint.users;
       endpoint.remote.waiting.push_back(op);
-      // If it is returned, the connection is gone, and there is nothing to be learnt by waiting.
-      queues_.of_channel(endpoint, endpoint.written_through)
-          .push({{}, &op, {}, [](engine& worker, const job& ended, job::outcome) noexcept {
-                   worker.ops.end(*ended.op);
-                 }});
+      queues_.of_channel(endpoint, endpoint.written_through).push({{}, &op, {}, on_read_back});
     } catch (const std::exception&) {
       engine_.peers.fail_for_exception(endpoint.remote);
     }
@@ -78,6 +74,19 @@ class offloaded_accesses {
   static void note_write(endpoint_state& endpoint, const gate& through, const access_queue& queue) noexcept {
     endpoint.written_through = through;
     if (!queue.needs_no_confirm()) endpoint.has_fresh_write = true;
+  }
+
+  /// For a read or an atomic that is done. It has done the work of a `confirm` if it followed the writes.
+  static void note_read(endpoint_state& endpoint, const gate& through) noexcept {
+    if (through.joins_same_as(endpoint.written_through)) endpoint.writes_visible = endpoint.writes_done;
+  }
+
+  static void on_read_back(engine& worker, const job& ended, job::outcome result) noexcept {
+    endpoint_state& endpoint = *ended.op->endpoint;
+    // With no channel, there is nothing to be learnt by waiting, and no flush can vouch for those writes.
+    if (result != job::outcome::done && endpoint.writes_visible != endpoint.writes_done)
+      endpoint.note_fault(errc::unreachable);
+    worker.ops.end(*ended.op);
   }
 
   static step on_visible(engine& worker, operation& op) noexcept {
@@ -160,12 +169,16 @@ class offloaded_accesses {
   static void on_data_visible(engine& worker, const job& ended, job::outcome result) noexcept {
     auto& op = static_cast<access_operation&>(*ended.op);
     op.awaits_visibility = false;
-    if (check(worker, op, result)) go_on(worker, op);
+    if (!check(worker, op, result)) return;
+    note_read(*op.endpoint, op.gates.data);
+    go_on(worker, op);
   }
 
   static void on_atomic(engine& worker, const job& ended, job::outcome result) noexcept {
     auto& op = static_cast<access_operation&>(*ended.op);
     if (!check(worker, op, result)) return;
+    // The owner may leave on seeing a signal, and a flush could then no longer read the put back.
+    if (op.kind == op_kind::put) note_read(*op.endpoint, op.gates.atomics);
     const bool is_native =
         op.atomic.op == wire::atomic_op::add || op.atomic.op == wire::atomic_op::compare_swap;
     if (!is_native && op.seen != ended.access.expected) return go_on(worker, op);

@@ -150,14 +150,17 @@ class access_queue final : public link_user {
   [[gnu::flatten]] void accessed(std::size_t count) noexcept override {
     for (; count != 0 && is_busy(); --count) {
       job& first = oldest();
+      has_unseen_write_ = first.access.what == remote_access::kind::write && !first.needs_no_confirm;
       if (--first.pending == 0 && !flying_.empty()) end(first, job::outcome::done);
     }
     if (has_waiting()) pump();
   }
 
-  /// Only a denial tells what has become of the jobs in flight: none has been performed.
+  /// Only a denial tells what has become of the jobs in flight: none has been performed. Any other loss
+  /// may be that of the peer's adapter, with the writes that it has acknowledged.
   bool lets_go(bool denied) noexcept override {
-    if (!denied && is_busy()) return false;
+    if (!denied && (is_busy() || has_unseen_write_)) return false;
+    has_unseen_write_ = false;
     over = nullptr;
     barred = !denied;
     job* refused = is_busy() ? &oldest() : nullptr;
@@ -189,8 +192,9 @@ class access_queue final : public link_user {
   engine& engine_;
   adapter& adapter_;
   bounce_area& bounce_;
-  list<job> flying_;   ///< Posted whole.
-  list<job> waiting_;  ///< The first may be posted in part.
+  list<job> flying_;               ///< Posted whole.
+  list<job> waiting_;              ///< The first may be posted in part.
+  bool has_unseen_write_ = false;  ///< The last access to complete on `over` was one that needs a `confirm`.
 };
 
 }  // namespace ucxx::impl
