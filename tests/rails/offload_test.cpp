@@ -530,3 +530,46 @@ TEST_CASE("without locked memory a region is refused, and a transfer goes in fra
     }
   }
 }
+
+TEST_CASE("the tree of regions finds the last one up to an address, as they come and go in any order") {
+  using ucxx::impl::address_tree;
+  address_tree tree;
+  std::vector<address_tree::entry> entries(300);
+  std::multimap<std::uint64_t, const address_tree::entry*> expected;
+  std::minstd_rand random(7);
+  for (int round = 0; round < 5000; ++round) {
+    address_tree::entry& chosen = entries[random() % entries.size()];
+    if (std::erase_if(expected, [&](const auto& each) { return each.second == &chosen; }) != 0) {
+      tree.erase(chosen);
+    } else {
+      chosen.start = 1 + random() % 100;
+      tree.insert(chosen);
+      expected.emplace(chosen.start, &chosen);
+    }
+    const std::uint64_t address = random() % 102;
+    const auto next = expected.upper_bound(address);
+    REQUIRE(tree.last_up_to(address) == (next != expected.begin() ? std::prev(next)->second : nullptr));
+  }
+}
+
+TEST_CASE("the tree of regions stays shallow, though their addresses rise, fall or repeat") {
+  using ucxx::impl::address_tree;
+  const std::uint64_t stride = GENERATE(std::uint64_t{4096}, -std::uint64_t{4096}, std::uint64_t{0});
+  address_tree tree;
+  std::vector<address_tree::entry> entries(20000);
+  for (std::size_t index = 0; index < entries.size(); ++index) {
+    entries[index].start = (std::uint64_t{1} << 40) + index * stride;
+    tree.insert(entries[index]);
+  }
+  for (std::size_t index = 0; index < entries.size(); index += 2) tree.erase(entries[index]);
+  std::vector<const address_tree::entry*> level;
+  for (std::size_t index = 1; index < entries.size(); index += 2) level.push_back(&entries[index]);
+  // Each round keeps those that are one step further from the root. A random tree has about 32 levels.
+  for (int depth = 0; depth < 50; ++depth) {
+    for (const address_tree::entry* each : std::exchange(level, {})) {
+      if (each->lower != nullptr) level.push_back(each->lower);
+      if (each->higher != nullptr) level.push_back(each->higher);
+    }
+  }
+  CHECK(level.empty());
+}

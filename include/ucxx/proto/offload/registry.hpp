@@ -7,6 +7,7 @@
 #include <ucxx/base/address_ranges.hpp>
 #include <ucxx/proto/core/engine.hpp>
 #include <ucxx/proto/offload/adapter.hpp>
+#include <ucxx/proto/offload/address_tree.hpp>
 
 namespace ucxx::impl {
 
@@ -68,42 +69,40 @@ class registry {
 
   /// Peers name its first byte by `base`, which no later region has: a stale key cannot reach one of those.
   pinned_memory& add_region(std::uint64_t base, mutable_bytes memory) {
-    by_start_.make_room();
-    pinned_memory*& added = by_base_.emplace(base);
+    entry& added = by_base_.emplace(base);
     try {
-      added = new pinned_memory(engine_, adapter_, memory, memory_rights::all, base);
+      added.memory = new pinned_memory(engine_, adapter_, memory, memory_rights::all, base);
     } catch (const std::bad_alloc&) {
       by_base_.erase(base);
       throw;
     }
-    by_start_.insert(first_after(by_start_, added->start()), {added->start(), added});
-    return *added;
+    added.start = added.memory->start();
+    by_start_.insert(added);
+    return *added.memory;
   }
 
   void remove_region(std::uint64_t base) noexcept {
-    pinned_memory* const gone = region_at(base);
+    const entry* gone = by_base_.find(base);
     if (gone == nullptr) return;
-    std::size_t index = first_after(by_start_, gone->start()) - 1;
-    while (by_start_[index].memory != gone) --index;
-    by_start_.erase(index);
+    by_start_.erase(*gone);
+    gone->memory->dispose(engine_.memory);
     by_base_.erase(base);
-    gone->dispose(engine_.memory);
   }
 
   void remove_all() noexcept {
-    while (!by_start_.empty()) remove_region(by_start_.back().memory->base());
+    for (const entry& each : by_base_) remove_region(each.memory->base());
   }
 
   [[nodiscard]] pinned_memory* region_at(std::uint64_t base) const noexcept {
-    pinned_memory* const* found = by_base_.find(base);
-    return found != nullptr ? *found : nullptr;
+    const entry* found = by_base_.find(base);
+    return found != nullptr ? found->memory : nullptr;
   }
 
   /// Of regions that overlap, it looks only at the one that starts last.
   [[nodiscard]] pinned_memory* region_around(const operation& op) const noexcept {
-    const std::size_t next = op.packed ? 0 : first_after(by_start_, number_of(op.data));
-    pinned_memory* found = next != 0 ? by_start_[next - 1].memory : nullptr;
-    return found != nullptr && found->contains(op) ? found : nullptr;
+    if (op.packed) return nullptr;
+    const auto* found = static_cast<const entry*>(by_start_.last_up_to(number_of(op.data)));
+    return found != nullptr && found->memory->contains(op) ? found->memory : nullptr;
   }
 
   /// Lasts until the operation ends. Its address is that of no region: an adapter may give it the key of a
@@ -128,15 +127,14 @@ class registry {
   }
 
  private:
-  struct entry {
-    std::uint64_t start = 0;
+  struct entry : address_tree::entry {
     pinned_memory* memory = nullptr;
   };
 
   engine& engine_;
   adapter& adapter_;
-  pointer_map<pinned_memory*> by_base_;
-  vector<entry> by_start_;
+  pointer_map<entry> by_base_;
+  address_tree by_start_;
   bool has_warned_ = false;
 };
 
