@@ -53,13 +53,13 @@ class UCXX_MUST_USE request {
   request() = default;
   UCXX_FAST_PATH request(request&& other) noexcept
       : engine_(std::move(other.engine_)),
-        tag_(other.tag_),
+        tag_or_key_(other.tag_or_key_),
         op_(impl::replace(other.op_, nullptr)),
         size_(other.size_) {}
   request& operator=(request other) noexcept {
     impl::swap_values(engine_, other.engine_);
     impl::swap_values(op_, other.op_);
-    impl::swap_values(tag_, other.tag_);
+    impl::swap_values(tag_or_key_, other.tag_or_key_);
     impl::swap_values(size_, other.size_);
     return *this;
   }
@@ -80,7 +80,7 @@ class UCXX_MUST_USE request {
 
   completion wait(std::error_code& outcome) {
     outcome = wait_until(impl::never) ? error() : errc::wait_in_callback;
-    if (outcome && ended()) tag_ = heard;
+    if (outcome && ended()) note_reported();
     return result();
   }
 
@@ -126,8 +126,8 @@ class UCXX_MUST_USE request {
   UCXX_FAST_PATH void detach() && noexcept {
     if (!ended()) {
       impl::replace(op_, nullptr)->let_go();
-    } else if (status() != impl::success && tag_ != heard) [[unlikely]] {
-      leave_for_flush(*engine_, op_, tag_);
+    } else if (status() != impl::success && !is_reported()) [[unlikely]] {
+      leave_for_flush(*engine_, op_, tag_or_key_);
     }
     const request spent(std::move(*this));
   }
@@ -137,11 +137,15 @@ class UCXX_MUST_USE request {
 
   /// In place of a size: there was no memory for the operation.
   static constexpr std::uint64_t no_memory = UINT64_MAX;
-  /// In `tag_` once a wait has reported the error, so that `detach` does not leave it for the flush too.
-  static constexpr std::uint64_t heard = 1;
+  /// In place of an endpoint's key: no flush is to hear of the error.
+  static constexpr std::uint64_t reported = 1;
 
-  request(impl::engine& worker, impl::operation* op, std::uint64_t label, std::uint64_t size) noexcept
-      : engine_(worker), tag_(label), op_(op), size_(size) {}
+  request(impl::engine& worker, impl::operation* op, std::uint64_t tag_or_key, std::uint64_t size) noexcept
+      : engine_(worker), tag_or_key_(tag_or_key), op_(op), size_(size) {}
+
+  /// For an error that a wait has given the caller, so that `detach` does not leave it for the flush too.
+  UCXX_FAST_PATH void note_reported() noexcept { tag_or_key_ = reported; }
+  [[nodiscard]] UCXX_FAST_PATH bool is_reported() const noexcept { return tag_or_key_ == reported; }
 
   [[nodiscard]] errc status() const noexcept {
     if (op_ != nullptr) return op_->status;
@@ -151,7 +155,7 @@ class UCXX_MUST_USE request {
   [[nodiscard]] UCXX_FAST_PATH completion result() const noexcept {
     if (op_ != nullptr) return engine_->ops.result_of(*op_);
     if (!engine_ || size_ == no_memory) return {};
-    return {tag{tag_}, size_, engine_->id};
+    return {tag{tag_or_key_}, size_, engine_->id};
   }
 
   UCXX_FAST_PATH bool wait_until(impl::time_point limit) { return ended() || drive(limit); }
@@ -194,16 +198,16 @@ class UCXX_MUST_USE request {
 
   [[noreturn, gnu::cold, gnu::noinline]] void raise() {
     if (!ended()) throw std::system_error(make_error_code(errc::wait_in_callback));
-    tag_ = heard;
+    note_reported();
     const std::string context = op_ != nullptr ? impl::context_of(*engine_, *op_) : std::string();
     throw context.empty() ? std::system_error(error()) : std::system_error(error(), context);
   }
 
   impl::engine_ref engine_;
-  // `tag_` and `size_` are the result of an operation that needed no state. Kept apart, they are not moved as
-  // one 16-byte load, which would stall behind the two stores that have just written them.
-  // For any other, `tag_` is its endpoint's key, or 0 if it has none.
-  std::uint64_t tag_ = 0;
+  // A request that succeeded at once has no operation, and keeps its result here: a tag and a size. Any other
+  // may fail, and keeps the key of the endpoint whose flush would then hear of it, or 0 for the worker's.
+  // `op_` parts the two words, as one 16-byte load of them would stall behind the stores that wrote them.
+  std::uint64_t tag_or_key_ = 0;
   impl::operation* op_ = nullptr;
   std::uint64_t size_ = 0;
 };
