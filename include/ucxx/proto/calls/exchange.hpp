@@ -151,7 +151,7 @@ class exchange {
       if (clock::now() >= limit) raise(errc::timed_out, where + silence);
     }
     // A server may have accepted the previous call after all.
-    ours.endpoint = introduced_id(++engine_.peers.calls);
+    ours.endpoint = introduced_id(engine_.peers.begin_call());
     say(out, ours);
     const reunion::call_scope calling(engine_, ours.endpoint);
     heard answer;

@@ -53,7 +53,7 @@ inline client client_of(engine& worker, worker_id id, const handshake& request, 
 inline bool counts_on_old_loss(const engine& worker, const handshake& answer) {
   if (!answer.has(handshake::continued)) return false;
   const peer* old = worker.peers.find(worker.transports.unpack(answer.worker_address).id);
-  return old != nullptr && old->is_lost() && old->lost_at_call != worker.peers.calls;
+  return old != nullptr && worker.peers.was_lost_before_call(*old);
 }
 
 /// At a client: the record that goes with the one on which the server has made its endpoint.
@@ -66,7 +66,7 @@ inline peer& server_of(engine& worker, const handshake& answer) {
   if (old != nullptr && answer.has(handshake::continued))
     return directory::remember(*old, answer.worker_address);
   if (old != nullptr && answer.has(handshake::afresh) && old->connected() &&
-      old->linked_at_call != peers.calls)
+      !peers.was_linked_during_call(*old))
     peers.doom(*old, "it had lost this worker");
   return directory::remember(peers.readmit(id), answer.worker_address);
 }

@@ -149,7 +149,7 @@ class directory : public peer_records {
                      static_cast<std::uint8_t>(position), connection.auxiliary ? link_set{} : link::lane_bit};
     route& path = route_over(added, attributes);
     connection.owner = &to.links.emplace(number_of(&connection), added);
-    if (!connection.auxiliary) to.linked_at_call = calls;
+    if (!connection.auxiliary) note_link(to);
     if (to.failure != success) {
       // Burying it again closes this link too, which is how the peer learns that it is not welcome back.
       bury_again(to);

@@ -25,6 +25,13 @@ struct loss_entry : list_node {
   std::uint64_t key;  ///< In the directory: its id, unless it has come back under a new record.
 };
 
+/// The number of this worker's latest call to any listener, as it stood at two moments in a peer's life. From
+/// these a client tells what happened during its present call from what happened before.
+struct call_marks {
+  std::uint64_t when_linked = 0;  ///< When the peer last got a link for messages.
+  std::uint64_t when_lost = 0;
+};
+
 /// One that is lost is first *doomed*, while what it had sent is delivered; then *failed*, when no more
 /// traffic is taken or sent; and then *buried*, with its operations ended and its links closed. It lives
 /// until long after that. Its list node is its place among the peers with frames to send.
@@ -82,10 +89,7 @@ struct peer : list_node {
   std::uint64_t unpaired_count = 0;
   range_set closed_early;  ///< Numbers of paired endpoints that it closed before we made ours.
   range_set introduced;    ///< The `serial` of each endpoint that was made through a listener.
-
-  // The directory's `calls`, when it last got a link for messages and when it was lost.
-  std::uint64_t linked_at_call = 0;
-  std::uint64_t lost_at_call = 0;
+  call_marks latest_call;
 
   std::uint32_t pieces_moved = 0;  ///< Frames, either way, of the transfers that a receiver could also fetch.
   distance_gauge distance;         ///< As split copies into its mapped blocks have found it.

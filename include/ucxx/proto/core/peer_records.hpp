@@ -28,8 +28,6 @@ class peer_records {
   pointer_map<peer> known;
   list<loss_entry> failing;  ///< The peers that have failed and are not yet buried, and then the doomed.
   orphan_fault forgotten;
-  /// Numbers this worker's calls to listeners. A record notes it when it is linked and when it is lost.
-  std::uint64_t calls = random_value<std::uint64_t>();
 
   [[nodiscard]] peer* find(worker_id id) const noexcept { return known.find(static_cast<std::uint64_t>(id)); }
 
@@ -55,12 +53,22 @@ class peer_records {
     return find_or_add(id);
   }
 
+  /// For a call to a listener, which is the present one from now on. Returns its number.
+  std::uint64_t begin_call() noexcept { return ++latest_call_; }
+
+  [[nodiscard]] bool was_linked_during_call(const peer& record) const noexcept {
+    return record.latest_call.when_linked == latest_call_;
+  }
+  [[nodiscard]] bool was_lost_before_call(const peer& record) const noexcept {
+    return record.is_lost() && record.latest_call.when_lost != latest_call_;
+  }
+
   /// A record of that worker which has got a link during the present call, and is lost. Null if there is
   /// none.
   [[nodiscard]] peer* linked_and_lost(worker_id id) noexcept {
     for (list<loss_entry>* lost : {&graveyard_, &failing}) {
       for (loss_entry& each : *lost) {
-        if (each.owner.id == id && each.owner.linked_at_call == calls) return &each.owner;
+        if (each.owner.id == id && was_linked_during_call(each.owner)) return &each.owner;
       }
     }
     return nullptr;
@@ -124,6 +132,8 @@ class peer_records {
   }
 
  protected:
+  void note_link(peer& linked) const noexcept { linked.latest_call.when_linked = latest_call_; }
+
   /// For one that has failed, and has got another link since.
   void bury_again(peer& lost) noexcept {
     if (impl::replace(lost.buried, false)) --graves_;
@@ -143,7 +153,7 @@ class peer_records {
   }
 
   void note_loss(peer& lost, std::string_view reason, std::string_view detail) const noexcept {
-    lost.lost_at_call = calls;
+    lost.latest_call.when_lost = latest_call_;
     try {
       lost.reason.assign(reason).append(detail);
     } catch (const std::bad_alloc&) {
@@ -151,6 +161,7 @@ class peer_records {
     }
   }
 
+  std::uint64_t latest_call_ = random_value<std::uint64_t>();
   list<loss_entry> graveyard_;
   std::size_t graves_ = 0;
   std::size_t visits_due_ = 0;
