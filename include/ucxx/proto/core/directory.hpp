@@ -117,7 +117,11 @@ class directory : public peer_records {
   }
 
   /// Picks the route again, after the lane has lost a capability.
-  [[gnu::noinline]] void reroute(peer& to) { set_route(to, route_over(to.lane, to.path->link.frames)); }
+  [[gnu::noinline]] void reroute(peer& to) {
+    interface_attributes attributes = to.path->link.frames;
+    attributes.bandwidth = to.path->declared_bandwidth;
+    set_route(to, route_over(to.lane, attributes));
+  }
 
   static void disconnect(peer& from) noexcept {
     from.lost_data = from.lost_data || (!from.links.empty() && !from.confirm());
@@ -179,7 +183,7 @@ class directory : public peer_records {
     over.long_frames = over.long_frames && long_frames && is_nominal && !over.stock;
     over.growing_frames = growing_frames && is_nominal && over.can_claim;
     over.can_copy = lane.transport->why_no_copy(*lane.connection).empty();
-    return protocols_.route_for(over);
+    return protocols_.route_for(over, attributes.bandwidth);
   }
 
   transport_set& transports_;

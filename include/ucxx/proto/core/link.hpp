@@ -13,9 +13,10 @@ struct peer;
 
 /// The threshold tables for one kind of link.
 struct route {
-  explicit route(const link_attributes& over) noexcept : link(over) {}
+  route(const link_attributes& over, double declared) noexcept : link(over), declared_bandwidth(declared) {}
 
   link_attributes link;
+  double declared_bandwidth;  ///< What the devices claim. In `link`, a measured figure may have replaced it.
   selection_cache tables;
   // Messages shorter than these take the short path.
   std::size_t short_tagged = 0;

@@ -22,11 +22,11 @@ class selector {
 
   [[nodiscard]] const protocol_settings& settings() const noexcept { return settings_; }
 
-  [[gnu::noinline]] route& route_for(const link_attributes& link) {
+  [[gnu::noinline]] route& route_for(const link_attributes& link, double declared_bandwidth) {
     for (route& known : routes_) {
-      if (known.link == link) return known;
+      if (known.link == link && known.declared_bandwidth == declared_bandwidth) return known;
     }
-    route& fresh = routes_.emplace(routes_.size(), link);
+    route& fresh = routes_.emplace(routes_.size(), link, declared_bandwidth);
     fresh.short_tagged = short_limit(fresh, op::tag_send);
     fresh.short_active = short_limit(fresh, op::am_send);
     return fresh;

@@ -29,7 +29,8 @@ class bundle {
   /// Notes that rails would be of use now.
   void want() noexcept {
     if (rails_.empty()) {
-      rails_.push_back({static_cast<link*>(with_.lane.connection->owner), lane_bandwidth()});
+      // Never a measured figure, as the other rails are weighed by what their devices claim.
+      rails_.push_back({static_cast<link*>(with_.lane.connection->owner), with_.path->declared_bandwidth});
       divide();
     }
     if (stage_ != stage::idle || with_.address.empty() || with_.id == engine_.id) return;
@@ -112,17 +113,6 @@ class bundle {
             unsigned{both.own.priority} + both.remote.attributes.priority};
   }
 
-  [[nodiscard]] double own_bandwidth() const noexcept {
-    return engine_.transports.own_attributes(with_.lane.position, with_.lane.connection->own_interface)
-        .bandwidth;
-  }
-
-  /// Never a measured figure, as the other rails are weighed by what their devices claim.
-  [[nodiscard]] double lane_bandwidth() const noexcept {
-    return with_.lane.transport->measured.bandwidth != 0 ? own_bandwidth()
-                                                         : with_.path->link.frames.bandwidth;
-  }
-
   void ask(std::size_t limit) {
     stage_ = stage::planned;
     const worker_address remote = engine_.transports.unpack(with_.address);
@@ -147,7 +137,9 @@ class bundle {
       if (each.remote.from == lane.own_interface)
         at_peer = std::max(at_peer, each.remote.attributes.bandwidth);
     }
-    bandwidth = std::min({bandwidth, own_bandwidth(), at_peer > 0 ? at_peer : bandwidth});
+    // The lane may have taken another device than the one that its route was chosen for.
+    const double here = engine_.transports.own_attributes(with_.lane.position, lane.own_interface).bandwidth;
+    bandwidth = std::min({bandwidth, here, at_peer > 0 ? at_peer : bandwidth});
     const rail_choices chosen =
         choose_rails({{lane.own_interface, bandwidth}, {lane.peer_interface, bandwidth}}, offered, limit);
     for (std::size_t index = 1; index < chosen.size(); ++index) {
