@@ -299,6 +299,18 @@ TEST_CASE("an access beyond its key is denied after the earlier ones, and the ot
   }
 }
 
+TEST_CASE("the end whose access is denied tells the other, which need not find that out by itself") {
+  couple t;
+  const exposed target(t.b, 8);
+  std::uint64_t one = 1;
+  REQUIRE(t.out.post({kind::write, bytes_of_word(one), {}, target.remote(8)}) == result::posted);
+  REQUIRE(reaches({&t.a}, [&] { return t.a[t.out].denied == 1; }));
+  // Unlike `service`, `progress` sends no keep-alive and reads none of the adapter's events.
+  const ucxx::impl::time_point limit = ucxx::impl::after(30s);
+  while (t.b[t.in].lost.empty() && ucxx::impl::clock::now() < limit) t.b.transport.progress(t.b);
+  CHECK(t.b[t.in].lost.size() == 1);
+}
+
 TEST_CASE("no write lands through a connection that has been closed") {
   couple t;
   const exposed target(t.b, 8);
