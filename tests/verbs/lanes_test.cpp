@@ -87,6 +87,26 @@ TEST_CASE("T2 on two lanes") {
   t.transfer(t.ab, t.b, 300001);
 }
 
+TEST_CASE("over ud, agreeing on a rail leaves a worker's destructor nothing to wait for") {
+  if (rdma_ports().size() < 2) return skip("there is only one RDMA port");
+  linked t({.name = "ud", .transports = "ud"}, on_ports(2, patient(always_eager())));
+  t.transfer(t.ab, t.b, 8);
+  ucxx::request flush = t.a.flush();
+  t.succeed(flush);
+  const std::string data = pattern(20000);
+  ucxx::request send = t.ba.send(ucxx::tag{1}, data);
+  bool would_wait = false;
+  t.until([&] {
+    would_wait =
+        would_wait || ucxx::impl::has_unfinished_business(ucxx::impl::request_access::engine_of(flush));
+    return contains(t.ab.describe(), rdma_ports()[1]) && contains(t.ba.describe(), rdma_ports()[1]);
+  });
+  CHECK_FALSE(would_wait);
+  std::string got = blank(data.size());
+  t.succeed(t.a.recv(ucxx::tag{1}, got));
+  t.succeed(send);
+}
+
 TEST_CASE("a read is shared among the paths of one device") {
   ucxx::config chosen = by(ucxx::rendezvous_scheme::get);
   chosen.ib_paths = 2;

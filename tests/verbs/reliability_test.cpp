@@ -178,6 +178,20 @@ TEST_CASE("an awaited frame is pending until it is acknowledged, and any frame u
   CHECK((net.ab.confirm() && net.b.frames.size() == 2));
 }
 
+TEST_CASE("a dispensable frame is repeated like any other, but holds up no confirmation") {
+  pair net;
+  net.connect();
+  net.a.send(net.ab, {});
+  net.lost = 100;
+  net.ab.sends_dispensable = true;
+  net.a.send(net.ab, {});
+  net.lost = 0;
+  CHECK_FALSE(net.ab.confirm());
+  net.until([&] { return net.a.story == "confirmed;"; });
+  CHECK((net.ab.confirm() && net.b.frames.size() == 1));
+  net.until([&] { return net.b.frames.size() == 2; });
+}
+
 TEST_CASE("a burst shares packets, and a sender that never stops still sees its frames flushed") {
   pair net;
   net.connect();

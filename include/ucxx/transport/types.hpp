@@ -66,6 +66,8 @@ struct connection_base {
   bool favours_frames = false;
   /// Set by a transport, on a peer's first connection, while that peer's long frames bypass the caches.
   bool brings_uncached = false;
+  /// Set by the worker while it sends a frame that the peer can do without. `confirm` need not wait for that.
+  bool sends_dispensable = false;
 
   // Set by a transport with several rails, before `connect` returns or `accepted` is called.
   bool auxiliary = false;           ///< As its dialer asked, at both ends.

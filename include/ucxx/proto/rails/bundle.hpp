@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include <ucxx/base/flag_scope.hpp>
 #include <ucxx/proto/core/engine.hpp>
 #include <ucxx/proto/select/rails.hpp>
 
@@ -48,6 +49,7 @@ class bundle {
       const wire::rail_header header{static_cast<std::uint64_t>(each.bandwidth),
                                      static_cast<std::uint8_t>(&each - attempts_.data()),
                                      static_cast<std::uint8_t>(each.path)};
+      const flag_scope dispensable(each.over->connection->sends_dispensable);
       const send_result result =
           each.over->transport->send(*each.over->connection, {wire::rail_offer, wire::bytes_of(header)});
       each.offered = result != send_result::retry;
@@ -65,7 +67,7 @@ class bundle {
       want();
       commission({&over, static_cast<double>(header.bandwidth), header.path});
     }
-    engine_.out.notify(with_, wire::rail_accept, wire::bytes_of(header.number));
+    tell(wire::rail_accept, wire::bytes_of(header.number));
   }
 
   void take_answer(std::uint8_t number) {
@@ -106,6 +108,12 @@ class bundle {
     }
   };
 
+  /// This may be after the application's last flush, and its worker's destructor must not wait for it.
+  void tell(std::uint8_t id, const_bytes header) noexcept {
+    const flag_scope dispensable(with_.lane.connection->sends_dispensable);
+    engine_.out.notify(with_, id, header);
+  }
+
   static rail_candidate candidate_of(const transport_set::pair& both) noexcept {
     return {{both.remote.from, both.own.bandwidth, both.own_paths},
             {both.remote.index, both.remote.attributes.bandwidth, both.remote.paths},
@@ -120,7 +128,7 @@ class bundle {
         engine_.transports.pairs(with_.lane.position, remote).empty())
       return;
     stage_ = stage::asked;
-    engine_.out.notify(with_, wire::rail_offer, wire::bytes_of(wire::rail_header{0, lane_number, 0}));
+    tell(wire::rail_offer, wire::bytes_of(wire::rail_header{0, lane_number, 0}));
   }
 
   void plan(std::size_t limit) {

@@ -17,8 +17,9 @@ class promises {
 
   /// For a frame that `out` has just taken. Nobody repeats a lost packet while this process makes no call, so
   /// an awaited frame is `posted` until it is acknowledged.
-  send_result note(const frame& taken, const sender& out) noexcept {
+  send_result note(const frame& taken, bool is_dispensable, const sender& out) noexcept {
     if (taken.awaited) awaited_ = out.end();
+    if (!is_dispensable) needed_ = out.end();
     if (!taken.awaited && !out.has_unsent()) return send_result::done;
     if (!std::exchange(holds_, true)) held_from_ = out.end();
     held_to_ = out.end();
@@ -27,10 +28,10 @@ class promises {
 
   [[nodiscard]] bool has_awaited(const sender& out) const noexcept { return out.has_delivered(awaited_); }
 
-  /// If not everything has been delivered, `keep` reports when it has.
+  /// If not all that the peer needs has been delivered, `keep` reports when it has.
   bool confirm(const sender& out) noexcept {
-    if (out.has_delivered(out.end())) return true;
-    to_confirm_ = out.end();
+    if (out.has_delivered(needed_)) return true;
+    to_confirm_ = needed_;
     confirms_ = true;
     return false;
   }
@@ -58,6 +59,7 @@ class promises {
   std::uint32_t held_to_ = 0;
   std::uint32_t to_confirm_ = 0;
   std::uint32_t awaited_ = first_number;
+  std::uint32_t needed_ = first_number;
 };
 
 }  // namespace ucxx::impl::ud
