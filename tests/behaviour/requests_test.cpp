@@ -123,6 +123,43 @@ TEST_CASE("an active message that no handler has seen can be canceled") {
   });
 }
 
+TEST_CASE("canceling some of many waiting active messages leaves the others in order") {
+  each_setup(rendezvous_from(0), [](linked& t) {
+    constexpr std::size_t count = 60;
+    std::vector<request> sends;
+    for (std::size_t size = 1; size <= count; ++size) sends.push_back(t.ab.send(am_id{1}, {}, pattern(size)));
+    t.transfer(t.ab, t.b, 1);
+    std::vector<std::size_t> expected;
+    for (std::size_t size = count; size != 0; --size) {
+      if (size % 3 == 0) {
+        expected.insert(expected.begin(), size);
+      } else {
+        sends[size - 1].cancel();
+        CHECK(t.finish(sends[size - 1]) == errc::canceled);
+      }
+    }
+    std::vector<std::size_t> sizes;
+    t.b.on(am_id{1}, [&](auto& message) { sizes.push_back(message.size()); });
+    for (const std::size_t size : expected) t.succeed(sends[size - 1]);
+    CHECK(sizes == expected);
+  });
+}
+
+TEST_CASE("an active message that its handler has kept can no longer be canceled") {
+  each_setup(rendezvous_from(1000), [](linked& t) {
+    std::optional<worker::active_message> kept;
+    t.b.on(am_id{1}, [&](auto& message) { kept = message.keep(); });
+    request pending = t.ab.send(am_id{1}, {}, pattern(5000));
+    t.until([&] { return kept.has_value(); });
+    pending.cancel();
+    t.transfer(t.ab, t.b, 1);
+    std::string got = blank(5000);
+    t.succeed(kept->receive(got));
+    t.succeed(pending);
+    CHECK(same(got, pattern(5000)));
+  });
+}
+
 TEST_CASE("an active message can be canceled while its handler is due") {
   for (const setup& how : {setups[1], setups[4]}) {
     linked t(how, rendezvous_from(1000));

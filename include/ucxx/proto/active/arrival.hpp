@@ -16,6 +16,7 @@ struct am_arrival final : task {
   std::size_t header_size = 0;
   offer pending;  ///< Its size is that of the data, however that came.
   /// `storage` for a short message. The budget does not count it: it is used only when the handler is next.
+  /// While `at_sender`, it holds the message's entry in the offer_index instead.
   alignas(pool::max_alignment) array<std::byte, 64> within;
 
   [[nodiscard]] const_bytes header() const noexcept { return storage.last(header_size); }
@@ -23,9 +24,6 @@ struct am_arrival final : task {
     return fetched.empty() ? storage.first(storage.size() - header_size) : fetched;
   }
   [[nodiscard]] bool has_data() const noexcept { return data().size() == pending.size; }
-  [[nodiscard]] bool is_offer(const peer& from, std::uint64_t request) const noexcept override {
-    return at_sender && pending.request == request && &origin->remote == &from;
-  }
 
   // am_service defines these.
   void run(engine& owner) override;

@@ -6,6 +6,7 @@
 
 #include <ucxx/base/replace.hpp>
 #include <ucxx/proto/active/mailboxes.hpp>
+#include <ucxx/proto/active/offer_index.hpp>
 #include <ucxx/proto/assembly.hpp>
 #include <ucxx/proto/budget.hpp>
 #include <ucxx/proto/core/drive.hpp>
@@ -57,6 +58,7 @@ class am_service final : public service, offer_listener {
     if (op == nullptr || op->ended()) return op;
     op->match(arrival.origin->remote, 0, arrival.pending.size);
     if (impl::replace(arrival.at_sender, false)) {
+      offers_.remove(arrival);
       engine_.use<rendezvous_service>().accept(*op, arrival.pending);
     } else {
       if (arrival.has_data()) op->store(0, arrival.data());
@@ -101,6 +103,7 @@ class am_service final : public service, offer_listener {
   /// Answers the sender and frees the buffers of an arrival that is not a short one.
   [[gnu::noinline, gnu::flatten]] void release_buffers(am_arrival& arrival, wire::status verdict) noexcept {
     if (arrival.at_sender) {
+      offers_.remove(arrival);
       engine_.disown_if_forked();
       answer(engine_, arrival.origin->remote, wire::ats, arrival.pending.request, verdict,
              arrival.pending.size);
@@ -254,25 +257,27 @@ class am_service final : public service, offer_listener {
 
   void offered(peer& from, const wire::rts_header& header, const offer& message,
                const_bytes user_header) override {
+    offers_.make_room();
     am_arrival& arrival =
         make_arrival(from, std::bit_cast<wire::am_head>(header.word), header.endpoint, 0, user_header);
     arrival.pending = message;
     arrival.at_sender = true;
+    offers_.add(arrival);
     handlers.enqueue(arrival);
   }
 
   void withdrawn(peer& from, const wire::cancel_header& header) override {
-    const std::uint16_t id = std::bit_cast<wire::am_head>(header.word).id;
-    for (task& each : handlers.has_handler(id) ? engine_.ops.ready : handlers.backlog(id)) {
-      if (!each.is_offer(from, header.request)) continue;
-      each.unlink();
-      return discard(static_cast<am_arrival&>(each), wire::status::canceled);
-    }
+    am_arrival* arrival = offers_.find(from, header.request);
+    // One that is in no queue has been given to its handler.
+    if (arrival == nullptr || !arrival->linked()) return;
+    arrival->unlink();
+    discard(*arrival, wire::status::canceled);
   }
 
   engine& engine_;
   budget& budget_;
   std::size_t copied_ = 0;
+  offer_index offers_;
 };
 
 [[gnu::flatten]] inline void am_arrival::run(engine& owner) {

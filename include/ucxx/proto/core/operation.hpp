@@ -80,11 +80,6 @@ class task : public list_node {
   virtual void run(engine& owner) = 0;
   virtual void drop(engine& owner) noexcept = 0;
 
-  /// Whether it is the active message that this peer has offered under that id.
-  [[nodiscard]] virtual bool is_offer(const peer& /*from*/, std::uint64_t /*request*/) const noexcept {
-    return false;
-  }
-
  protected:
   ~task() = default;
 };
