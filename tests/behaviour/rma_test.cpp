@@ -274,6 +274,26 @@ TEST_CASE("the key of a released region reaches nothing, not even a later region
   });
 }
 
+TEST_CASE("a table of regions finds those that are left, in whatever order the others go") {
+  constexpr std::size_t count = 41;
+  std::array<std::byte, count> memory{};
+  for (const std::size_t stride : {std::size_t{1}, std::size_t{17}, count - 1}) {
+    ucxx::impl::region_table<ucxx::impl::exposed_range> table(0, UINT32_MAX, 64);
+    std::array<std::uint64_t, count> bases{};
+    // Every other one is empty.
+    for (std::size_t at = 0; at < count; ++at) bases[at] = table.add({&memory[at], at % 2});
+    std::array<bool, count> gone{};
+    for (std::size_t step = 0; step < count; ++step) {
+      table.remove(bases[step * stride % count]);
+      gone[step * stride % count] = true;
+      for (std::size_t at = 0; at < count; ++at) {
+        const auto* found = table.find(bases[at], 0);
+        REQUIRE((gone[at] ? found == nullptr : found != nullptr && found->data == &memory[at]));
+      }
+    }
+  }
+}
+
 TEST_CASE("a key that is corrupt, cut, padded or another worker's is refused") {
   each_region([](linked& t, target& r) {
     const std::string key = text_of(r.region.key());

@@ -12,6 +12,7 @@ struct exposed_range {
   std::uint64_t start = 0;
   std::uint64_t size = 0;
   std::byte* data = nullptr;
+  bool removed = false;
 
   [[nodiscard]] UCXX_TRIVIAL std::byte* at(std::uint64_t address) const noexcept {
     return data + (address - start);
@@ -38,15 +39,29 @@ class region_table {
     return base;
   }
 
-  void remove(std::uint64_t base) noexcept { regions_.erase(first_after(regions_, base) - 1); }
+  /// Closing each gap at once would make it quadratic to remove many, so that waits until half are gaps.
+  void remove(std::uint64_t base) noexcept {
+    regions_[first_after(regions_, base) - 1].removed = true;
+    if (2 * ++gaps_ >= regions_.size()) close_gaps();
+  }
 
   /// Null unless the whole range lies in one region.
   [[nodiscard]] const Region* find(std::uint64_t address, std::uint64_t size) const noexcept {
-    return range_around(regions_, address, size);
+    const Region* found = range_around(regions_, address, size);
+    return found != nullptr && !found->removed ? found : nullptr;
   }
 
  private:
+  void close_gaps() noexcept {
+    std::size_t kept = 0;
+    for (const Region& each : regions_) {
+      if (!each.removed) regions_[kept++] = each;
+    }
+    for (; gaps_ != 0; --gaps_) regions_.pop_back();
+  }
+
   vector<Region> regions_;
+  std::size_t gaps_ = 0;
   std::uint64_t next_;
   std::uint64_t last_;
   std::uint64_t spacing_;
