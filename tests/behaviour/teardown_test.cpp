@@ -30,6 +30,42 @@ TEST_CASE("the end of a dropped endpoint's stream leaves once a read has made th
   });
 }
 
+TEST_CASE("endpoints dropped before there is a connection are freed, and their streams still end",
+          "[teardown]") {
+  for (const bool a_dials : {true, false}) {
+    each_setup<workers>(patient(), [&](workers& both) {
+      if (both.how.alone) return;
+      const std::size_t count = sized(5000UL, 50);  // More ends than a ring holds.
+      std::optional<endpoint> dropped_last = both.a_to_b();
+      std::optional<endpoint> writer = both.a_to_b();
+      for (std::size_t round = 0; round < count; ++round) {
+        static_cast<void>(both.a_to_b());
+        static_cast<void>(both.a_to_b(false));
+      }
+      const endpoint kept = both.a_to_b();
+      both.spin();
+      // The three that are held, and the first that was dropped.
+      CHECK(ucxx::impl::worker_access::engine_of(both.a).peers.find(both.b.id())->endpoints.size() == 4);
+      dropped_last.reset();
+
+      std::vector<endpoint> far_ends;
+      for (std::size_t number = 0; number < count + 3; ++number) far_ends.push_back(both.b_to_a());
+      if (!a_dials) both.transfer(far_ends.back(), both.a, 1);
+      writer->write(pattern(9)).detach();
+      writer.reset();
+      std::string got = blank(9);
+      both.succeed(far_ends[1].read(got));
+      CHECK(got == pattern(9));
+      for (std::size_t number = 0; number < count + 2; ++number)
+        REQUIRE(both.finish(far_ends[number].read(got)) == errc::end_of_stream);
+      both.succeed(kept.write(pattern(9, 1)));
+      both.succeed(far_ends.back().read(got));
+      far_ends.clear();
+      both.succeed(both.b.flush());
+    });
+  }
+}
+
 TEST_CASE("writes whose deadline has passed end well or time out, however many there are", "[teardown]") {
   each_setup(quick(), [](linked& both) {
     const std::string data = pattern(1000);

@@ -53,6 +53,9 @@ class stream_service final : public service {
   void shut(endpoint_state& endpoint, bool dial) noexcept {
     engine_.disown_if_forked();
     if (!impl::replace(endpoint.open, false) || endpoint.remote.failure != success) return;
+    peer& to = endpoint.remote;
+    const bool waits = !dial && !to.connected() && !to.stock;
+    if (waits && is_covered_by_first_end(endpoint)) return;
     try {
       operation& op = engine_.ops.create(op_kind::end_stream);
       engine_.ops.bind(op, endpoint);
@@ -63,9 +66,9 @@ class stream_service final : public service {
         return engine_.ops.release(op);
       }
       op.held_by = operation::holder::nobody;
-      enqueue(op, advance_end);
+      enqueue(op, waits && to.queue.empty() ? advance_first_end : advance_end);
     } catch (const std::exception&) {
-      engine_.peers.fail_for_exception(endpoint.remote);
+      engine_.peers.fail_for_exception(to);
     }
   }
 
@@ -218,6 +221,30 @@ class stream_service final : public service {
     const wire::end_header header{op.endpoint->remote_id, wire::status::ok, op.endpoint->stream.torn};
     if (!worker.out.send(op, {wire::stream_end, wire::bytes_of(header)})) return step::blocked;
     return conclude(worker, op);
+  }
+
+  /// For an endpoint whose peer has no connection, and may never get one. If true, it needs no operation for
+  /// its end, and so its state can go. The peer cannot know of an unpaired one, and needs no news of it.
+  static bool is_covered_by_first_end(const endpoint_state& endpoint) noexcept {
+    const list<operation>& queue = endpoint.remote.queue;
+    const unsigned kind = endpoint_id::kind_of(endpoint.id);
+    return (kind == endpoint_id::paired || kind == endpoint_id::unpaired) && !queue.empty() &&
+           queue.front().advance == advance_first_end;
+  }
+
+  /// The end that has waited at the head of the queue for a connection also sends those that it covers.
+  /// Nothing has overtaken it, so they are of the paired endpoints that are gone, or shut with nothing
+  /// queued.
+  static step advance_first_end(engine& worker, operation& op) {
+    peer& to = op.endpoint->remote;
+    for (; op.offset < to.paired_count; ++op.offset) {
+      const std::uint64_t id = endpoint_id::make(endpoint_id::paired, op.offset);
+      const endpoint_state* other = endpoint_service::find(to, id);
+      if (other != nullptr && (other->open || other->stream.writing != nullptr)) continue;
+      const wire::end_header header{endpoint_id::counterpart(id), wire::status::ok, 0};
+      if (!worker.out.send(op, {wire::stream_end, wire::bytes_of(header)})) return step::blocked;
+    }
+    return advance_end(worker, op);
   }
 
   void serve_reads(endpoint_state& endpoint) noexcept {
