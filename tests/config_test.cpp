@@ -1,6 +1,8 @@
+#include <algorithm>
 #include <cmath>
 #include <fstream>
 #include <iterator>
+#include <vector>
 
 #include <ucxx/settings/link_costs.hpp>
 #include <ucxx/settings/resolve.hpp>
@@ -224,6 +226,39 @@ TEST_CASE("values set in code are checked too") {
   CHECK(has(refused({.segment_size = 100, .read_environment = false}), "segment_size"));
   CHECK(has(refused({.linger = -1s}), "linger"));
   CHECK(has(refused({.processes_per_node = 0}), "processes_per_node"));
+}
+
+TEST_CASE("a range has the same ends in code and in a variable") {
+  struct ends {
+    const char* variable;
+    std::array<const char*, 2> inside;
+    std::vector<const char*> outside;
+  };
+  const std::vector<ends> all{{"UCXX_RNDV_PERF_DIFF", {"0", "99.999"}, {"100"}},
+                              {"UCXX_BCOPY_BW", {"0", "1Bs"}, {"0.5Bs"}},
+                              {"UCXX_UNCACHED_BW", {"0", "1Bs"}, {"0.5Bs"}},
+                              {"UCXX_MM_SEG_SIZE", {"1K", "32K"}, {"1023", "32769"}},
+                              {"UCXX_TCP_TX_SEG_SIZE", {"1K", "256K"}, {"1023", "262145"}},
+                              {"UCXX_NUM_PPN", {"1", "4294967295"}, {"0"}},
+                              {"UCXX_NUM_EPS", {"1", "4294967295"}, {"0"}},
+                              {"UCXX_MAX_RNDV_RAILS", {"1", "4"}, {"0", "5"}},
+                              {"UCXX_MAX_EAGER_RAILS", {"1", "4"}, {"0", "5"}},
+                              {"UCXX_KEEPALIVE_TIMEOUT", {"2s", "inf"}, {"1999999999ns"}},
+                              {"UCXX_CACHED_SIZE", {"0", "1T"}, {"1099511627777"}},
+                              {"UCXX_IB_GID_INDEX", {"0", "255"}, {"256"}},
+                              {"UCXX_IB_NUM_PATHS", {"1", "16"}, {"0", "17"}}};
+  for (const ends& each : all) {
+    INFO(each.variable);
+    const auto* entry = std::ranges::find(ucxx::impl::setting_table, std::string_view(each.variable),
+                                          &ucxx::impl::setting::variable);
+    for (const char* value : each.inside) CHECK(refusal(each.variable, value).empty());
+    for (const char* value : each.outside) {
+      CHECK(has(refusal(each.variable, value), "expected"));
+      config in_code{.read_environment = false};
+      REQUIRE(entry->parse(value, in_code));
+      CHECK(has(complaint([&] { resolve(in_code); }), std::string(" (") + each.variable + ") is "));
+    }
+  }
 }
 
 TEST_CASE("an unknown variable gets one warning, and those of RAPIDS UCXX none") {

@@ -1,4 +1,5 @@
 // A worker's settings. The UCXX_* variable named beside each one overrides it; see docs/settings.md.
+// The ranges of the numbers are in settings/table.hpp.
 #pragma once
 
 #include <chrono>
@@ -43,12 +44,12 @@ struct config {
   threshold fast_completion_threshold = protocol_settings{}.fast_completion_threshold;
   /// How a rendezvous moves its data. UCXX_RNDV_SCHEME
   ucxx::rendezvous_scheme rendezvous_scheme = ucxx::rendezvous_scheme::automatic;
-  /// The percentage taken off the estimated cost of a rendezvous, 0 to below 100. UCXX_RNDV_PERF_DIFF
+  /// The percentage taken off the estimated cost of a rendezvous. UCXX_RNDV_PERF_DIFF
   double rendezvous_bias = 1;
   /// The cost model's speed of a memory copy in bytes per second; 0 is automatic. UCXX_BCOPY_BW
   double copy_bandwidth = 0;
 
-  /// Bytes in one shared-memory fragment, 1K to 32K; 0 is automatic. UCXX_MM_SEG_SIZE
+  /// Bytes in one shared-memory fragment; 0 is automatic. UCXX_MM_SEG_SIZE
   std::size_t segment_size = 0;
   /// Whether shm may copy straight between the memory of two processes. UCXX_SHM_CMA
   bool cross_process_copy = true;
@@ -64,14 +65,14 @@ struct config {
   bool unified_mode = false;
   /// Puts host:pid in the address. UCXX_ADDRESS_DEBUG_INFO
   bool address_debug_info = false;
-  /// How many processes share this host's bandwidth, at least 1. UCXX_NUM_PPN
+  /// How many processes share this host's bandwidth. UCXX_NUM_PPN
   unsigned processes_per_node = 1;
 
   /// False makes the worker ignore every UCXX_* variable.
   bool read_environment = true;
-  /// Bytes in one TCP fragment, 1K to 256K; 0 is automatic. UCXX_TCP_TX_SEG_SIZE
+  /// Bytes in one TCP fragment; 0 is automatic. UCXX_TCP_TX_SEG_SIZE
   std::size_t tcp_segment_size = 0;
-  /// How long a peer's host may stay silent before the peer is lost; at least 2 s. UCXX_KEEPALIVE_TIMEOUT
+  /// How long a peer's host may stay silent before the peer is lost. UCXX_KEEPALIVE_TIMEOUT
   std::chrono::nanoseconds keepalive_timeout = std::chrono::seconds{30};
   /// Admits stock UCX, which has no token, and so anyone who can reach the TCP port. UCXX_UCX_PEERS
   bool ucx_peers = false;
@@ -84,15 +85,14 @@ struct config {
   std::size_t cached_size = protocol_settings{}.cached_size;
   /// Prices the extra time of longer ones, in bytes per second; 0 is automatic. UCXX_UNCACHED_BW
   double uncached_bandwidth = 0;
-  /// Which GID of each RDMA port to use, up to 255; empty chooses by type and address. UCXX_IB_GID_INDEX
+  /// Which GID of each RDMA port to use; empty chooses by type and address. UCXX_IB_GID_INDEX
   std::optional<unsigned> ib_gid_index = impl::none<unsigned>;
-  /// How many connections to one peer share the traffic of an RDMA port, 1 to 16. UCXX_IB_NUM_PATHS
+  /// How many connections to one peer share the traffic of an RDMA port. UCXX_IB_NUM_PATHS
   unsigned ib_paths = 1;
 
-  /// How many peers this worker will talk to, at least 1. A transport that suits fewer gives way.
-  /// UCXX_NUM_EPS
+  /// How many peers this worker will talk to. A transport that suits fewer gives way. UCXX_NUM_EPS
   unsigned expected_endpoints = 1;
-  /// Over how many connections the data of a rendezvous is spread, 1 to 4. UCXX_MAX_RNDV_RAILS
+  /// Over how many connections the data of a rendezvous is spread. UCXX_MAX_RNDV_RAILS
   unsigned max_rendezvous_rails = 2;
   /// The same for all other fragments. UCXX_MAX_EAGER_RAILS
   unsigned max_eager_rails = 2;

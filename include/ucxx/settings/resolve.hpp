@@ -52,13 +52,9 @@ namespace ucxx::impl {
   }
   for (const setting& entry : setting_table) {
     const std::string_view text = environment_value(entry.variable);
-    if (!text.empty() && !entry.parse(text, into)) reject(entry, text);
+    if (text.empty()) continue;
+    if (!entry.parse(text, into) || !entry.range.admits(into)) reject(entry, text);
   }
-}
-
-[[gnu::noinline]] inline void require_field(bool valid, const char* field, double value,
-                                            const char* accepted) {
-  if (!valid) raise(errc::invalid_config, text("config::%s is %.15g: expected %s", field, value, accepted));
 }
 
 /// The settings that a worker runs with. Throws errc::invalid_config. The names in `transports` depend on the
@@ -68,35 +64,17 @@ namespace ucxx::impl {
   if (c.read_environment) overlay_environment(c);
   if (excludes_cross_process_copy(c.transports)) c.cross_process_copy = false;
 
-  require_field(valid_bias(c.rendezvous_bias), "rendezvous_bias (UCXX_RNDV_PERF_DIFF)", c.rendezvous_bias,
-                "a percentage from 0 to below 100");
-  require_field(valid_bandwidth(c.copy_bandwidth), "copy_bandwidth (UCXX_BCOPY_BW)", c.copy_bandwidth,
-                "bytes per second, or 0 for automatic");
-  require_field(valid_cached_size(c.cached_size), "cached_size (UCXX_CACHED_SIZE)",
-                static_cast<double>(c.cached_size), "at most 2^40");
-  require_field(valid_bandwidth(c.uncached_bandwidth), "uncached_bandwidth (UCXX_UNCACHED_BW)",
-                c.uncached_bandwidth, "bytes per second, or 0 for automatic");
-  require_field(valid_segment(c.segment_size), "segment_size (UCXX_MM_SEG_SIZE)",
-                static_cast<double>(c.segment_size), "1024 to 32768, or 0 for automatic");
-  require_field(c.linger.count() >= 0, "linger (UCXX_LINGER)", static_cast<double>(c.linger.count()) / 1e9,
-                "0 seconds or more");
-  require_field(c.processes_per_node > 0, "processes_per_node (UCXX_NUM_PPN)", c.processes_per_node,
-                "1 or more");
-  require_field(c.expected_endpoints > 0, "expected_endpoints (UCXX_NUM_EPS)", c.expected_endpoints,
-                "1 or more");
-  require_field(valid_rails(c.max_rendezvous_rails), "max_rendezvous_rails (UCXX_MAX_RNDV_RAILS)",
-                c.max_rendezvous_rails, "1 to 4");
-  require_field(valid_rails(c.max_eager_rails), "max_eager_rails (UCXX_MAX_EAGER_RAILS)", c.max_eager_rails,
-                "1 to 4");
-  require_field(valid_tcp_segment(c.tcp_segment_size), "tcp_segment_size (UCXX_TCP_TX_SEG_SIZE)",
-                static_cast<double>(c.tcp_segment_size), "1024 to 262144, or 0 for automatic");
-  require_field(valid_keepalive(c.keepalive_timeout), "keepalive_timeout (UCXX_KEEPALIVE_TIMEOUT)",
-                static_cast<double>(c.keepalive_timeout.count()) / 1e9, "2 seconds or more");
-  require_field(valid_gid_index(c.ib_gid_index), "ib_gid_index (UCXX_IB_GID_INDEX)",
-                c.ib_gid_index.value_or(0), "0 to 255");
-  require_field(valid_paths(c.ib_paths), "ib_paths (UCXX_IB_NUM_PATHS)", c.ib_paths, "1 to 16");
-  require_field(!c.ucx_peers || !c.unified_mode, "unified_mode (UCXX_UNIFIED_MODE)", 1,
-                "0 with ucx_peers, as stock UCX cannot read such an address");
+  for (const setting& entry : setting_table) {
+    if (const field_range& range = entry.range; !range.admits(c)) {
+      raise(errc::invalid_config, text("config::%s (%s) is %.15g: expected %s", range.field, entry.variable,
+                                       range.read(c), range.accepted));
+    }
+  }
+  if (c.ucx_peers && c.unified_mode) {
+    raise(errc::invalid_config,
+          "config::unified_mode (UCXX_UNIFIED_MODE) is 1: expected 0 with ucx_peers, as stock UCX cannot "
+          "read such an address");
+  }
   return c;
 }
 

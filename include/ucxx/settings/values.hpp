@@ -1,4 +1,4 @@
-// How the values of settings are spelled, and the ranges that they must lie in.
+// How the values of settings are spelled.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,6 @@
 #include <ucxx/base/spelling.hpp>
 #include <ucxx/base/units.hpp>
 #include <ucxx/config.hpp>
-#include <ucxx/proto/select/rails.hpp>
 
 namespace ucxx::impl {
 
@@ -53,29 +52,8 @@ inline bool parse_address_version(std::string_view text, address_version& versio
   return parse_word(text, "v1, 1", address_v1, version) || parse_word(text, "v2, 2", address_v2, version);
 }
 
-// The ranges hold for values from the environment and from code alike. A NaN is in none of them.
-constexpr bool valid_bias(double percent) noexcept { return percent >= 0 && percent < 100; }
-constexpr bool valid_bandwidth(double rate) noexcept { return rate == 0 || (rate >= 1 && rate < 0x1p64); }
-constexpr bool valid_segment(std::size_t size) noexcept {
-  return size == 0 || (size >= 1024 && size <= 32768);
-}
-
-constexpr bool valid_tcp_segment(std::size_t size) noexcept {
-  return size == 0 || (size >= 1024 && size <= 262144);
-}
-constexpr bool valid_gid_index(std::optional<unsigned> index) noexcept { return index.value_or(0) <= 255; }
-constexpr bool valid_paths(unsigned paths) noexcept { return paths >= 1 && paths <= 16; }
-/// The kernel counts the time between its probes in seconds.
-constexpr bool valid_keepalive(std::chrono::nanoseconds span) noexcept {
-  constexpr std::chrono::nanoseconds least = std::chrono::seconds(2);
-  return span >= least;
-}
-
-/// A larger size would overflow the cost model's ranges.
-constexpr bool valid_cached_size(std::size_t size) noexcept { return size <= std::size_t{1} << 40; }
-
 inline bool parse_model_bandwidth(std::string_view text, double& rate) noexcept {
-  return parse_word(text, "auto, 0", 0.0, rate) || (parse_bandwidth(text, rate) && valid_bandwidth(rate));
+  return parse_word(text, "auto, 0", 0.0, rate) || parse_bandwidth(text, rate);
 }
 
 inline bool parse_gid_index(std::string_view text, std::optional<unsigned>& index) noexcept {
@@ -83,7 +61,7 @@ inline bool parse_gid_index(std::string_view text, std::optional<unsigned>& inde
   const bool automatic = same_word(text, "auto");
   if (!automatic && !parse_count(text, number)) return false;
   index = automatic ? none<unsigned> : some(number);
-  return valid_gid_index(index);
+  return true;
 }
 
 inline bool parse_flush_read(std::string_view text, flush_read& mode) noexcept {
@@ -91,12 +69,6 @@ inline bool parse_flush_read(std::string_view text, flush_read& mode) noexcept {
   if (!parse_switch(text, on)) return parse_word(text, "auto", flush_read::automatic, mode);
   mode = on ? flush_read::always : flush_read::never;
   return true;
-}
-
-constexpr bool valid_rails(unsigned count) noexcept { return count >= 1 && count <= max_rails; }
-
-inline bool parse_rails(std::string_view text, unsigned& count) noexcept {
-  return parse_count(text, count) && valid_rails(count);
 }
 
 }  // namespace ucxx::impl
