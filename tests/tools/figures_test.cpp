@@ -46,6 +46,22 @@ TEST_CASE("the fit recovers the figures of a known machine") {
   CHECK(within(found.uncached_bandwidth, 10e9, 1e-6));
 }
 
+TEST_CASE("copies that slow down at the largest size are not overpriced below it, nor favoured there") {
+  ucxx::perf::link_times times = known_machine();
+  ucxx::perf::timed_size& largest = times.large.back();
+  largest.by_copy *= 1.7;
+  const ucxx::perf::link_fit found = fit(times);
+  const auto by_copy = [&](std::uint64_t size) {
+    return 800e-9 + found.costs.copy_overhead + static_cast<double>(size) / (2 * found.costs.copy_bandwidth);
+  };
+  for (const ucxx::perf::timed_size& each : times.large) {
+    if (&each != &largest) CHECK(within(by_copy(each.size), each.by_copy, 0.05));
+  }
+  const double in_frames =
+      static_cast<double>(largest.size) * (1 / found.costs.bandwidth + 1 / found.uncached_bandwidth);
+  CHECK(within(by_copy(largest.size) - in_frames, largest.by_copy - largest.in_frames, 0.01));
+}
+
 TEST_CASE("the overhead of fragments is not counted in the bandwidth too") {
   ucxx::perf::link_times times = known_machine();
   times.segment_size = 8192;

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <cstdint>
 #include <vector>
 
+#include <ucxx/proto/select/cost.hpp>
 #include <ucxx/proto/select/measured.hpp>
 
 namespace ucxx::perf {
@@ -31,6 +33,31 @@ struct link_fit {
   double uncached_bandwidth = 0;
 };
 
+/// The line through the times of the direct copies with the least squares of its relative errors. By absolute
+/// ones the largest size would decide alone, and it is the one that has left the cache.
+inline line fit_copies(const std::vector<timed_size>& large) {
+  const auto mean = [&](std::invocable<double, double> auto term) {
+    double sum = 0;
+    double weights = 0;
+    for (const timed_size& each : large) {
+      const double weight = 1 / (each.by_copy * each.by_copy);
+      sum += weight * term(static_cast<double>(each.size), each.by_copy);
+      weights += weight;
+    }
+    return sum / weights;
+  };
+  const double mid_size = mean([](double size, double /*time*/) { return size; });
+  const double mid_time = mean([](double /*size*/, double time) { return time; });
+  const double slope =
+      mean([&](double size, double time) { return (size - mid_size) * (time - mid_time); }) /
+      mean([&](double size, double /*time*/) { return (size - mid_size) * (size - mid_size); });
+
+  // Noise can tilt the line any way.
+  const auto per_byte = [](const timed_size& at) { return at.by_copy / static_cast<double>(at.size); };
+  const double kept = std::max(slope, per_byte(std::ranges::min(large, {}, per_byte)) / 2);
+  return {mid_time - kept * mid_size, kept};
+}
+
 /// Every figure is above 0, however noisy the times.
 inline link_fit fit(const link_times& times) {
   constexpr double least_time = 1e-9;
@@ -45,7 +72,6 @@ inline link_fit fit(const link_times& times) {
     const double fixed = times.small_alone + static_cast<double>(further) * found.costs.overhead;
     return std::max(at.in_frames - fixed, at.in_frames / 2) / static_cast<double>(at.size);
   };
-  const timed_size& smallest = times.large.front();
   const timed_size& largest = times.large.back();
   const double best = per_byte(std::ranges::min(times.large, {}, per_byte));
   found.costs.bandwidth = 1 / best;
@@ -58,18 +84,22 @@ inline link_fit fit(const link_times& times) {
   }
 
   if (largest.by_copy == 0) return found;
-  const double slope = std::max(largest.by_copy - smallest.by_copy, largest.by_copy / 2) /
-                       static_cast<double>(largest.size - smallest.size);
+  const line copy = fit_copies(times.large);
   if (times.by_adapter) {
     // The model prices an adapter's copies at the link's bandwidth, which frames may not have reached.
-    found.costs.bandwidth = std::max(found.costs.bandwidth, 1 / slope);
+    found.costs.bandwidth = std::max(found.costs.bandwidth, 1 / copy.per_byte);
     return found;
   }
-  found.costs.copy_bandwidth = 1 / (slope * times.copiers);
+  found.costs.copy_bandwidth = 1 / (copy.per_byte * times.copiers);
   // The model adds the handshake itself: the offer and the answer, and two more frames to share a copy.
   const double handshake = 2 * times.copiers * times.small_alone;
-  found.costs.copy_overhead =
-      std::max(smallest.by_copy - slope * static_cast<double>(smallest.size) - handshake, least_time);
+  found.costs.copy_overhead = std::max(copy.constant - handshake, least_time);
+
+  // The model has no step for copies. So frames pay only for what they lose beyond a copy's own loss, or
+  // copies would win the largest sizes on paper.
+  const double copy_extra =
+      (largest.by_copy - copy.constant) / static_cast<double>(largest.size) - copy.per_byte;
+  found.uncached_bandwidth = 1 / std::max(extra - std::max(copy_extra, 0.0), best / 100);
   return found;
 }
 
