@@ -69,6 +69,7 @@ inline std::vector<omission> left_out() {
 struct lane {
   std::string_view transport;
   impl::route& route;
+  impl::peer& remote;
 };
 
 /// Connects if need be, and throws if that fails.
@@ -77,7 +78,7 @@ inline lane lane_of(stack& worker, const stack::endpoint& endpoint) {
   impl::peer& remote = *engine.peers.find(endpoint.id());
   engine.connect(remote);
   if (remote.failure != impl::success) impl::raise(remote.failure, remote.reason);
-  return {engine.transports.members()[remote.lane.position].name, *remote.path};
+  return {engine.transports.members()[remote.lane.position].name, *remote.path, remote};
 }
 
 /// What the UCXX_* variables say, in a form that they no longer override. `transports` takes the place of

@@ -234,6 +234,11 @@ struct request_access {
   static bool has_engine(const request& any) noexcept { return static_cast<bool>(any.engine_); }
   static operation& operation_of(const request& pending) noexcept { return *pending.op_; }
   static bool succeeded(const request& each) noexcept { return each.ended() && each.status() == success; }
+
+  /// Empty unless it has ended, and its peer's record explains the error.
+  static const char* cause_of(const request& failed) noexcept {
+    return failed.op_ != nullptr && failed.ended() ? impl::cause_of(*failed.engine_, *failed.op_) : "";
+  }
 };
 
 }  // namespace ucxx::impl

@@ -253,10 +253,8 @@ TEST_CASE("a job with a rank of wire version 2 broadcasts without stamps") {
     [[nodiscard]] int rank() const { return ranks.rank(); }
     [[nodiscard]] int size() const { return ranks.size(); }
     [[nodiscard]] std::vector<std::vector<std::byte>> allgather(ucxx::const_bytes address) const {
-      ucxx::worker_address fields = ucxx::impl::unpack_worker_address(address, {});
-      if (rank() == 1) fields.wire_version = 2;
-      const auto packed = ucxx::impl::pack_worker_address(fields);
-      return ranks.allgather({packed.data(), packed.size()});
+      if (rank() != 1) return ranks.allgather(address);
+      return ranks.allgather(processes::altered(address, [](auto& fields) { fields.wire_version = 2; }));
     }
   };
   run_bare(2, [](ucxx::forked_bootstrap& bootstrap) {

@@ -22,6 +22,7 @@
 namespace faults {
 
 using namespace std::chrono_literals;
+using processes::altered;
 using processes::bytes;
 using processes::child;
 using processes::contains;
@@ -97,15 +98,6 @@ inline endpoint connect_along(const child& line, stack& worker) {
 inline void await_loss(const endpoint& peer, std::string_view cause = "",
                        const std::source_location& where = std::source_location::current()) {
   expect_error(errc::peer_lost, cause, [&] { peer.recv(tag{0xdead}, {}).wait(); }, where);
-}
-
-/// The address with some of its fields changed.
-inline std::vector<std::byte> altered(ucxx::const_bytes address,
-                                      const std::function<void(ucxx::worker_address&)>& change) {
-  ucxx::worker_address fields = ucxx::impl::unpack_worker_address(address, {});
-  change(fields);
-  const auto packed = ucxx::impl::pack_worker_address(fields);
-  return {packed.begin(), packed.end()};
 }
 
 /// Has the kernel send the signal to this process after `delay`, and then at each `interval`.

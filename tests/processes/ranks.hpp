@@ -9,6 +9,7 @@
 #include <concepts>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <random>
 #include <source_location>
 #include <stdexcept>
@@ -35,6 +36,15 @@ inline void expect(bool holds, const std::source_location& where = std::source_l
 
 inline bool contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
+}
+
+/// The address with some of its fields changed.
+inline std::vector<std::byte> altered(ucxx::const_bytes address,
+                                      const std::function<void(ucxx::worker_address&)>& change) {
+  ucxx::worker_address fields = ucxx::impl::unpack_worker_address(address, {});
+  change(fields);
+  const auto packed = ucxx::impl::pack_worker_address(fields);
+  return {packed.begin(), packed.end()};
 }
 
 template <std::invocable Action>

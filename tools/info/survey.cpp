@@ -64,9 +64,7 @@ std::string tables_of(const tools::stack_entry& entry) {
   stack alone = worker_with(name);
   const stack::endpoint itself = alone.connect(alone.address());
   impl::engine& engine = impl::worker_access::engine_of(alone);
-  impl::peer& remote = *engine.peers.find(itself.id());
-  engine.connect(remote);
-  if (remote.failure != impl::success) return itself.describe();
+  impl::peer& remote = tools::lane_of(alone, itself).remote;
   return impl::describe_lane(engine, remote) + impl::describe_protocols(engine, remote);
 }
 

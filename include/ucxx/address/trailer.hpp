@@ -72,6 +72,15 @@ constexpr std::size_t trailer_size(std::span<const std::byte> address) noexcept 
   return fits && starts_with_marker(address.last(size)) ? size : 0;
 }
 
+/// Checks nothing.
+constexpr address_trailer fields_of_trailer(std::span<const std::byte> bytes) noexcept {
+  byte_reader in(bytes.subspan(trailer_layout::marker.size()));
+  address_trailer trailer{.wire_version = in.read<std::uint8_t>(),
+                          .unified = (in.read<std::uint8_t>() & trailer_layout::unified) != 0};
+  for (std::byte& byte : trailer.token) byte = std::byte{in.read<std::uint8_t>()};
+  return trailer;
+}
+
 constexpr decoded<address_trailer> read_trailer(std::span<const std::byte> address, std::size_t start) {
   if (address.size() > max_address_size) {
     return address_error{.offset = max_address_size, .reason = "a ucxx address is longer than 2048 bytes"};
@@ -80,20 +89,16 @@ constexpr decoded<address_trailer> read_trailer(std::span<const std::byte> addre
   if (byte_reader(address.subspan(crc_offset)).read<std::uint16_t>() != crc16(address.first(crc_offset))) {
     return address_error{.offset = crc_offset, .reason = "the CRC does not match, so some byte is corrupt"};
   }
-  const std::size_t version_offset = start + trailer_layout::marker.size();
-  byte_reader in(address.subspan(version_offset));
-  address_trailer trailer{.wire_version = in.read<std::uint8_t>(),
-                          .unified = (in.read<std::uint8_t>() & trailer_layout::unified) != 0};
+  const address_trailer trailer = fields_of_trailer(address.subspan(start));
   if (trailer.wire_version == 0)
-    return address_error{.offset = version_offset, .reason = "the wire version is 0"};
-  for (std::byte& byte : trailer.token) byte = std::byte{in.read<std::uint8_t>()};
+    return address_error{.offset = start + trailer_layout::marker.size(), .reason = "the wire version is 0"};
   return trailer;
 }
 
-/// Of an address that is known to be sound. 0 for one of stock UCX.
+/// Of an address that is known to be sound, which spares `join` a second CRC of each. 0 for one of stock UCX.
 constexpr std::uint8_t wire_version_of(std::span<const std::byte> address) noexcept {
   const std::size_t size = trailer_size(address);
-  return size != 0 ? static_cast<std::uint8_t>(address.last(size)[trailer_layout::marker.size()]) : 0;
+  return size != 0 ? fields_of_trailer(address.last(size)).wire_version : 0;
 }
 
 /// The offset of the first marker, or the size of `address` if there is none.

@@ -163,7 +163,7 @@ class collective {
     std::error_code outcome;
     request reading = from_behind().read(data, chosen_);
     reading.wait(outcome);
-    if (outcome) blame(fault_of(outcome, behind()), why_lost(reading, from_behind()));
+    if (outcome) blame(fault_of(outcome, behind()), request_access::cause_of(reading));
   }
 
   template <plain_value T>
@@ -202,7 +202,7 @@ class collective {
     if (!outcome) return true;
     if (unwritten_.code == success) {
       unwritten_ = fault_of(outcome, (rank_ + distance()) % size_);
-      why_unwritten_ = why_lost(writing_, to_ahead());
+      why_unwritten_ = request_access::cause_of(writing_);
     }
     writing_ = {};  // In a callback it may not have ended, and it may borrow the caller's data.
     torn_rounds_ |= 1U << round_;
@@ -218,12 +218,6 @@ class collective {
     const auto code = static_cast<errc>(outcome.value());
     if (code == errc::out_of_resources || code == errc::wait_in_callback) return {code, rank_};
     return {code == errc::end_of_stream ? errc::peer_lost : code, neighbour};
-  }
-
-  /// Empty unless the request has failed for the loss of that endpoint's peer.
-  static std::string why_lost(const request& failed, const basic_endpoint<Transports...>& with) {
-    const peer* remote = request_access::engine_of(failed).peers.find(with.id());
-    return failed.error() == errc::peer_lost && remote != nullptr && remote->is_lost() ? remote->reason : "";
   }
 
   [[noreturn, gnu::cold]] void blame(fault cause, const std::string& why = {}) {

@@ -8,8 +8,9 @@
 
 namespace ucxx::impl {
 
-/// `remote` is the present record of its peer, or null. The result may be empty.
-inline const char* cause_of(const operation& failed, const peer* remote) noexcept {
+/// For one that has ended. The result may be empty.
+inline const char* cause_of(const engine& worker, const operation& failed) noexcept {
+  const peer* remote = worker.peers.find(worker_id{failed.remote});
   if (remote == nullptr) return "";
   const bool is_from_loss = failed.status == errc::peer_lost || failed.status == errc::timed_out ||
                             failed.status == remote->failure;
@@ -28,7 +29,7 @@ inline const char* cause_of(const operation& failed, const peer* remote) noexcep
 inline std::string context_of(const engine& worker, const operation& failed) {
   if (failed.status == errc::truncated) return text("%lu bytes with tag 0x%lx", failed.size, failed.word);
   if (failed.endpoint == nullptr && (failed.kind != op_kind::flush || failed.remote == 0)) return {};
-  const char* cause = cause_of(failed, worker.peers.find(worker_id{failed.remote}));
+  const char* cause = cause_of(worker, failed);
   return text("worker %016lx%s%s", failed.remote, *cause != 0 ? ": " : "", cause);
 }
 
