@@ -49,6 +49,7 @@ TEST_CASE("endpoints dropped before there is a connection are freed, and their s
       dropped_last.reset();
 
       std::vector<endpoint> far_ends;
+      far_ends.reserve(count + 3);
       for (std::size_t number = 0; number < count + 3; ++number) far_ends.push_back(both.b_to_a());
       if (!a_dials) both.transfer(far_ends.back(), both.a, 1);
       writer->write(pattern(9)).detach();
