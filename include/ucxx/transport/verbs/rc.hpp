@@ -102,8 +102,10 @@ class rc {
   unsigned service(transport_events& events) noexcept {
     const bool called = ports_.service(
         [&](std::size_t port, impl::verbs::adapter_event event) { on_device_event(ports_[port], event); });
-    if (called && manager_ && manager_->dispatch() != 0) {
-      for (const auto& [cookie, link] : sessions_) link->look_at_knock();
+    if (called) {
+      inquiries_.service([&](std::uint64_t cookie, impl::verbs::cm::verdict found) {
+        if (const auto about = sessions_.find(cookie); about != sessions_.end()) about->second->hear(found);
+      });
     }
     const unsigned calls = called && switchboard_ ? switchboard_->service() : 0;
     const impl::time_point now = impl::clock::now();
@@ -256,7 +258,7 @@ class rc {
     agenda_.outgoing.release();
     due_ = impl::never;
     for (const auto& [cookie, link] : sessions_) {
-      if (link->due() <= now) link->tick(now, [&]() -> auto& { return ports_.need(manager_); });
+      if (link->due() <= now) link->tick(now, inquiries_);
       schedule(*link);
     }
     // Their buffers may be what another is waiting for.
@@ -280,7 +282,7 @@ class rc {
   impl::verbs::rc::agenda agenda_;
   std::vector<std::unique_ptr<port_state>> port_states_;
   std::vector<interface_address> interfaces_;
-  std::unique_ptr<impl::verbs::cm::manager> manager_;  ///< For knocks.
+  impl::verbs::cm::inquiries inquiries_{ports_};
   std::unique_ptr<impl::verbs::cm::switchboard> switchboard_;
   std::unordered_map<std::uint64_t, std::unique_ptr<session>> sessions_;  ///< By cookie.
 };

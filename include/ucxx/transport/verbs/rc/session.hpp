@@ -1,6 +1,9 @@
 // A connection's life in wire-up notes and timers: making it, watching its peer, and saying goodbye.
 #pragma once
 
+#include <utility>
+
+#include <ucxx/transport/verbs/cm/inquiries.hpp>
 #include <ucxx/transport/verbs/rc/connection.hpp>
 
 namespace ucxx::impl::verbs::rc {
@@ -67,10 +70,7 @@ class session final : public connection {
     }
   }
 
-  /// `manager` gives the connection manager, or throws.
-  template <std::invocable Manager>
-  void tick(time_point now, Manager manager) noexcept {
-    if (status() >= state::open) knock_.reset();
+  void tick(time_point now, cm::inquiries& hosts) noexcept {
     if (status() == state::closed) return repeat_farewell(now);
     if (status() >= state::open) {
       if (status() == state::open) keep_alive();
@@ -79,16 +79,19 @@ class session final : public connection {
       return;
     }
     // Counted in pauses, as the time for which this process was busy itself says nothing about the peer.
-    silence_ = knock_ && knock_->result() == cm::knock::answer::alive ? duration::zero() : silence_ + pause_;
+    silence_ = std::exchange(is_vouched_for_, false) ? duration::zero() : silence_ + pause_;
     if (silence_ + period_ > patience_)
       fail("it has not answered within UCXX_KEEPALIVE_TIMEOUT, nor has its host");
     if (status() == state::dialing) say(greeting_);
     back_off(now);
-    if (pause_ == period_ && peer_.door.beacon.port != 0) knock(manager);
+    if (pause_ == period_)
+      hosts.start(cookie_, over().door().beacon, peer_.door.beacon, peer_.device, pair().number());
   }
 
-  void look_at_knock() noexcept {
-    if (status() < state::open && knock_ && knock_->result() == cm::knock::answer::gone)
+  /// Once it is open, its queue pair knows better.
+  void hear(cm::verdict found) noexcept {
+    is_vouched_for_ = found == cm::verdict::alive;
+    if (status() < state::open && found == cm::verdict::gone)
       fail("its worker ended before the connection was made");
   }
 
@@ -98,7 +101,6 @@ class session final : public connection {
   /// The queue pair is kept a while longer: destroying it may swallow completions that hold receive buffers.
   void close() noexcept {
     connection::close();
-    knock_.reset();
     if (!peer_has_closed_) say(farewell());
     pause_ = period_ / first_pause_divisor;
     due_ = after(pause_);
@@ -149,30 +151,17 @@ class session final : public connection {
     meet(theirs);
   }
 
-  template <std::invocable Manager>
-  void knock(Manager manager) noexcept {
-    // A knock takes three steps, and a worker that seldom polls may make only one in a period.
-    if (knock_ && knock_->result() == cm::knock::answer::none && ++knock_age_ < 4) return;
-    knock_age_ = 0;
-    try {
-      knock_.emplace(manager(), over().door().beacon, peer_.door.beacon, peer_.device, pair().number());
-    } catch (const std::exception&) {
-      knock_.reset();  // The silence goes on counting.
-    }
-  }
-
   addressee peer_;
   std::uint64_t cookie_;
   std::uint8_t path_;
   bool peer_has_closed_ = false;
+  bool is_vouched_for_ = false;  ///< By the peer's host, since the last `tick`.
   duration patience_;
   duration period_;  ///< Between keep-alives, and the longest pause between notes.
   duration pause_{};
   duration silence_{};
   time_point due_ = never;
   note greeting_;
-  std::optional<cm::knock> knock_;
-  unsigned knock_age_ = 0;  ///< In periods.
 };
 
 }  // namespace ucxx::impl::verbs::rc

@@ -3,7 +3,8 @@
 
 #include <map>
 
-#include <ucxx/transport/verbs/ud/inquiries.hpp>
+#include <ucxx/transport/verbs/cm/inquiries.hpp>
+#include <ucxx/transport/verbs/ud/network.hpp>
 #include <ucxx/transport/verbs/ud/queue_pair.hpp>
 
 namespace ucxx::impl::ud {
@@ -142,7 +143,7 @@ class adapters {
   };
 
   verbs::port_set ports_;
-  inquiries inquiries_;
+  verbs::cm::inquiries inquiries_;
   std::vector<std::unique_ptr<port_state>> port_states_;
   std::vector<interface_address> interfaces_;
 };

@@ -5,12 +5,12 @@
 #include <string>
 
 #include <ucxx/base/clock.hpp>
+#include <ucxx/transport/verbs/cm/verdict.hpp>
 #include <ucxx/transport/verbs/ud/packet.hpp>
 
 namespace ucxx::impl::ud {
 
-/// What a peer's host says of it, without the help of its process.
-enum class verdict : std::uint8_t { alive, gone };
+using verbs::cm::verdict;
 
 /// Carries datagrams, which it may lose, repeat or reorder, but does not damage. A `route` is a value with
 /// the `from` of its interface and an `mtu` of at least `least_mtu`, and is good while the network lasts.

@@ -1,4 +1,4 @@
-// The knocks by which ucxx::ud tells a peer that computes from one that has died.
+// The knocks by which a transport tells a peer that computes from one that has died.
 #pragma once
 
 #include <map>
@@ -6,19 +6,19 @@
 #include <tuple>
 
 #include <ucxx/transport/verbs/cm/beacon.hpp>
+#include <ucxx/transport/verbs/cm/verdict.hpp>
 #include <ucxx/transport/verbs/port_set.hpp>
-#include <ucxx/transport/verbs/ud/network.hpp>
 
-namespace ucxx::impl::ud {
+namespace ucxx::impl::verbs::cm {
 
 /// Whatever fails here leaves only the keepalive timeout to judge by.
 class inquiries {
  public:
-  explicit inquiries(const verbs::port_set& ports) noexcept : ports_(ports) {}
+  explicit inquiries(const port_set& ports) noexcept : ports_(ports) {}
 
   /// Earlier ones under that id go on, since a busy host may take several checks to answer.
-  void start(std::uint64_t id, const verbs::cm::place& own, const verbs::cm::place& theirs,
-             const verbs::port_address& their_port, std::uint32_t queue_pair) noexcept {
+  void start(std::uint64_t id, const place& own, const place& theirs, const port_address& their_port,
+             std::uint32_t queue_pair) noexcept {
     if (theirs.port == 0) return;
     if (knocks_.count(id) == max_open) knocks_.erase(knocks_.lower_bound(id));
     try {
@@ -43,13 +43,13 @@ class inquiries {
   }
 
  private:
-  using answer = verbs::cm::knock::answer;
+  using answer = knock::answer;
 
   static constexpr std::size_t max_open = 4;
 
-  const verbs::port_set& ports_;
-  std::unique_ptr<verbs::cm::manager> manager_;
-  std::multimap<std::uint64_t, verbs::cm::knock> knocks_;
+  const port_set& ports_;
+  std::unique_ptr<manager> manager_;
+  std::multimap<std::uint64_t, knock> knocks_;
 };
 
-}  // namespace ucxx::impl::ud
+}  // namespace ucxx::impl::verbs::cm
