@@ -21,12 +21,14 @@ bool kernel_can_peek() {
 /// A worker that answers a plain socket, and holds bytes of it.
 struct exchange : workers {
   exchange() : workers(plain_tcp, always_eager()) {
-    for (int round = 0; round < 1000 && (round == 0 || held() == 0); ++round) {
-      hear("ping");
-      succeed(back.send(ucxx::tag{1}, {}));
-      far_end.discard();
-    }
+    for (int round = 0; round < 100'000 && (round == 0 || held() == 0); ++round) take_turns();
     REQUIRE(held() != 0);
+  }
+
+  void take_turns(bool far_end_reads = true) {
+    hear("ping");
+    succeed(back.send(ucxx::tag{1}, {}));
+    if (far_end_reads) far_end.discard();
   }
 
   endpoint meet() {
@@ -44,12 +46,13 @@ struct exchange : workers {
   /// What the worker's socket has to read.
   [[nodiscard]] int held() const {
     int size = 0;
-    REQUIRE(::ioctl(socket_that_dialed(far_end.port()), FIONREAD, &size) == 0);
+    REQUIRE(::ioctl(near_end, FIONREAD, &size) == 0);
     return size;
   }
 
   raw_socket far_end{port_of(a)};
   endpoint back = meet();
+  int near_end = socket_that_dialed(far_end.port());
 };
 
 }  // namespace
@@ -69,6 +72,10 @@ TEST_CASE("a socket keeps the bytes of an exchange only while each side takes sh
   }
   SECTION("a long message") { t.hear(long_turn); }
   SECTION("a message that is read straight into its buffer") { t.hear(pattern(60'000)); }
+  SECTION("a flush that has nothing to wait for") {
+    t.hear("which acknowledges all");
+    t.succeed(t.back.flush());
+  }
   SECTION("silence") {
     for (unsigned count = 0; count < wire::peeker::max_silence; ++count) t.a.progress();
   }
@@ -80,19 +87,34 @@ TEST_CASE("a socket keeps the bytes of an exchange only while each side takes sh
 TEST_CASE("a socket keeps no more than a batch of an exchange, and none while replies wait in it") {
   if (!kernel_can_peek()) return skip(cannot_peek);
   exchange t;
-  const auto most_held = [&] {
+  const auto most_held = [&](bool far_end_reads) {
     int most = 0;
-    for (unsigned round = 0; round < 5 * wire::peeker::batch; ++round) {
-      t.hear("ping");
-      t.succeed(t.back.send(ucxx::tag{1}, {}));
+    // So many batches that some are peeked at, whichever way is faster.
+    for (unsigned round = 0; round < 200 * wire::peeker::batch; ++round) {
       most = std::max(most, t.held());
+      t.take_turns(far_end_reads);
     }
     return static_cast<std::size_t>(most);
   };
-  CHECK(most_held() == (wire::peeker::batch - 1) * tagged(1, "ping").size());
+  CHECK(most_held(true) == (wire::peeker::batch - 1) * tagged(1, "ping").size());
   // More than a receive buffer takes unread, but less than a send buffer holds.
   t.succeed(t.back.send(ucxx::tag{1}, pattern(std::size_t{400} << 10)));
-  CHECK(most_held() == 0);
+  CHECK(most_held(false) == 0);
+}
+
+TEST_CASE("the gauge comes to choose the faster way of reading, although its times are noisy and change") {
+  std::minstd_rand random(3);
+  wire::peek_gauge gauge;
+  bool peeks = gauge.at_start();
+  for (const int peeking_takes : {92'000, 103'000, 92'000}) {
+    int faster = 0;
+    for (int batch = 0; batch < 2000; ++batch) {
+      faster += peeks == (peeking_takes < 100'000) ? 1 : 0;
+      const auto noise = static_cast<int>(random() % 500) * 10;
+      peeks = gauge.after_batch(std::chrono::nanoseconds((peeks ? peeking_takes : 100'000) + noise));
+    }
+    CHECK(faster > 1700);
+  }
 }
 
 TEST_CASE("a peer's end is noticed at once in an exchange, and a worker's own end is no reset") {
@@ -125,7 +147,7 @@ TEST_CASE("long exchanges that other traffic interrupts deliver every message on
   const auto some_size = [&]() -> std::size_t {
     return random() % 50 != 0 ? random() % 200 : random() % 9000;
   };
-  for (int round = 0; round < 3000; ++round) {
+  for (int round = 0; round < 5000; ++round) {
     t.transfer(t.ab, t.b, some_size());
     if (random() % 100 == 0) t.transfer(t.ab, t.b, some_size());
     t.transfer(t.ba, t.a, some_size());

@@ -63,6 +63,7 @@ class connection final : public connection_base, public list_node, watcher {
   }
 
   bool confirm() noexcept {
+    tap_.stop();  // The process may exit next, and a reset would not tell the peer what has arrived.
     if (connection* next = merger_.successor()) return next->confirm();
     const connection* twin = merger_.twin();
     if (state_ == state::ended || (twin != nullptr && twin->state_ == state::ended))

@@ -1,11 +1,12 @@
-// How a socket is read. In a long exchange of short messages and replies on loopback, the bytes are only
+// How a socket is read. In a long exchange of short messages and replies on loopback, the bytes may be only
 // peeked at, and taken out in batches. The kernel then joins each packet to the one that is still there, and
-// frees it on the sender's core, which between chiplets saves a twelfth of the latency.
+// frees it on the sender's core, so fewer cache lines pass between the two.
 #pragma once
 
 #include <cstdint>
 #include <utility>
 
+#include <ucxx/transport/tcp/peek_gauge.hpp>
 #include <ucxx/transport/tcp/socket.hpp>
 
 namespace ucxx::impl::tcp {
@@ -50,22 +51,35 @@ class peeker {
     const std::uint64_t size = position - std::exchange(written_, position);
     if (size == 0) return;
     if (!std::exchange(owes_reply_, false) || size > max_turn || is_watched || !allowed_) return stop();
-    if (++replies_ != batch) return;
-    stop();
-    peeks_ = line_.unacknowledged() <= size;
+    if (++replies_ == batch) end_batch(size);
   }
 
-  /// Takes out what has been seen, and reads as usual until there has been another batch of replies.
+  /// Takes out what has been seen, and reads as usual until there have been further batches of replies.
   void stop() noexcept {
+    clear();
+    began_ = {};
+  }
+
+ private:
+  void clear() noexcept {
     if (seen_ != 0) line_.skip(std::exchange(seen_, 0));
     peeks_ = false;
     replies_ = 0;
   }
 
- private:
+  void end_batch(std::uint64_t last_reply) noexcept {
+    clear();
+    const time_point now = clock::now();
+    const time_point began = std::exchange(began_, now);
+    peeks_ = began != time_point() ? gauge_.after_batch(now - began) : gauge_.at_start();
+    if (peeks_ && line_.unacknowledged() > last_reply) stop();
+  }
+
   socket& line_;
   std::size_t seen_ = 0;  ///< Bytes that have been handed over, and are still in the socket.
   std::uint64_t written_ = 0;
+  time_point began_;  ///< When this batch did, if it follows another.
+  peek_gauge gauge_;
   unsigned replies_ = 0;
   unsigned silence_ = 0;
   bool allowed_ = false;
