@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <set>
 #include <span>
 #include <vector>
 
@@ -29,9 +28,8 @@ void check_copy(ucxx::impl::copy_function copy, std::size_t size) {
   }
 }
 
-template <bool InStream>
 void copy_with_new_probe(std::byte* to, const std::byte* from, std::size_t size) noexcept {
-  ucxx::impl::cache_probe().choose(to, {from, size}, InStream)(to, from, size);
+  ucxx::impl::cache_probe().choose(to, size)(to, from, size);
 }
 
 }  // namespace
@@ -53,7 +51,7 @@ TEST_CASE("a copy around the cache") {
     check_copy(ucxx::impl::copy_around_cache, size);
 }
 
-TEST_CASE("a long copy stays in the cache if its buffer is there, and any stream comes from afar") {
+TEST_CASE("a long copy stays in the cache if its buffer is there") {
   using ucxx::impl::duration;
   // The first byte of a stretch says how many nanoseconds it takes to read.
   const auto timer = [](const std::byte* stretch, std::size_t) noexcept -> duration {
@@ -62,36 +60,18 @@ TEST_CASE("a long copy stays in the cache if its buffer is there, and any stream
   const std::vector close(512 << 10, std::byte{20});
   const std::vector distant(512 << 10, std::byte{130});
   ucxx::impl::cache_probe probe;
-  const auto stays = [&](const auto& to, const auto& from, bool in_stream) {
-    for (int stretch = 0; stretch < 20; ++stretch) probe.choose(to.data(), from, in_stream, timer);
-    return probe.choose(to.data(), from, in_stream, timer) == ucxx::impl::copy_to_cached;
+  const auto stays = [&](const std::vector<std::byte>& to, std::size_t size) {
+    return probe.choose(to.data(), size, timer) == ucxx::impl::copy_to_cached;
   };
-  CHECK(stays(close, close, false));
-  CHECK_FALSE(stays(distant, close, false));
-  CHECK(stays(close, distant, true));
-  CHECK_FALSE(stays(distant, distant, true));
-  CHECK_FALSE(stays(close, close, true));
-}
-
-TEST_CASE("a stream looks at the same places each time that its buffer comes round") {
-  static std::set<const std::byte*> places;
-  const auto timer = [](const std::byte* stretch, std::size_t) noexcept -> ucxx::impl::duration {
-    places.insert(stretch);
-    return std::chrono::microseconds(1);
-  };
-  const std::vector<std::byte> fragment(30'000);
-  const std::vector<std::byte> buffer(47 * fragment.size());
-  ucxx::impl::cache_probe probe;
-  for (std::size_t at = 0; at < 20 * buffer.size(); at += fragment.size())
-    probe.choose(&buffer[at % buffer.size()], fragment, true, timer);
-  CHECK(places.erase(fragment.data()) == 1);
-  CHECK((places.size() == 2 || places.size() == 3));
+  CHECK(stays(close, close.size()));
+  CHECK(stays(distant, distant.size() / 2));  // It is too soon for another look.
+  CHECK_FALSE(stays(distant, distant.size() / 2));
+  CHECK(stays(close, close.size()));
 }
 
 TEST_CASE("timing a stretch of any length reads nothing outside it") {
   const std::size_t size = GENERATE(1U, 8191U, 8192U, 70000U);
-  check_copy(copy_with_new_probe<false>, size);
-  check_copy(copy_with_new_probe<true>, size);
+  check_copy(copy_with_new_probe, size);
 }
 
 TEST_CASE("parts are gathered around the cache, and only their own lines are written") {

@@ -5,7 +5,6 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <span>
 
 #include <ucxx/base/distance.hpp>
 #include <ucxx/base/far_copy.hpp>
@@ -17,20 +16,14 @@ class cache_probe {
  public:
   using timer = duration (*)(const std::byte* stretch, std::size_t size) noexcept;
 
-  /// For each stretch that is about to be copied. Most get the answer of an earlier one. Going around the
+  /// For each stretch that is about to be written. Most get the answer of an earlier one. Going around the
   /// cache saves reading the destination, but evicts what is there already, and a program that has just read
-  /// a buffer will soon read it again. In a stream, though, a sender that shares the cache needs the room.
-  copy_function choose(const std::byte* to, std::span<const std::byte> from, bool in_stream,
-                       timer time = time_read) noexcept {
-    passed_ += from.size();
-    // A look leaves its line in the cache. By looking at the same lines, a stream finds out that its buffers
-    // come round again, even if nobody reads them. Else it would go around the cache for ever once it had.
-    const bool due =
-        in_stream ? -reinterpret_cast<std::uintptr_t>(to) % interval < from.size() : passed_ >= interval;
-    if (due && from.size() >= 2 * page) {
+  /// a buffer will soon read it again.
+  copy_function choose(const std::byte* to, std::size_t size, timer time = time_read) noexcept {
+    passed_ += size;
+    if (passed_ >= interval && size >= 2 * page) {
       passed_ = 0;
-      if (in_stream) sender_.record(time(from.data(), from.size()));
-      stays_ = (!in_stream || sender_.far()) && time(to, from.size()) < longest_hit;
+      stays_ = time(to, size) < longest_hit;
     }
     return stays_ ? copy_to_cached : copy_around_cache;
   }
@@ -49,7 +42,6 @@ class cache_probe {
   }
 
   std::size_t passed_ = interval;
-  distance_gauge sender_;
   bool stays_ = false;
 };
 

@@ -34,6 +34,14 @@ inline copy_function for_message(const engine& worker, peer& from, std::size_t s
   return for_frame(from, is_one_way(worker, from, size));
 }
 
+/// For messages that together take most of a chiplet's cache. The program is likely to read them, but a
+/// sender that shares the cache needs the room. Only `rep movsb` writes through it without reading each line
+/// first.
+inline copy_function for_long_stream(const peer& from) noexcept {
+  const bool stays = from.lane.connection->brings_uncached && this_processor() >= processor::zen5;
+  return stays ? copy_to_cached : copy_around_cache;
+}
+
 /// `coming` counts the bytes of all the messages that are on their way with this one.
 UCXX_FLATTENED inline void store_fragment(const engine& worker, operation& op, std::uint64_t at,
                                           const_bytes bytes, std::uint64_t coming = 0) noexcept {
@@ -41,7 +49,9 @@ UCXX_FLATTENED inline void store_fragment(const engine& worker, operation& op, s
     // The destination alone may still fit, unless this side's own sends take as much again.
     if (overflows_cache(all / 2) || worker.ops.any_outgoing()) return op.store(at, bytes, copy_around_cache);
     if (op.packed || op.status != success) return op.store(at, bytes);
-    return op.store(at, bytes, op.endpoint->remote.caches.choose(op.data + at, bytes, all > op.size));
+    peer& from = op.endpoint->remote;
+    return op.store(at, bytes,
+                    all > op.size ? for_long_stream(from) : from.caches.choose(op.data + at, bytes.size()));
   }
   // Streams both ways take turns, and so are like lone messages.
   const bool in_stream = op.multi_send && (op.is_outgoing() || !worker.ops.any_outgoing());
