@@ -84,13 +84,6 @@ class raw_socket {
     REQUIRE(::connect(fd_.get(), place.data(), static_cast<socklen_t>(place.size())) == 0);
   }
 
-  [[nodiscard]] std::uint16_t port() const {
-    wire::ip_endpoint place;
-    auto size = static_cast<socklen_t>(place.capacity());
-    REQUIRE(::getsockname(fd_.get(), place.data(), &size) == 0);
-    return place.port();
-  }
-
   void write(std::string_view bytes) const {
     REQUIRE(::send(fd_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL) ==
             static_cast<ssize_t>(bytes.size()));

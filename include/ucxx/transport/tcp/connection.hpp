@@ -20,7 +20,7 @@ namespace ucxx::impl::tcp {
 class connection final : public connection_base, public list_node, watcher {
  public:
   connection(poll_state& shared, worker_id remote, bool is_stock) noexcept
-      : poll_state_(shared), remote_(remote), tap_(line_), out_(line_, is_stock), merger_(*this, out_) {
+      : poll_state_(shared), remote_(remote), out_(line_, is_stock), merger_(*this, out_) {
     stock = is_stock;
     repeats = true;
     peer_interface = interfaces::max_count;  // Unknown, and none of the peer's.
@@ -52,7 +52,6 @@ class connection final : public connection_base, public list_node, watcher {
       return send_result::retry;
     }
     lacks_memory_ = false;
-    note_written();
     if (poll_state_.hot == nullptr || poll_state_.hot->remote_ != remote_) poll_state_.hot = this;
     poll_state_.note_traffic();
     if (out_.corked()) enlist();
@@ -63,7 +62,6 @@ class connection final : public connection_base, public list_node, watcher {
   }
 
   bool confirm() noexcept {
-    tap_.stop();  // The process may exit next, and a reset would not tell the peer what has arrived.
     if (connection* next = merger_.successor()) return next->confirm();
     const connection* twin = merger_.twin();
     if (state_ == state::ended || (twin != nullptr && twin->state_ == state::ended))
@@ -110,7 +108,6 @@ class connection final : public connection_base, public list_node, watcher {
     interest_ = EPOLLIN;
     line_ = std::move(line);
     line_.tune();
-    if (!stock) tap_.allow();
     way_.arrive(line_);
     state_ = state::open;
     enlist();
@@ -139,7 +136,6 @@ class connection final : public connection_base, public list_node, watcher {
   /// For the unwatched one. It takes effect when it is next tended.
   void watch_again() noexcept {
     poll_state_.watch_all();
-    tap_.stop();
     enlist();
   }
 
@@ -148,7 +144,7 @@ class connection final : public connection_base, public list_node, watcher {
     if (state_ != state::open) return 0;
     return guarded(events, [&] {
       frame_sorter<connection> to{*this, events};
-      const auto [size, error] = in_.pull(tap_, poll_state_.scratch, to);
+      const auto [size, error] = in_.pull(line_, poll_state_.scratch, to);
       if (error && session_ && session_->was_closed_here_first())
         return lose(events, "the endpoint was closed, and stock UCX has no half-close through a listener");
       if (error) return turn_to_next_address(events, way_.cause_of(out_.error() ? out_.error() : error));
@@ -248,12 +244,9 @@ class connection final : public connection_base, public list_node, watcher {
     merger_.twin()->enlist();
   }
 
-  void note_written() noexcept { tap_.note_written(out_.written(), poll_state_.unwatched != this); }
-
   unsigned flush() {
     if (!out_.add_due_probes()) lacks_memory_ = true;
     const bool moved = out_.flush();
-    note_written();
     const std::uint32_t interest =
         (in_.stalled() || poll_state_.unwatched == this ? 0U : EPOLLIN) | (out_.blocked() ? EPOLLOUT : 0U);
     if (std::exchange(interest_, interest) != interest) line_.watch(interest, this);
@@ -344,7 +337,6 @@ class connection final : public connection_base, public list_node, watcher {
   bool suspect_ = false;       ///< The previous `check` found an answer owing.
   std::uint32_t interest_ = 0;
   socket line_;
-  peeker tap_;
   reader in_;
   outlet out_;
   merger merger_;

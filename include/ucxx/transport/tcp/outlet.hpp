@@ -20,7 +20,7 @@ class outlet : writer {
       : line_(line), receipt_(line, *this, is_stock), probes_(is_stock) {}
 
   using writer::blocked, writer::capacity, writer::corked, writer::error, writer::trim, writer::unwritten;
-  using writer::retain, writer::retaining, writer::rewind, writer::written;
+  using writer::retain, writer::retaining, writer::rewind;
 
   [[nodiscard]] bool has_room(bool may_write) const noexcept {
     if (error() || blocked() || (retaining() && given() >= max_retained)) return false;

@@ -8,7 +8,7 @@
 #include <optional>
 #include <vector>
 
-#include <ucxx/transport/tcp/peeker.hpp>
+#include <ucxx/transport/tcp/socket.hpp>
 #include <ucxx/transport/tcp/wire.hpp>
 
 namespace ucxx::impl::tcp {
@@ -51,7 +51,7 @@ class reader {
 
   /// Reads once. The size is 0 if nothing happened.
   template <frame_taker Taker>
-  socket::moved pull(peeker& line, scratch& space, Taker& taker) {
+  socket::moved pull(socket& line, scratch& space, Taker& taker) {
     if (std::exchange(lacks_spare_, false)) stalled_ = false;
     if (stalled_) return {taker.wants_more() ? resume(space, taker) : 0U, {}};
     if (space.stocked == 0 && !restock(space, taker)) [[unlikely]]

@@ -93,7 +93,7 @@ class socket {
     const int probe_interval = whole_seconds(open_->owner->patience / 8);
     set(IPPROTO_TCP, TCP_NODELAY, 1);
     // Loopback has no congestion, and an algorithm that paces for it costs a sixth of the bandwidth.
-    if (is_loopback()) ::setsockopt(fd(), IPPROTO_TCP, TCP_CONGESTION, "reno", 4);
+    if (local().address().is_loopback()) ::setsockopt(fd(), IPPROTO_TCP, TCP_CONGESTION, "reno", 4);
     set(SOL_SOCKET, SO_KEEPALIVE, 1);
     set(IPPROTO_TCP, TCP_KEEPIDLE, whole_seconds(open_->owner->patience / 4));
     set(IPPROTO_TCP, TCP_KEEPINTVL, probe_interval);
@@ -123,15 +123,6 @@ class socket {
   /// Copies what has come into `space`, and leaves it to be read.
   moved peek(mutable_bytes space) noexcept {
     return read(asio::buffer(space.data(), space.size()), asio::socket_base::message_peek);
-  }
-
-  /// Has each peek begin where the last one ended. False if the kernel cannot, as before Linux 6.9. A sandbox
-  /// may take the option and ignore it, so it is also read back.
-  [[nodiscard]] bool make_peeks_advance() const noexcept {
-    int offset = 0;
-    socklen_t size = sizeof offset;
-    return ::setsockopt(fd(), SOL_SOCKET, SO_PEEK_OFF, &offset, size) == 0 &&
-           ::getsockopt(fd(), SOL_SOCKET, SO_PEEK_OFF, &offset, &size) == 0;
   }
 
   /// Sends the part of a packet that a write with MSG_MORE has left waiting.
@@ -167,8 +158,6 @@ class socket {
     asio_error ignored;
     return unmapped(open_->stream.local_endpoint(ignored));
   }
-
-  [[nodiscard]] bool is_loopback() const noexcept { return local().address().is_loopback(); }
 
   /// Unspecified if the connection is gone.
   [[nodiscard]] ip_endpoint remote() const noexcept {
