@@ -19,6 +19,10 @@ struct one_sided : two {
     alone.drive(a);
   }
 
+  void cut_all() const {
+    for (connected::connection& each : adapter(a).connections) connected::cut(each);
+  }
+
   std::vector<std::uint64_t> memory = std::vector<std::uint64_t>(40000);
   std::optional<ucxx::region> region = b.expose(memory);
   ucxx::remote_region remote = ab.attach(region->key());
@@ -393,23 +397,24 @@ TEST_CASE("a flush fails if a stale key has cost the channel of its put, and no 
   CHECK(t.memory[0] == 4);
 }
 
-TEST_CASE("a flush succeeds though the owner has left on the signal of the last put") {
-  for (const ucxx::atomic_mode mode : {ucxx::atomic_mode::cpu, ucxx::atomic_mode::device}) {
-    CAPTURE(mode);
-    stack writer = with_cards({{}}, on("connected"));
-    std::optional<stack> owner(with_atomics(mode));
-    driver both;
-    both.drive(writer);
-    both.drive(owner);
-    std::array<std::uint64_t, 2> memory{};
-    const ucxx::region region = owner->expose(memory);
-    const stack::endpoint to = writer.connect(owner->address());
-    both.succeed(to.attach(region.key()).put_signal(8, std::array<std::uint64_t, 1>{4}, {.offset = 0}));
-    both.until([&] { return memory[0] == 1; });
-    owner.reset();
-    both.succeed(to.flush());
-    CHECK(memory[1] == 4);
-  }
+TEST_CASE("a flush succeeds though the owner has died on the signal of the last put") {
+  one_sided t(with_atomics(GENERATE(ucxx::atomic_mode::cpu, ucxx::atomic_mode::device)));
+  t.succeed(t.remote.put_signal(8, std::array<std::uint64_t, 1>{4}, {.offset = 0}));
+  t.until([&] { return t.memory[0] == 1; });
+  t.spin();
+  t.cut_all();
+  t.succeed(t.ab.flush());
+  CHECK(t.memory[1] == 4);
+}
+
+TEST_CASE("a get or an atomic behind a put has read it back, so a flush then needs no owner") {
+  one_sided t(with_atomics(ucxx::atomic_mode::device));
+  std::array<std::uint64_t, 1> word{4};
+  t.alone.succeed(t.remote.put(8, word));
+  t.alone.succeed(GENERATE(true, false) ? t.remote.get(0, word) : t.remote.add(0, std::uint64_t{1}));
+  t.cut_all();
+  t.succeed(t.ab.flush());
+  CHECK(t.memory[1] == 4);
 }
 
 TEST_CASE("the loss of a channel whose puts have been read back costs no peer") {

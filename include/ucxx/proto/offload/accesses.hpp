@@ -77,6 +77,7 @@ class offloaded_accesses {
   }
 
   /// For a read or an atomic that is done. It has done the work of a `confirm` if it followed the writes.
+  /// The owner may be gone by the time of the flush, which could then make none of its own.
   static void note_read(endpoint_state& endpoint, const gate& through) noexcept {
     if (through.joins_same_as(endpoint.written_through)) endpoint.writes_visible = endpoint.writes_done;
   }
@@ -160,6 +161,7 @@ class offloaded_accesses {
     auto& op = static_cast<access_operation&>(*ended.op);
     if (!check(worker, op, result)) return;
     op.offset = op.size;
+    if (op.kind == op_kind::get) note_read(*op.endpoint, op.gates.data);
     if (op.kind == op_kind::put && !ended.needs_no_confirm) ++op.endpoint->writes_done;
     if (op.atomic.width == 0) return worker.ops.end(op);
     op.awaits_visibility = !ended.needs_no_confirm && !op.gates.atomics.joins_same_as(op.gates.data);
@@ -177,8 +179,7 @@ class offloaded_accesses {
   static void on_atomic(engine& worker, const job& ended, job::outcome result) noexcept {
     auto& op = static_cast<access_operation&>(*ended.op);
     if (!check(worker, op, result)) return;
-    // The owner may leave on seeing a signal, and a flush could then no longer read the put back.
-    if (op.kind == op_kind::put) note_read(*op.endpoint, op.gates.atomics);
+    note_read(*op.endpoint, op.gates.atomics);
     const bool is_native =
         op.atomic.op == wire::atomic_op::add || op.atomic.op == wire::atomic_op::compare_swap;
     if (!is_native && op.seen != ended.access.expected) return go_on(worker, op);
