@@ -1,6 +1,6 @@
 // A transport with several interfaces and an adapter, all within one thread, whose timing a test controls. It
-// is stricter than Soft-RoCE: nothing completes when posted, and a write shows only after a `confirm` or an
-// atomic.
+// is stricter than Soft-RoCE: nothing completes when posted, and a write shows only after a read, an atomic
+// or its target's `close`.
 #pragma once
 
 #include <array>
@@ -135,6 +135,10 @@ class basic_fabric {
   }
 
   void close(connection& link) noexcept {
+    if (link.far_end != nullptr) {
+      reveal(*link.far_end);
+      link.far_end->peer_said_goodbye = true;
+    }
     cut(link);
     connections.remove_if([&](const connection& each) { return &each == &link; });
   }

@@ -417,6 +417,36 @@ TEST_CASE("a get or an atomic behind a put has read it back, so a flush then nee
   CHECK(t.memory[1] == 4);
 }
 
+TEST_CASE("a close succeeds though the owner has left on a message that followed the last put") {
+  const bool is_close_first = GENERATE(true, false);
+  stack writer = with_cards({{}}, on("connected"));
+  std::optional<stack> owner(on("connected"));
+  driver both;
+  both.drive(writer);
+  both.drive(owner);
+  std::array<std::byte, too_long_to_copy.size()> memory{};
+  const ucxx::region region = owner->expose(memory);
+  const stack::endpoint to = writer.connect(owner->address());
+  both.succeed(to.attach(region.key()).put(0, too_long_to_copy));
+  both.succeed(to.send(ucxx::tag{1}, {}));
+  both.succeed(owner->recv(ucxx::tag{1}, {}));
+  if (!is_close_first) owner.reset();
+  ucxx::request closing = to.close();
+  owner.reset();
+  both.succeed(closing);
+  CHECK(memory == too_long_to_copy);
+}
+
+TEST_CASE("a goodbye through one of the owner's adapters does not vouch for the puts that another had") {
+  one_sided t;
+  t.alone.succeed(t.remote.put(0, too_long_to_copy));
+  t.cut_all();
+  connected::connection& lane = two::adapter(t.a).connections.front();
+  lane.peer_said_goodbye = true;
+  lane.peer_interface ^= 1;
+  CHECK(t.finish(t.ab.flush()) == ucxx::errc::peer_lost);
+}
+
 TEST_CASE("the loss of a channel whose puts have been read back costs no peer") {
   one_sided t;
   t.alone.succeed(t.remote.put(0, too_long_to_copy));

@@ -280,6 +280,27 @@ TEST_CASE("a flush reads back unless the region's owner says that it need not") 
   }
 }
 
+TEST_CASE("a close succeeds though the owner's worker has ended before a put could be read back") {
+  ucxx::config chosen = on_ports(1);
+  chosen.transports = "rc";
+  chosen.ib_flush_read = ucxx::flush_read::always;
+  worker writer(chosen);
+  std::optional<worker> owner(chosen);
+  driver both;
+  both.drive(writer);
+  both.drive(owner);
+  std::string memory = blank(1000);
+  const std::string data = pattern(memory.size());
+  const ucxx::region region = owner->expose(memory);
+  const endpoint to = writer.connect(owner->address());
+  both.succeed(to.attach(region.key()).put(0, data));
+  both.succeed(to.send(ucxx::tag{1}, {}));
+  both.succeed(owner->recv(ucxx::tag{1}, {}));
+  owner.reset();
+  both.succeed(to.close());
+  CHECK(memory == data);
+}
+
 TEST_CASE("a send by a user's protocol needs no further call once it has ended") {
   ucxx::basic_worker<halving_traits, ucxx::rc> a(on_ports(1));
   ucxx::basic_worker<halving_traits, ucxx::rc> b(on_ports(1));

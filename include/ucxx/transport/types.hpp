@@ -76,6 +76,9 @@ struct connection_base {
 
   /// Set by an offloading transport: the peer's processor can see a write that has completed.
   bool needs_no_confirm = false;
+  /// Set by an offloading transport: the peer has closed it, and has said so through the same adapter. That
+  /// adapter has thus outlived the writes that it has acknowledged, and they need no `confirm`.
+  bool peer_said_goodbye = false;
 };
 
 /// Where the rest of a frame belongs. It means something only to the worker.

@@ -125,7 +125,10 @@ class directory : public peer_records {
 
   static void disconnect(peer& from) noexcept {
     from.lost_data = from.lost_data || (!from.links.empty() && !from.confirm());
-    for (const link& each : from.links) each.transport->close(*each.connection);
+    for (const link& each : from.links) {
+      if (each.connection->peer_said_goodbye) count_writes_visible(from, each.connection->peer_interface);
+      each.transport->close(*each.connection);
+    }
     from.links.clear();
     from.mapped.clear();
     from.holding = 0;
@@ -135,6 +138,12 @@ class directory : public peer_records {
   }
 
  private:
+  static void count_writes_visible(peer& at, std::uint8_t its_adapter) noexcept {
+    for (endpoint_state& each : at.endpoints) {
+      if (each.written_through.peer_interface == its_adapter) each.writes_visible = each.writes_done;
+    }
+  }
+
   peer& newcomer(worker_id id, any_transport& over, connection_base& connection) {
     peer* const old = calling != 0 ? find(id) : nullptr;
     if (old == nullptr) return find_or_add(id);

@@ -61,7 +61,7 @@ class session final : public connection {
         }
         break;
       case note_kind::closed:
-        peer_has_closed_ = true;
+        peer_said_goodbye = true;
         part(words.frames_received);
         break;
       case note_kind::refused: return fail("it refused the connection: the address is not its own");
@@ -101,7 +101,7 @@ class session final : public connection {
   /// The queue pair is kept a while longer: destroying it may swallow completions that hold receive buffers.
   void close() noexcept {
     connection::close();
-    if (!peer_has_closed_) say(farewell());
+    if (!peer_said_goodbye) say(farewell());
     pause_ = period_ / first_pause_divisor;
     due_ = after(pause_);
   }
@@ -142,7 +142,7 @@ class session final : public connection {
       due_ = never;
       return;
     }
-    if (!peer_has_closed_) say(farewell());
+    if (!peer_said_goodbye) say(farewell());
     back_off(now);
   }
 
@@ -154,7 +154,6 @@ class session final : public connection {
   addressee peer_;
   std::uint64_t cookie_;
   std::uint8_t path_;
-  bool peer_has_closed_ = false;
   bool is_vouched_for_ = false;  ///< By the peer's host, since the last `tick`.
   duration patience_;
   duration period_;  ///< Between keep-alives, and the longest pause between notes.
