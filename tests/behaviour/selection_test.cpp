@@ -299,16 +299,16 @@ TEST_CASE("a burst that overflows the cache arrives whole, at any alignment") {
   CHECK(same(got, data));
 }
 
-TEST_CASE("over shm, a lone message goes in short fragments, and one that follows it at once in long ones") {
+TEST_CASE("over shm, a lone message goes in four fragments, and one that follows it at once in long ones") {
   linked t(setups[1], patient(always_eager()));
   t.transfer(t.ab, t.b, 1);
-  const std::string data = pattern(40000);
+  const std::string data = pattern(GENERATE(40000U, 60000U));
   t.a.progress();
   const request lone = t.ab.send(tag{1}, data);
   const request next = t.ab.send(tag{1}, data);
   t.until([&] { return t.b.counters().unexpected_eager == 2; });
   t.spin();
-  CHECK(t.b.counters().unexpected_fragments == 4 + 1);
+  CHECK(t.b.counters().unexpected_fragments == 3 + 1);
   for (int count = 0; count < 2; ++count) {
     std::string got = blank(data.size());
     t.succeed(t.b.recv(tag{1}, got));

@@ -1,6 +1,9 @@
 // How long the fragments of a transfer are.
 #pragma once
 
+#include <algorithm>
+#include <bit>
+
 #include <ucxx/proto/core/engine.hpp>
 
 namespace ucxx::impl {
@@ -8,12 +11,14 @@ namespace ucxx::impl {
 /// For a transfer of `total` bytes. Short fragments let the two sides' copies overlap, and a few do that.
 inline std::size_t fragment_size(const peer& to, std::uint64_t total) noexcept {
   const link_attributes& link = to.path->link;
-  std::size_t size = to.segment_size();
+  const std::size_t size = to.segment_size();
   // An adapter would need one more packet for the header.
   if (link.can_offload && total > size && size >= 16 * peer::header_room) return size - peer::header_room;
   if (!link.growing_frames) return size;
-  while (2 * size <= total / 4 && 2 * size <= link.max_frame - max_protocol_header) size *= 2;
-  return size;
+  constexpr std::uint64_t page = 4096;
+  const std::uint64_t quarter = (total / 4 + page - 1) / page * page;
+  return std::max<std::size_t>(
+      size, std::min<std::uint64_t>(quarter, std::bit_floor(link.max_frame - max_protocol_header)));
 }
 
 /// For a step of an outgoing operation.
