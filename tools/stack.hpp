@@ -69,16 +69,22 @@ inline std::vector<omission> left_out() {
 struct lane {
   std::string_view transport;
   impl::route& route;
-  impl::peer& remote;
 };
 
-/// Connects if need be, and throws if that fails.
-inline lane lane_of(stack& worker, const stack::endpoint& endpoint) {
+/// Connects if need be. The record says whether that has failed.
+inline impl::peer& peer_of(stack& worker, const stack::endpoint& endpoint) {
   impl::engine& engine = impl::worker_access::engine_of(worker);
   impl::peer& remote = *engine.peers.find(endpoint.id());
   engine.connect(remote);
+  return remote;
+}
+
+/// Throws if the two cannot connect.
+inline lane lane_of(stack& worker, const stack::endpoint& endpoint) {
+  const impl::peer& remote = peer_of(worker, endpoint);
   if (remote.failure != impl::success) impl::raise(remote.failure, remote.reason);
-  return {engine.transports.members()[remote.lane.position].name, *remote.path, remote};
+  return {impl::worker_access::engine_of(worker).transports.members()[remote.lane.position].name,
+          *remote.path};
 }
 
 /// What the UCXX_* variables say, in a form that they no longer override. `transports` takes the place of

@@ -64,7 +64,8 @@ std::string tables_of(const tools::stack_entry& entry) {
   stack alone = worker_with(name);
   const stack::endpoint itself = alone.connect(alone.address());
   impl::engine& engine = impl::worker_access::engine_of(alone);
-  impl::peer& remote = tools::lane_of(alone, itself).remote;
+  impl::peer& remote = tools::peer_of(alone, itself);
+  if (remote.failure != impl::success) return itself.describe();
   return impl::describe_lane(engine, remote) + impl::describe_protocols(engine, remote);
 }
 

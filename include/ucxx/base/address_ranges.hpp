@@ -14,13 +14,13 @@ UCXX_TRIVIAL inline std::uint64_t number_of(const void* place) noexcept {
 }
 
 template <class T>
-concept has_start = requires(const T& range) { std::uint64_t{range.start}; };
-
-template <class T>
-concept address_range = has_start<T> && requires(const T& range) { std::uint64_t{range.size}; };
+concept address_range = requires(const T& range) {
+  std::uint64_t{range.start};
+  std::uint64_t{range.size};
+};
 
 /// The position of the first of `sorted` whose `start` is above `address`.
-template <has_start T>
+template <address_range T>
 [[nodiscard]] std::size_t first_after(const vector<T>& sorted, std::uint64_t address) noexcept {
   std::size_t low = 0;
   for (std::size_t high = sorted.size(); low < high;) {

@@ -10,6 +10,8 @@
 
 namespace ucxx::impl {
 
+struct peer;
+
 /// An endpoint's id says how it pairs up, so each side can name the other's without asking.
 struct endpoint_id {
   enum series : std::uint8_t {

@@ -19,7 +19,6 @@ namespace ucxx::impl {
 class engine;
 struct endpoint_state;
 struct operation;
-struct peer;
 
 /// What is to become of an operation after its protocol has taken it as far as it can.
 enum class step : std::uint8_t {
