@@ -47,6 +47,27 @@ TEST_CASE("frames survive being cut at random places, whether expected, unexpect
   }
 }
 
+TEST_CASE("a frame arrives whole, whatever length the one before it has led the reader to expect") {
+  constexpr std::size_t most = wire::reader::long_block;
+  const std::array sizes{9UL, 30'000UL, most - 64, most - 8, most + 1};
+  linked t(plain_tcp);
+  t.transfer(t.ab, t.b, 1 << 20);  // So that the sockets' buffers have grown.
+  for (const std::size_t before : sizes) {
+    for (const std::size_t size : sizes) {
+      CAPTURE(before, size);
+      t.transfer(t.ab, t.b, before);
+      // The second lies behind the first, and the read ends in one or the other.
+      std::array sends{t.ab.send(ucxx::tag{1}, pattern(size, 1)), t.ab.send(ucxx::tag{1}, pattern(size, 2))};
+      for (const std::size_t seed : {1UL, 2UL}) {
+        std::string got = blank(size + 1);
+        CHECK(t.succeed(t.b.recv(ucxx::tag{1}, got)).size == size);
+        CHECK(same(got, pattern(size, seed) + blank(1)));
+      }
+      for (ucxx::request& each : sends) t.succeed(each);
+    }
+  }
+}
+
 TEST_CASE("a long put lands as it comes, and is refused if its region is released before the end") {
   namespace frames = ucxx::impl::wire;
   const bool released = GENERATE(false, true);

@@ -36,6 +36,9 @@ class reader {
   /// The rest of a shorter frame is read with whatever follows it. That of a longer one gets its own place.
   static constexpr std::size_t least_long = 8192;
   static constexpr std::size_t block = 32768;
+  /// A little over the 64 KiB that the kernel hands on as one packet. A longer frame is still arriving when
+  /// its start is read, and a copy would only hold up the rest.
+  static constexpr std::size_t long_block = 2 * block + least_long;
   /// All the readers of a worker share one, so a connection holds only the ends of frames.
   struct scratch {
     scratch() { replenish(); }  // NOLINT(*-member-init): a read fills it
@@ -43,7 +46,7 @@ class reader {
       for (; stocked < spares.size(); ++stocked) spares[stocked].reserve(bytes.size());
     }
 
-    std::array<std::byte, least_long + block> bytes;
+    std::array<std::byte, least_long + long_block> bytes;
     /// For readers that have bytes left over, and find no memory for them.
     std::array<std::vector<std::byte>, 4> spares;
     std::size_t stocked = 0;
@@ -57,9 +60,7 @@ class reader {
     if (space.stocked == 0 && !restock(space, taker)) [[unlikely]]
       return {0, {}};
     const mutable_bytes direct = missing_ != 0 ? destination(taker) : mutable_bytes();
-    // One long frame tends to follow another, and whatever of it lands in the scratch space is copied twice.
-    const std::size_t ahead = expects_long_ && direct.size() == missing_ ? peek_size : block;
-    const asio::mutable_buffer next(&space.bytes[carried_.size()], ahead);
+    const asio::mutable_buffer next(&space.bytes[carried_.size()], read_ahead(direct.size()));
     const socket::moved got =
         direct.empty() ? line.read(next)
                        : line.read(std::array{asio::mutable_buffer(direct.data(), direct.size()), next});
@@ -83,7 +84,7 @@ class reader {
   /// Holds the longest header that a frame_sink must see.
   static constexpr std::size_t least_start = 64;
   static constexpr std::size_t peek_size = 512;
-  /// Copying a frame of up to this length costs less than another read.
+  /// In a stream, copying frames of up to this length costs less than a read for each.
   static constexpr std::size_t max_copied = block / 4 * 3;
 
   struct buffer {
@@ -91,6 +92,13 @@ class reader {
     std::unique_ptr<std::byte[]> bytes;
     std::size_t capacity = 0;
   };
+
+  /// How much to read behind `direct` bytes. The next frame is likely to be as long as the last, and what
+  /// lands in the scratch space is copied twice. But between frames, its header alone would cost a read.
+  [[nodiscard]] std::size_t read_ahead(std::size_t direct) const noexcept {
+    if (last_length_ <= max_copied || direct != missing_) return block;
+    return missing_ == 0 && last_length_ <= long_block ? long_block : peek_size;
+  }
 
   template <frame_taker Taker>
   [[gnu::noinline]] unsigned resume(scratch& space, Taker& taker) {
@@ -153,7 +161,7 @@ class reader {
       const const_bytes body = bytes.subspan(sizeof head);
       taker.expect(head);
       const bool is_long = sizeof head + head.length > least_long;
-      expects_long_ = head.length > max_copied;
+      last_length_ = head.length;
       const bool whole = body.size() >= head.length;
       if (!whole && (!is_long || body.size() < least_start)) break;
       stalled_ = !taker.wants_more() ||
@@ -207,7 +215,7 @@ class reader {
   }
 
   std::vector<std::byte> carried_;  ///< Read, but not yet handed over.
-  bool expects_long_ = false;
+  std::uint32_t last_length_ = 0;
   bool stalled_ = false;
   bool lacks_spare_ = false;  ///< That is why it is stalled.
 
