@@ -676,6 +676,31 @@ void check_server_slows_down(std::size_t count, std::size_t reply_size,
 
 }  // namespace
 
+TEST_CASE("sends that wait for room move on while the program only posts more") {
+  linked t(setups[1], patient(always_eager()));
+  t.transfer(t.ab, t.b, 1);
+  const std::string data = pattern(GENERATE(8U, 40'000U));
+  std::vector<ucxx::request> sends;
+  while (sends.size() < 10'000 && (sends.empty() || sends.back().ended()))
+    sends.push_back(t.ab.send(ucxx::tag{sends.size()}, data));
+  const std::size_t stuck = sends.size() - 1;
+  t.a.progress();
+  REQUIRE_FALSE(sends[stuck].ended());
+
+  driver receiver_only;
+  receiver_only.drive(t.b);
+  receiver_only.spin();
+  for (std::size_t posted = 0; posted < 300'000; posted += data.size() + 64)
+    sends.push_back(t.ab.send(ucxx::tag{sends.size()}, data));
+  CHECK(sends[stuck].ended());
+
+  std::string got = blank(data.size());
+  for (std::uint64_t index = 0; index < sends.size(); ++index)
+    REQUIRE(t.succeed(t.b.recv(ucxx::any_tag, got)).tag == ucxx::tag{index});
+  CHECK(same(got, data));
+  t.succeed(sends);
+}
+
 TEST_CASE("a server hears \"slow down\" from behind the requests that it has yet to take") {
   struct load {
     std::size_t batch, count, reply_size;

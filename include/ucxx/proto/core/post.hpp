@@ -84,7 +84,8 @@ inline bool admit(engine& worker, operation* op, endpoint_state& endpoint) noexc
   if (op == nullptr || op->ended()) return false;
   // Before the poll, in which its deadline may pass.
   worker.ops.bind(*op, endpoint);
-  if (worker.out.must_poll()) [[unlikely]] {
+  const bool is_behind = !endpoint.remote.queue.empty() && worker.out.must_move_queue(op->size);
+  if (is_behind || worker.out.must_poll()) [[unlikely]] {
     worker.service_if_due();
     worker.poll();
     if (op->ended()) return false;

@@ -41,6 +41,14 @@ class send_pacer {
     note_frame(size);
     return !must_poll();
   }
+  /// Counts a send that would only join a queue. True if a poll must come first, so that the queue moves
+  /// while the program is making its next messages.
+  [[nodiscard]] bool must_move_queue(std::uint64_t size) noexcept {
+    queued_ += size + cache_line;
+    if (queued_ < std::uint64_t{poll_interval}) return false;
+    queued_ = 0;
+    return true;
+  }
 
  protected:
   UCXX_TRIVIAL void note_frame(std::size_t size) noexcept {
@@ -60,6 +68,7 @@ class send_pacer {
   std::ptrdiff_t overdue_ = -poll_interval;
   std::uint64_t sent_ = 0;
   std::uint64_t sent_when_heard_ = 0;
+  std::uint64_t queued_ = 0;
 };
 
 }  // namespace ucxx::impl
