@@ -183,8 +183,7 @@ TEST_CASE("a dispensable frame is repeated like any other, but holds up no confi
   net.connect();
   net.a.send(net.ab, {});
   net.lost = 100;
-  net.ab.sends_dispensable = true;
-  net.a.send(net.ab, {});
+  net.a.send(net.ab, {.dispensable = true});
   net.lost = 0;
   CHECK_FALSE(net.ab.confirm());
   net.until([&] { return net.a.story == "confirmed;"; });

@@ -31,6 +31,8 @@ struct frame {
   /// The next fragment of its message is likely to follow at once, so even a frame that is `done` may wait
   /// for that one or for the next poll.
   bool continued = false;
+  /// The peer can do without it, so `confirm` need not wait for it.
+  bool dispensable = false;
 
   [[nodiscard]] std::size_t size() const noexcept { return header.size() + payload.size() + trailer.size(); }
 
@@ -66,8 +68,6 @@ struct connection_base {
   bool favours_frames = false;
   /// Set by a transport, on a peer's first connection, while that peer's long frames bypass the caches.
   bool brings_uncached = false;
-  /// Set by the worker while it sends a frame that the peer can do without. `confirm` need not wait for that.
-  bool sends_dispensable = false;
 
   // Set by a transport with several rails, before `connect` returns or `accepted` is called.
   bool auxiliary = false;           ///< As its dialer asked, at both ends.
@@ -247,20 +247,26 @@ namespace ucxx::impl {
 
 /// A copy for a path that needs the frame in memory, so that the other paths can keep theirs in registers.
 UCXX_FAST_PATH inline frame copy_fieldwise(const frame& out) noexcept {
-  const auto& [id, header, payload, trailer, awaited, continued] = out;
+  const auto& [id, header, payload, trailer, awaited, continued, dispensable] = out;
   return {id,
           {header.data(), header.size()},
           {payload.data(), payload.size()},
           {trailer.data(), trailer.size()},
           awaited,
-          continued};
+          continued,
+          dispensable};
 }
 
 /// The same for one that may only just have been written. Its sizes are then no constants to the compiler.
 UCXX_FAST_PATH inline frame load_separately(const frame& out) noexcept {
-  const auto& [id, header, payload, trailer, awaited, continued] = out;
-  return {id,       load_separately(header), load_separately(payload), load_separately(trailer), awaited,
-          continued};
+  const auto& [id, header, payload, trailer, awaited, continued, dispensable] = out;
+  return {id,
+          load_separately(header),
+          load_separately(payload),
+          load_separately(trailer),
+          awaited,
+          continued,
+          dispensable};
 }
 
 }  // namespace ucxx::impl

@@ -75,7 +75,10 @@ class outbox : public send_pacer {
   /// Sends a small frame that no request waits for. If the peer has no connection, it waits for one.
   [[gnu::noinline]] void notify(peer& to, std::uint8_t id, const_bytes header,
                                 const_bytes rest = {}) noexcept {
-    const frame out{id, header, load_separately(rest)};
+    notify(to, {id, header, load_separately(rest)});
+  }
+
+  UCXX_FLATTENED void notify(peer& to, const frame& out) noexcept {
     ops_.bell.stir();
     if (!to.control.empty() || !transmit(to, out)) [[unlikely]]
       defer(to, out);
@@ -143,6 +146,7 @@ class outbox : public send_pacer {
  private:
   struct deferred_frame : operation {
     std::uint8_t frame_id;
+    bool dispensable;
     array<std::byte, max_control_size> body;
   };
 
@@ -182,6 +186,7 @@ class outbox : public send_pacer {
       op.data = op.body.data();
       op.size = out.size();
       op.frame_id = out.id;
+      op.dispensable = out.dispensable;
       if (op.size > op.body.size()) ops_.allocate_data(op);
       out.copy_to(op.data);
       enlist(to);
@@ -192,7 +197,8 @@ class outbox : public send_pacer {
 
   bool send_deferred(peer& to) noexcept {
     auto& op = static_cast<deferred_frame&>(to.control.front());
-    if (!transmit(to, {op.frame_id, {op.data, op.size}})) return false;
+    if (!transmit(to, {.id = op.frame_id, .header = {op.data, op.size}, .dispensable = op.dispensable}))
+      return false;
     ops_.end(op);
     return true;
   }

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include <ucxx/base/flag_scope.hpp>
 #include <ucxx/proto/core/engine.hpp>
 #include <ucxx/proto/select/rails.hpp>
 
@@ -49,9 +48,8 @@ class bundle {
       const wire::rail_header header{static_cast<std::uint64_t>(each.bandwidth),
                                      static_cast<std::uint8_t>(&each - attempts_.data()),
                                      static_cast<std::uint8_t>(each.path)};
-      const flag_scope dispensable(each.over->connection->sends_dispensable);
-      const send_result result =
-          each.over->transport->send(*each.over->connection, {wire::rail_offer, wire::bytes_of(header)});
+      const send_result result = each.over->transport->send(
+          *each.over->connection, word_of(wire::rail_offer, wire::bytes_of(header)));
       each.offered = result != send_result::retry;
       if (!each.offered) engine_.ops.ask_for_tending();
       count += each.offered ? 1 : 0;
@@ -67,7 +65,7 @@ class bundle {
       want();
       commission({&over, static_cast<double>(header.bandwidth), header.path});
     }
-    tell(wire::rail_accept, wire::bytes_of(header.number));
+    engine_.out.notify(with_, word_of(wire::rail_accept, wire::bytes_of(header.number)));
   }
 
   void take_answer(std::uint8_t number) {
@@ -108,10 +106,9 @@ class bundle {
     }
   };
 
-  /// This may be after the application's last flush, and its worker's destructor must not wait for it.
-  void tell(std::uint8_t id, const_bytes header) noexcept {
-    const flag_scope dispensable(with_.lane.connection->sends_dispensable);
-    engine_.out.notify(with_, id, header);
+  /// It may follow the application's last flush, and its worker's destructor must not wait for it.
+  static frame word_of(std::uint8_t id, const_bytes header) noexcept {
+    return {.id = id, .header = header, .dispensable = true};
   }
 
   static rail_candidate candidate_of(const transport_set::pair& both) noexcept {
@@ -128,7 +125,8 @@ class bundle {
         engine_.transports.pairs(with_.lane.position, remote).empty())
       return;
     stage_ = stage::asked;
-    tell(wire::rail_offer, wire::bytes_of(wire::rail_header{0, lane_number, 0}));
+    engine_.out.notify(with_,
+                       word_of(wire::rail_offer, wire::bytes_of(wire::rail_header{0, lane_number, 0})));
   }
 
   void plan(std::size_t limit) {

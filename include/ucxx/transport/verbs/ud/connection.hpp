@@ -39,7 +39,7 @@ class connection final : public connection_base, public list_node {
       transmit();
     }
     enlist();
-    return promised_.note(out, sends_dispensable, out_);
+    return promised_.note(out, out_);
   }
 
   bool confirm() noexcept {

@@ -17,9 +17,9 @@ class promises {
 
   /// For a frame that `out` has just taken. Nobody repeats a lost packet while this process makes no call, so
   /// an awaited frame is `posted` until it is acknowledged.
-  send_result note(const frame& taken, bool is_dispensable, const sender& out) noexcept {
+  send_result note(const frame& taken, const sender& out) noexcept {
     if (taken.awaited) awaited_ = out.end();
-    if (!is_dispensable) needed_ = out.end();
+    if (!taken.dispensable) needed_ = out.end();
     if (!taken.awaited && !out.has_unsent()) return send_result::done;
     if (!std::exchange(holds_, true)) held_from_ = out.end();
     held_to_ = out.end();
