@@ -46,7 +46,7 @@ class batons {
   static constexpr std::array<std::size_t, 8> sizes{8, 4, 24, 25, 56, 40, 57, 600};
 
   struct end final : ucxx::transport_events {
-    end(const ucxx::impl::descriptor& file, connection::role side, const bool& damaged)
+    end(const ucxx::impl::descriptor& file, ucxx::impl::shm::role side, const bool& damaged)
         : link(polled, {}, file, side, {}), is_damaged(damaged) {
       link.establish({});
     }
@@ -163,8 +163,8 @@ class batons {
   ucxx::impl::descriptor file_ = ucxx::impl::create_sealed_file("fuzz", sizeof(ucxx::impl::shm::ring_pair));
   ucxx::impl::mapping memory_{file_, sizeof(ucxx::impl::shm::ring_pair)};
   bool is_damaged_ = false;
-  std::array<end, 2> ends_{
-      {{file_, connection::role::dialer, is_damaged_}, {file_, connection::role::acceptor, is_damaged_}}};
+  std::array<end, 2> ends_{{{file_, ucxx::impl::shm::role::dialer, is_damaged_},
+                            {file_, ucxx::impl::shm::role::acceptor, is_damaged_}}};
 };
 
 }  // namespace fuzz

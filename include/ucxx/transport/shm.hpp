@@ -58,7 +58,7 @@ class shm {
     impl::descriptor file = impl::create_sealed_file(
         "ucxx-rings", impl::is_amd() ? sizeof(impl::shm::annexed_pair) : sizeof(impl::shm::ring_pair));
     dialers_.make_room();
-    connection& link = add(impl::shm::open_socket(), file, connection::role::dialer, remote.id);
+    connection& link = add(impl::shm::open_socket(), file, impl::shm::role::dialer, remote.id);
     impl::shm::dialer attempt(link, std::move(file), remote.id, {.from = id_, .token = remote.token});
     if (try_dial(attempt)) return link;
     if (attempt.refusal() == impl::shm::dialer::another_user) {
@@ -152,7 +152,7 @@ class shm {
   static constexpr unsigned max_annexes = 4;
   static constexpr std::chrono::nanoseconds retry_interval = std::chrono::milliseconds(5);
 
-  connection& add(impl::descriptor&& socket, const impl::descriptor& file, connection::role side,
+  connection& add(impl::descriptor&& socket, const impl::descriptor& file, impl::shm::role side,
                   worker_id remote) {
     const auto peer = static_cast<std::uint64_t>(remote);
     impl::vector<connection*>* siblings = by_peer_.find(peer);
@@ -204,7 +204,7 @@ class shm {
 
   unsigned admit(transport_events& events) noexcept {
     listener_.admit([&](impl::shm::listener::caller& caller, const impl::descriptor& file, worker_id from) {
-      connection& link = add(std::move(caller.socket), file, connection::role::acceptor, from);
+      connection& link = add(std::move(caller.socket), file, impl::shm::role::acceptor, from);
       impl::shm::discard_packet(link.socket());
       unserved_.push_back(link);
       link.establish(impl::shm::process(caller.pid, may_copy_));
@@ -238,8 +238,9 @@ class shm {
     unsigned idle = 0;
     unsigned work = 0;
     for (connection& link : polled_) {
-      if (!link.stayed_idle()) continue;
-      const bool is_bystander = connections_.size() > max_few && link.silent_reviews() >= least_silent;
+      const impl::shm::idleness found = link.review_idleness();
+      if (found.has_received) continue;
+      const bool is_bystander = connections_.size() > max_few && found.silent_reviews >= least_silent;
       if (!is_bystander && ++idle <= always_polled) continue;
       const bool reliable = link.request_wake();
       if (link.has_work()) {

@@ -7,45 +7,27 @@
 #include <ucxx/base/inlining.hpp>
 #include <ucxx/base/list.hpp>
 #include <ucxx/base/mapping.hpp>
-#include <ucxx/base/replace.hpp>
 #include <ucxx/base/shared_block.hpp>
+#include <ucxx/transport/shm/idleness.hpp>
 #include <ucxx/transport/shm/intake.hpp>
 #include <ucxx/transport/shm/process.hpp>
 #include <ucxx/transport/shm/producer.hpp>
 #include <ucxx/transport/shm/pulse.hpp>
+#include <ucxx/transport/shm/ring_file.hpp>
 #include <ucxx/transport/shm/socket.hpp>
 
 namespace ucxx::impl::shm {
-
-/// What a connection's file begins with.
-struct ring_pair {
-  ring from_dialer;
-  ring to_dialer;
-};
-
-/// The whole of a file that is long enough.
-struct annexed_pair {
-  ring_pair rings;
-  annex from_dialer;
-  annex to_dialer;
-};
 
 /// Its list node is its place among the connections being polled. The others are parked: their peer rings
 /// the doorbell, so idle peers cost a busy one nothing.
 class connection : public connection_base, public list_node {
  public:
-  enum class role : std::uint8_t { dialer, acceptor };
-
   /// If this throws, the caller still has its socket.
   connection(list<connection>& polled, descriptor&& socket, const descriptor& file, role side,
              worker_id remote)
-      : memory_(file, sealed_size(file) >= sizeof(annexed_pair) ? sizeof(annexed_pair) : sizeof(ring_pair)),
-        out_(side == role::dialer ? rings().from_dialer : rings().to_dialer),
-        in_(side == role::dialer ? rings().to_dialer : rings().from_dialer,
-            annex_for(side == role::acceptor)),
-        annex_(annex_for(side == role::dialer)),
-        file_(inode_of(file)),
-        side_(side),
+      : file_(file, side),
+        out_(file_.outgoing()),
+        in_(file_.incoming(), file_.incoming_annex()),
         remote_(remote),
         polled_(polled),
         socket_(std::move(socket)) {
@@ -175,16 +157,7 @@ class connection : public connection_base, public list_node {
     if (!linked()) polled_.push_back(*this);
   }
 
-  /// Whether no frame has come since the previous call.
-  [[nodiscard]] bool stayed_idle() noexcept {
-    const bool idle = impl::replace(traffic_at_review_, in_.traffic()) == in_.traffic();
-    const bool sent = impl::replace(slots_at_review_, out_.slots_used()) != out_.slots_used();
-    silent_reviews_ = idle && !sent ? silent_reviews_ + 1 : 0;
-    return idle;
-  }
-
-  /// For how many of those calls nothing has gone either way.
-  [[nodiscard]] UCXX_TRIVIAL std::uint32_t silent_reviews() const noexcept { return silent_reviews_; }
+  idleness review_idleness() noexcept { return idleness_.review(in_.traffic(), out_.slots_used()); }
 
   void review_distance() noexcept {
     if (out_.tuned().max_turnaround != 0 && pulse_.is_due(in_.traffic())) measure_distance();
@@ -203,13 +176,14 @@ class connection : public connection_base, public list_node {
     if (other.in_.replies() == &out_) other.in_.stop_passing();
     if (in_.replies() != &other.out_) return;
     in_.stop_passing();
-    inherited_ = std::move(other.memory_);
+    inherited_ = other.file_.release();
   }
 
   /// Returns whether it starts to write to its annex now.
   bool open_annex() noexcept {
-    if (annex_ == nullptr || !out_.merits_annex()) return false;
-    out_.use(*annex_);
+    annex* const more = file_.outgoing_annex();
+    if (more == nullptr || !out_.merits_annex()) return false;
+    out_.use(*more);
     return true;
   }
   [[nodiscard]] UCXX_TRIVIAL bool uses_annex() const noexcept { return out_.uses_annex(); }
@@ -222,14 +196,6 @@ class connection : public connection_base, public list_node {
   [[nodiscard]] UCXX_TRIVIAL const process& peer() const noexcept { return peer_; }
 
  private:
-  [[nodiscard]] ring_pair& rings() const noexcept { return *reinterpret_cast<ring_pair*>(memory_.data()); }
-
-  [[nodiscard]] annex* annex_for(bool dialer_writes) const noexcept {
-    if (memory_.size() < sizeof(annexed_pair)) return nullptr;
-    auto& all = *reinterpret_cast<annexed_pair*>(memory_.data());
-    return dialer_writes ? &all.from_dialer : &all.to_dialer;
-  }
-
   [[gnu::noinline, gnu::flatten]] void measure_distance() noexcept {
     pulse_.beat(in_.shared(), replies_->out_.shared(), in_.traffic());
     // Relaxed: it guards no data.
@@ -241,11 +207,11 @@ class connection : public connection_base, public list_node {
   void watch_baton() noexcept {
     connection& lane = *replies_;
     // Two connections with one file lead from a worker to itself.
-    if (has_baton_ || lane.has_baton_ || file_ == 0 || (&lane != this && lane.file_ == file_)) return;
+    const bool is_loop = &lane != this && lane.file_.number() == file_.number();
+    if (has_baton_ || lane.has_baton_ || file_.number() == 0 || is_loop) return;
     has_baton_ = lane.has_baton_ = true;
-    const connection& home = lane.file_ < file_ ? lane : *this;
-    in_.watch(home.rings().from_dialer.baton, home.file_,
-              home.side_ == role::dialer ? baton::side::first : baton::side::second, lane.out_);
+    const ring_file& home = lane.file_.number() < file_.number() ? lane.file_ : file_;
+    in_.watch(home.baton_line(), home.number(), home.baton_side(), lane.out_);
   }
 
   UCXX_FAST_PATH void give_back() noexcept {
@@ -300,23 +266,18 @@ class connection : public connection_base, public list_node {
     return !any_ready(notices.data(), notices.size()) && !closed_by_peer();
   }
 
-  mapping memory_;
+  ring_file file_;
   producer out_;
   intake in_;
   bool blocked_ = false;
-  annex* annex_;  ///< For `out_`, once it merits it.
 
-  std::uint64_t file_;
-  role side_;
   bool has_baton_ = false;  ///< One is ordered by either of its rings, and may lie in its file.
   mapping inherited_;       ///< Another's file, in which the baton may lie.
   pulse pulse_;
 
   connection* replies_ = this;
   worker_id remote_;
-  std::uint64_t traffic_at_review_ = 0;
-  std::uint32_t slots_at_review_ = 0;
-  std::uint32_t silent_reviews_ = 0;
+  idleness_gauge idleness_;
   std::uint64_t traffic_at_refusal_ = UINT64_MAX;
   time_point reliable_from_;
   list<connection>& polled_;

@@ -5,12 +5,13 @@
 
 #include <ucxx/base/clock.hpp>
 #include <ucxx/base/concepts.hpp>
+#include <ucxx/base/fork_guard.hpp>
 #include <ucxx/base/inlining.hpp>
 #include <ucxx/base/mapping.hpp>
 #include <ucxx/base/replace.hpp>
 #include <ucxx/base/text.hpp>
 #include <ucxx/base/vector.hpp>
-#include <ucxx/transport/shm/connection.hpp>
+#include <ucxx/transport/shm/ring_file.hpp>
 #include <ucxx/transport/shm/socket.hpp>
 
 namespace ucxx::impl::shm {
