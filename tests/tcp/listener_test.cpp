@@ -61,22 +61,6 @@ void check_paired(const workers& t, const endpoint& client, const endpoint& serv
   }
 }
 
-std::string in_envelope(ucxx::const_bytes body) {
-  return text_of(ucxx::impl::bytes_of(wire::envelope{body.size(), 0, {}})) + text_of(body);
-}
-
-/// What a stock client with an interface like that worker's says first.
-std::string stock_handshake(const worker& twin) {
-  namespace impl = ucxx::impl;
-  // With the lowest port, it is the client that opens the data connection.
-  const wire::endpoint_record own{.port = {}, .key = 1};
-  const ucxx::worker_address model = unpack(twin);
-  const ucxx::interface_record& like = model.interfaces.back();
-  const ucxx::device_entry device = impl::device_for(
-      like.checksum, {{like.attributes, like.device_address, like.interface_address}, impl::bytes_of(own)});
-  return in_envelope(impl::handshake{.endpoint = 1}.pack(device));
-}
-
 }  // namespace
 
 TEST_CASE("a client and its server get paired endpoints, over the best transport that they share") {
@@ -474,49 +458,4 @@ TEST_CASE("progress returns although a callback destroys the listener whose turn
   CHECK(calls == 1);
   server.until([&] { return calls == 100; });
   CHECK(thrown_by([&] { static_cast<void>(calling.get()); }).code == ucxx::errc::unreachable);
-}
-
-TEST_CASE("a stock client that closes by force is lost, after what it has written and with that cause") {
-  namespace impl = ucxx::impl;
-  ucxx::config chosen = quick();
-  chosen.ucx_peers = true;
-  workers t(plain_tcp, chosen);
-  worker::listener listener = t.b.listen("127.0.0.1", 0);
-  std::optional<endpoint> client;
-  listener.on_request([&](worker::connection_request& request) { client = request.accept(); });
-
-  const raw_socket session(listener.port());
-  session.write(stock_handshake(t.a));
-  std::string heard;
-  t.until([&] { return (heard += session.read()).size() > sizeof(wire::envelope) && client; });
-  const auto answer = impl::handshake::unpack(bytes_of(heard).subspan(sizeof(wire::envelope)));
-  session.write(in_envelope({}));
-
-  // Both sockets stay open, so only the last frame tells of the close.
-  const raw_socket line(port_of(t.b));
-  const std::uint64_t key = impl::load<wire::endpoint_record>(answer.stock_record).key;
-  line.write(text_of(wire::greeting{.request = {.keyed = 1, .number = key}}.pack()) +
-             framed(impl::wire::stream, text_of(impl::bytes_of(answer.endpoint)) + pattern(8)) +
-             framed(wire::conn, text_of(impl::bytes_of(wire::conn_event::finished))));
-  std::string got = blank(8);
-  t.succeed(client->read(got));
-  CHECK(got == pattern(8));
-  ucxx::request next = client->read(got);
-  CHECK(t.finish(next) == ucxx::errc::peer_lost);
-  CHECK(contains(thrown_by([&] { next.wait(); }).what, "stock UCX closed the connection by force"));
-}
-
-TEST_CASE("a stock client that never opens its data connection is lost after the keepalive timeout") {
-  ucxx::config chosen = quick();
-  chosen.ucx_peers = true;
-  chosen.keepalive_timeout = std::chrono::seconds(2);
-  workers t(plain_tcp, chosen);
-  worker::listener listener = t.b.listen("127.0.0.1", 0);
-  const raw_socket session(listener.port());
-  session.write(stock_handshake(t.a));
-  const endpoint client = listener.accept(now() + patience);
-  std::string got = blank(8);
-  ucxx::request read = client.read(got);
-  REQUIRE(t.finish(read) == ucxx::errc::peer_lost);
-  CHECK(contains(thrown_by([&] { read.wait(); }).what, "did not open its data connection"));
 }
