@@ -447,6 +447,20 @@ TEST_CASE("a goodbye through one of the owner's adapters does not vouch for the 
   CHECK(t.finish(t.ab.flush()) == ucxx::errc::peer_lost);
 }
 
+TEST_CASE("a goodbye through a channel vouches for its puts, though it comes before the lane's") {
+  one_sided t;
+  t.alone.succeed(t.remote.put(0, too_long_to_copy));
+  // With this behind them, the channel is let go by itself.
+  std::array<std::byte, 8> got{};
+  t.alone.succeed(t.a.connect(t.b.address()).attach(t.region->key()).get(0, got));
+  connected::connection& channel = two::adapter(t.a).connections.back();
+  REQUIRE(channel.auxiliary);
+  channel.peer_said_goodbye = true;
+  connected::cut(channel);
+  t.alone.spin();
+  CHECK(t.finish(t.ab.flush()) == std::error_code());
+}
+
 TEST_CASE("the loss of a channel whose puts have been read back costs no peer") {
   one_sided t;
   t.alone.succeed(t.remote.put(0, too_long_to_copy));

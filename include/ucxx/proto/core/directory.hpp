@@ -97,7 +97,7 @@ class directory : public peer_records {
     for (const link& each : with.links) {
       if (!each.spent) continue;
       const auto key = number_of(each.connection);
-      each.transport->close(*each.connection);
+      close_link(each);
       with.links.erase(key);
     }
     with.has_spent_links = false;
@@ -125,10 +125,7 @@ class directory : public peer_records {
 
   static void disconnect(peer& from) noexcept {
     from.lost_data = from.lost_data || (!from.links.empty() && !from.confirm());
-    for (const link& each : from.links) {
-      if (each.connection->peer_said_goodbye) count_writes_visible(from, each.connection->peer_interface);
-      each.transport->close(*each.connection);
-    }
+    for (const link& each : from.links) close_link(each);
     from.links.clear();
     from.mapped.clear();
     from.holding = 0;
@@ -138,10 +135,16 @@ class directory : public peer_records {
   }
 
  private:
-  static void count_writes_visible(peer& at, std::uint8_t its_adapter) noexcept {
-    for (endpoint_state& each : at.endpoints) {
-      if (each.written_through.peer_interface == its_adapter) each.writes_visible = each.writes_done;
+  /// A goodbye vouches for the writes that went to the adapter from which it came.
+  static void close_link(const link& closing) noexcept {
+    const connection_base& connection = *closing.connection;
+    if (connection.peer_said_goodbye) {
+      for (endpoint_state& each : closing.remote->endpoints) {
+        if (each.written_through.peer_interface == connection.peer_interface)
+          each.writes_visible = each.writes_done;
+      }
     }
+    closing.transport->close(*closing.connection);
   }
 
   peer& newcomer(worker_id id, any_transport& over, connection_base& connection) {
