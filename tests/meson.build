@@ -6,6 +6,7 @@ unit_tests = [
   'api',
   'base/containers',
   'base/copy',
+  'behaviour/pacing',
   'behaviour/requests',
   'behaviour/rma',
   'behaviour/selection',

@@ -174,20 +174,6 @@ TEST_CASE("an active message can be canceled while its handler is due") {
   }
 }
 
-TEST_CASE("a worker that has been away for the linger hears its peer out before it gives up") {
-  linked t(setups[1]);
-  t.transfer(t.ab, t.b, 1);
-  request ahead = t.ab.recv(tag{2}, {});
-  const request late = t.ab.send_sync(tag{1}, {}, {.deadline = now()});
-  t.a.progress();
-  t.ba.send(tag{2}, {}).wait();
-  for (int round = 0; round < 32; ++round) t.b.progress();
-  std::this_thread::sleep_for(2 * quick().linger);
-  CHECK(t.finish(late) == errc::timed_out);
-  t.succeed(ahead);
-  t.transfer(t.ab, t.b, 1);
-}
-
 TEST_CASE("when cancel races with a match, both sides agree") {
   each_waiting_send([](linked& t, const auto& send, const std::string& data) {
     std::minstd_rand random(3);

@@ -114,6 +114,7 @@ template <callbacks Mode, condition Done>
 /// few hundred polls.
 template <condition Done>
 [[gnu::flatten]] bool spin(engine& worker, Done& done) {
+  worker.note_wait();
   bool in_vain = false;
   for (unsigned left = std::min(idler::spin_limit(worker), 256U); left != 0; --left) {
     in_vain = worker.spin_once(in_vain) == 0;

@@ -17,6 +17,7 @@
 #include <ucxx/proto/core/outbox.hpp>
 #include <ucxx/proto/core/selector.hpp>
 #include <ucxx/proto/core/service_set.hpp>
+#include <ucxx/proto/core/service_timer.hpp>
 #include <ucxx/proto/core/transport_set.hpp>
 #include <ucxx/proto/core/unreceived.hpp>
 #include <ucxx/proto/wire.hpp>
@@ -123,13 +124,11 @@ class engine final : public service_set {
   /// For a caller who may not poll again for a long time, and so cannot wait for the count of polls to run
   /// down.
   void service_if_due() noexcept {
-    const time_point now = clock::now();
-    if (now < next_service_ && !ops.bell.has_post()) return;
-    next_service_ = now + service_interval;
-    service_soon();
+    servicing_.expire_after(ops.bell.has_post() ? duration::zero() : service_interval);
   }
 
-  void service_soon() noexcept { polls_until_service_ = 1; }
+  void service_soon() noexcept { servicing_.expire(); }
+  UCXX_FAST_PATH void note_wait() noexcept { servicing_.count_wait(); }
 
   /// Has no effect on an operation that is past the point where both sides could drop it.
   void cancel(operation& op, errc reason) noexcept {
@@ -178,8 +177,6 @@ class engine final : public service_set {
   }
 
  private:
-  /// System calls that find new and parked connections are made this often.
-  static constexpr unsigned polls_per_service = 2048;
   static constexpr duration service_interval = std::chrono::microseconds(20);
   /// Twice the frames that a lost peer can leave in a ring, as a poll may take only one. The limit keeps
   /// other peers' traffic from putting off the failure for long.
@@ -205,7 +202,7 @@ class engine final : public service_set {
     unsigned count = poll_transports(stop_at_first);
     if (out.must_catch_up(count != 0)) [[unlikely]]
       count += catch_up();
-    if (--polls_until_service_ == 0) [[unlikely]]
+    if (servicing_.count_poll()) [[unlikely]]
       count += service_transports();
     if (has_chores()) [[unlikely]]
       count += do_chores();
@@ -233,7 +230,7 @@ class engine final : public service_set {
   }
 
   [[gnu::noinline]] unsigned service_transports() noexcept {
-    polls_until_service_ = polls_per_service;
+    servicing_.note_service();
     ops.bell.stir();
     unsigned count = ops.bell.collect(ops.ready);
     for (any_transport* each : transports.open()) count += in.service(*each);
@@ -272,7 +269,9 @@ class engine final : public service_set {
   [[gnu::noinline]] unsigned expire_deadlines() noexcept {
     unsigned count = 0;
     bool has_heard_all = false;
-    for (const time_point now = clock::now(); ops.deadlines.next_expiry() <= now; ++count) {
+    const time_point now = clock::now();
+    const bool was_away = now > impl::replace(deadlines_checked_, now) + service_timer::long_absence;
+    for (; ops.deadlines.next_expiry() <= now; ++count) {
       auto& due = static_cast<deadline_entry&>(ops.deadlines.earliest());
       if (due.timed == nullptr) {
         ops.deadlines.stop(due);
@@ -280,12 +279,12 @@ class engine final : public service_set {
         continue;
       }
       auto& extra = static_cast<extras&>(due);
-      if (!impl::replace(extra.overdue, true)) {
+      if ((was_away || extra.overdue) && !impl::replace(has_heard_all, true)) {
+        // It may be this worker that is late, with the answer waiting behind other frames.
+        for (unsigned round = 0; round < max_draining_polls && poll_everywhere();) ++round;
+      } else if (!impl::replace(extra.overdue, true)) {
         ops.deadlines.set(extra, after(linger));
         cancel(*extra.timed, errc::timed_out);
-      } else if (!impl::replace(has_heard_all, true)) {
-        // It may be this worker that has been away, with the answer waiting behind other frames.
-        for (unsigned round = 0; round < max_draining_polls && poll_everywhere();) ++round;
       } else {
         give_up(*extra.timed, "it left an operation unfinished for config.linger past its deadline");
       }
@@ -361,8 +360,8 @@ class engine final : public service_set {
     return count;
   }
 
-  unsigned polls_until_service_ = 1;
-  time_point next_service_;
+  service_timer servicing_;
+  time_point deadlines_checked_;
 };
 
 }  // namespace ucxx::impl

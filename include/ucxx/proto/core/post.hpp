@@ -84,8 +84,10 @@ inline bool admit(engine& worker, operation* op, endpoint_state& endpoint) noexc
   if (op == nullptr || op->ended()) return false;
   // Before the poll, in which its deadline may pass.
   worker.ops.bind(*op, endpoint);
-  const bool is_behind = !endpoint.remote.queue.empty() && worker.out.must_move_queue(op->size);
-  if (is_behind || worker.out.must_poll()) [[unlikely]] {
+  const peer& to = endpoint.remote;
+  // A peer that was full may have said "go on" since. Unheard, that would have this send wait for a receive.
+  const bool is_behind = to.queue.empty() ? to.throttles_us : worker.out.must_move_queue(op->size);
+  if ((is_behind || worker.out.must_poll()) && worker.ops.disposing == 0) [[unlikely]] {
     worker.service_if_due();
     worker.poll();
     if (op->ended()) return false;
