@@ -36,8 +36,8 @@ TEST_CASE("long messages, puts and gets arrive whole from a near sender and from
   sender.lane.connection->brings_uncached = far;
   CHECK(ucxx::impl::copy_choice::for_frame(sender, false) == ucxx::impl::copy_to_cached);
   CHECK((ucxx::impl::copy_choice::for_frame(sender, true) == ucxx::impl::copy_to_cached) == far);
-  CHECK((ucxx::impl::copy_choice::for_long_stream(sender) == ucxx::impl::copy_around_cache) ==
-        (ucxx::impl::this_processor() < ucxx::impl::processor::zen5));
+  CHECK((ucxx::impl::copy_choice::for_long_stream(sender) == ucxx::impl::copy_to_cached) ==
+        (far && ucxx::impl::this_processor() >= ucxx::impl::processor::zen5));
 
   std::string data = pattern(size);
   std::vector<std::string> got(5, blank(size));

@@ -34,10 +34,12 @@ inline copy_function for_message(const engine& worker, peer& from, std::size_t s
   return for_frame(from, is_one_way(worker, from, size));
 }
 
-/// For messages that together take most of a chiplet's cache. The program is likely to read them, and on a
-/// Zen 5 that repays storing them there.
+/// For messages that together take most of a chiplet's cache. The program is likely to read them, but a
+/// sender that shares the cache needs the room. Only `rep movsb` writes through it without reading each line
+/// first.
 inline copy_function for_long_stream(const peer& from) noexcept {
-  return this_processor() >= processor::zen5 ? for_frame(from, true) : copy_around_cache;
+  const bool stays = from.lane.connection->brings_uncached && this_processor() >= processor::zen5;
+  return stays ? copy_to_cached : copy_around_cache;
 }
 
 /// `coming` counts the bytes of all the messages that are on their way with this one.
