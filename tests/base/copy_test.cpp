@@ -7,6 +7,7 @@
 
 #include <ucxx/base/cache_probe.hpp>
 #include <ucxx/base/far_copy.hpp>
+#include <ucxx/base/reuse_gauge.hpp>
 #include <ucxx/base/separate_loads.hpp>
 
 #include "support/catch.hpp"
@@ -32,6 +33,11 @@ void copy_with_new_probe(std::byte* to, const std::byte* from, std::size_t size)
   ucxx::impl::cache_probe().choose(to, size)(to, from, size);
 }
 
+/// The byte that is read says how many nanoseconds that takes.
+ucxx::impl::duration time_as_written(const ucxx::impl::probed_page& page) noexcept {
+  return std::chrono::nanoseconds(std::to_integer<int>(page.start()[page.line()]));
+}
+
 }  // namespace
 
 TEST_CASE("a copy of each short size, and of those where the method changes") {
@@ -52,21 +58,54 @@ TEST_CASE("a copy around the cache") {
 }
 
 TEST_CASE("a long copy stays in the cache if its buffer is there") {
-  using ucxx::impl::duration;
-  // The first byte of a stretch says how many nanoseconds it takes to read.
-  const auto timer = [](const std::byte* stretch, std::size_t) noexcept -> duration {
-    return std::chrono::nanoseconds(std::to_integer<int>(*stretch));
-  };
   const std::vector close(512 << 10, std::byte{20});
   const std::vector distant(512 << 10, std::byte{130});
   ucxx::impl::cache_probe probe;
   const auto stays = [&](const std::vector<std::byte>& to, std::size_t size) {
-    return probe.choose(to.data(), size, timer) == ucxx::impl::copy_to_cached;
+    return probe.choose(to.data(), size, time_as_written) == ucxx::impl::copy_to_cached;
   };
   CHECK(stays(close, close.size()));
   CHECK(stays(distant, distant.size() / 2));  // It is too soon for another look.
   CHECK_FALSE(stays(distant, distant.size() / 2));
   CHECK(stays(close, close.size()));
+}
+
+TEST_CASE("a stream's buffers count as reused while more than a third of their marked lines are cached") {
+  constexpr std::size_t interval = ucxx::impl::probed_page::interval;
+  const std::vector close(2 * interval, std::byte{20});
+  const std::vector distant(2 * interval, std::byte{130});
+  ucxx::impl::reuse_gauge gauge;
+  const auto after_finding_one_in = [&](int lines) {
+    for (int each = 0; each < 400; ++each)
+      gauge.look((each % lines == 0 ? close : distant).data(), 2 * interval, time_as_written);
+    return gauge.finds_reuse();
+  };
+  CHECK_FALSE(gauge.finds_reuse());
+  CHECK_FALSE(after_finding_one_in(4));
+  CHECK(after_finding_one_in(2));
+  CHECK(after_finding_one_in(1));
+  CHECK_FALSE(after_finding_one_in(4));
+}
+
+TEST_CASE("the line that a copy marks is the one that is timed, however the stretches fall") {
+  constexpr std::size_t interval = ucxx::impl::probed_page::interval;
+  const std::vector source(3 * interval, std::byte{20});
+  std::vector target(source.size(), std::byte{130});
+  const std::size_t past_boundary = -reinterpret_cast<std::uintptr_t>(target.data()) % interval + interval;
+  std::byte* const boundary = target.data() + past_boundary;
+  const std::size_t before = GENERATE(0U, 1U, 70000U);
+  // Without the whole page, it touches nothing.
+  ucxx::impl::reuse_gauge::mark(boundary - before, source.data(), before + 4095);
+  ucxx::impl::reuse_gauge::mark(boundary + 1, source.data(), 70000);
+  CHECK(std::ranges::count(target, std::byte{20}) == 0);
+  ucxx::impl::reuse_gauge::mark(boundary - before, source.data(), before + 4096);
+  CHECK(std::ranges::count(target, std::byte{20}) == 64);
+
+  ucxx::impl::reuse_gauge gauge;
+  for (int each = 0; each < 100; ++each) gauge.look(boundary - 333, 333 + 4095, time_as_written);
+  CHECK_FALSE(gauge.finds_reuse());
+  for (int each = 0; each < 100; ++each) gauge.look(boundary - 333, 333 + 4096, time_as_written);
+  CHECK(gauge.finds_reuse());
 }
 
 TEST_CASE("timing a stretch of any length reads nothing outside it") {

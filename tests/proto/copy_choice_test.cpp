@@ -2,6 +2,7 @@
 #include <ucxx/proto/copy_choice.hpp>
 
 #include "support/harness.hpp"
+#include "support/skip.hpp"
 
 using namespace support;
 using ucxx::impl::traffic_balance;
@@ -36,8 +37,9 @@ TEST_CASE("long messages, puts and gets arrive whole from a near sender and from
   sender.lane.connection->brings_uncached = far;
   CHECK(ucxx::impl::copy_choice::for_frame(sender, false) == ucxx::impl::copy_to_cached);
   CHECK((ucxx::impl::copy_choice::for_frame(sender, true) == ucxx::impl::copy_to_cached) == far);
-  CHECK((ucxx::impl::copy_choice::for_long_stream(sender) == ucxx::impl::copy_to_cached) ==
+  CHECK((ucxx::impl::copy_choice::for_long_stream(sender, 16 << 20) == ucxx::impl::copy_to_cached) ==
         (far && ucxx::impl::this_processor() >= ucxx::impl::processor::zen5));
+  CHECK(ucxx::impl::copy_choice::for_long_stream(sender, 64 << 20) == ucxx::impl::copy_around_cache);
 
   std::string data = pattern(size);
   std::vector<std::string> got(5, blank(size));
@@ -54,4 +56,42 @@ TEST_CASE("long messages, puts and gets arrive whole from a near sender and from
   all.push_back(t.ab.flush());
   t.succeed(all);
   for (const std::string& each : got) CHECK(same(each, data));
+}
+
+TEST_CASE("a stream into reused buffers stays in the cache, and its sender gets longer but not for ever") {
+  if (!ucxx::impl::is_amd()) return skip("only AMD's processors are tuned in this way");
+  ucxx::config chosen = patient();
+  chosen.uncached_bandwidth = 200e9;
+  linked t(setups[1], chosen);
+  t.transfer(t.ab, t.b, 1);
+  t.transfer(t.ba, t.a, 1);
+  ucxx::impl::engine& receiver = ucxx::impl::request_access::engine_of(t.ba.flush());
+  ucxx::impl::peer& sender = *receiver.peers.find(t.a.id());
+  const std::string data = pattern((std::size_t{4} << 20) + 77);
+  std::vector<std::string> got(3, blank(data.size()));
+  std::vector<ucxx::request> receives;
+  std::vector<ucxx::request> sends;
+  for (std::string& each : got) receives.push_back(t.b.recv(ucxx::tag{1}, each));
+  const auto counts_an_offer = [&] {
+    const std::uint32_t before = sender.signs_of_work;
+    sends.push_back(t.ab.send(ucxx::tag{1}, data));
+    receiver.poll();
+    return sender.signs_of_work != before;
+  };
+  const auto patience_now = [&] { return ucxx::impl::patience_for(receiver, sender.waiting.front()); };
+  CHECK_FALSE(counts_an_offer());
+  const ucxx::impl::duration usual = patience_now();
+
+  const auto at_once = [](const ucxx::impl::probed_page&) noexcept { return ucxx::impl::duration(); };
+  for (int each = 0; each < 100; ++each)
+    sender.reuse.look(std::as_bytes(std::span(data)).data(), data.size(), at_once);
+  CHECK(ucxx::impl::copy_choice::for_long_stream(sender, 64 << 20) == ucxx::impl::copy_to_cached);
+  CHECK(patience_now() > 4 * usual);
+  CHECK(counts_an_offer());
+  CHECK(counts_an_offer());
+
+  if (GENERATE(false, true)) t.succeed(sends);
+  for (ucxx::request& each : receives) REQUIRE(each.wait_for(patience));
+  for (const std::string& each : got) CHECK(same(each, data));
+  t.succeed(sends);
 }

@@ -11,37 +11,56 @@
 
 namespace ucxx::impl {
 
-/// For what comes from one sender.
+/// A page of which one line is timed.
+class probed_page {
+ public:
+  using timer = duration (*)(const probed_page&) noexcept;
+
+  static constexpr std::size_t size = 4096;
+  /// A look takes about a hundredth of the time that copying this much does.
+  static constexpr std::size_t interval = std::size_t{512} << 10;
+
+  explicit probed_page(const std::byte* start) noexcept : start_(start) {}
+
+  [[nodiscard]] const std::byte* start() const noexcept { return start_; }
+  /// The offset of that line, which is the same each time.
+  [[nodiscard]] std::size_t line() const noexcept { return (8 + scatter() % 16) * cache_line; }
+
+  static duration time_read(const probed_page& page) noexcept {
+    const auto* bytes = reinterpret_cast<const std::atomic<std::byte>*>(page.start());
+    return timed_load(bytes[page.line()], bytes[(44 + page.scatter() / 16) * cache_line]).took;
+  }
+
+ private:
+  /// Eight bits. With the same two lines in each page, a prefetcher learns to fetch one for the other.
+  [[nodiscard]] std::size_t scatter() const noexcept {
+    return reinterpret_cast<std::uintptr_t>(start_) / size * 0x9e3779b97f4a7c15 >> 56;
+  }
+
+  const std::byte* start_;
+};
+
+/// For the lone messages of one sender.
 class cache_probe {
  public:
-  using timer = duration (*)(const std::byte* stretch, std::size_t size) noexcept;
-
   /// For each stretch that is about to be written. Most get the answer of an earlier one. Going around the
   /// cache saves reading the destination, but evicts what is there already, and a program that has just read
   /// a buffer will soon read it again.
-  copy_function choose(const std::byte* to, std::size_t size, timer time = time_read) noexcept {
+  copy_function choose(const std::byte* to, std::size_t size,
+                       probed_page::timer time = probed_page::time_read) noexcept {
     passed_ += size;
-    if (passed_ >= interval && size >= 2 * page) {
+    if (passed_ >= probed_page::interval && size >= 2 * probed_page::size) {
       passed_ = 0;
-      stays_ = time(to, size) < longest_hit;
+      // In the middle, as a prefetcher may have run on from the previous stretch.
+      const std::byte* const middle = to + size / 2;
+      const probed_page page(middle - reinterpret_cast<std::uintptr_t>(middle) % probed_page::size);
+      stays_ = time(page) < longest_hit;
     }
     return stays_ ? copy_to_cached : copy_around_cache;
   }
 
  private:
-  static constexpr std::size_t page = 4096;
-  /// A look takes about a hundredth of the time that copying this much does.
-  static constexpr std::size_t interval = std::size_t{512} << 10;
-
-  /// In the middle, as a prefetcher may have run on from the previous stretch.
-  static duration time_read(const std::byte* stretch, std::size_t size) noexcept {
-    const std::byte* const middle = stretch + size / 2;
-    const auto* bytes = reinterpret_cast<const std::atomic<std::byte>*>(
-        middle - reinterpret_cast<std::uintptr_t>(middle) % page);
-    return timed_load(bytes[page / 8], bytes[page - page / 8]).took;
-  }
-
-  std::size_t passed_ = interval;
+  std::size_t passed_ = probed_page::interval;
   bool stays_ = false;
 };
 

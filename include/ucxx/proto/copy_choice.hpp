@@ -34,24 +34,27 @@ inline copy_function for_message(const engine& worker, peer& from, std::size_t s
   return for_frame(from, is_one_way(worker, from, size));
 }
 
-/// For messages that together take most of a chiplet's cache. The program is likely to read them, but a
-/// sender that shares the cache needs the room. Only `rep movsb` writes through it without reading each line
-/// first.
-inline copy_function for_long_stream(const peer& from) noexcept {
-  const bool stays = from.lane.connection->brings_uncached && this_processor() >= processor::zen5;
-  return stays ? copy_to_cached : copy_around_cache;
+/// For messages of `all` bytes, which together take most of a chiplet's cache. A sender that shares the cache
+/// needs the room. Only `rep movsb` writes through it without reading each line first, and so costs little if
+/// the program turns out not to read them.
+inline copy_function for_long_stream(const peer& from, std::uint64_t all) noexcept {
+  const bool is_cheap = from.lane.connection->brings_uncached && this_processor() >= processor::zen5 &&
+                        !overflows_cache(all / 2);
+  return is_cheap || from.reuse.finds_reuse() ? copy_to_cached : copy_around_cache;
 }
 
 /// `coming` counts the bytes of all the messages that are on their way with this one.
 UCXX_FLATTENED inline void store_fragment(const engine& worker, operation& op, std::uint64_t at,
                                           const_bytes bytes, std::uint64_t coming = 0) noexcept {
   if (const std::uint64_t all = std::max(coming, op.size); overflows_cache(all)) {
-    // The destination alone may still fit, unless this side's own sends take as much again.
-    if (overflows_cache(all / 2) || worker.ops.any_outgoing()) return op.store(at, bytes, copy_around_cache);
-    if (op.packed || op.status != success) return op.store(at, bytes);
+    // This side's own sends take as much of the cache again.
+    if (worker.ops.any_outgoing()) return op.store(at, bytes, copy_around_cache);
     peer& from = op.endpoint->remote;
-    return op.store(at, bytes,
-                    all > op.size ? for_long_stream(from) : from.caches.choose(op.data + at, bytes.size()));
+    if (all > op.size) return op.store(at, bytes, for_long_stream(from, all));
+    // The destination alone may still fit.
+    if (overflows_cache(all / 2) || op.packed || op.status != success)
+      return op.store(at, bytes, copy_around_cache);
+    return op.store(at, bytes, from.caches.choose(op.data + at, bytes.size()));
   }
   // Streams both ways take turns, and so are like lone messages.
   const bool in_stream = op.multi_send && (op.is_outgoing() || !worker.ops.any_outgoing());
@@ -60,6 +63,17 @@ UCXX_FLATTENED inline void store_fragment(const engine& worker, operation& op, s
 
 /// For a shorter rendezvous, what else is on its way is not counted.
 inline constexpr std::uint64_t least_counted = std::uint64_t{128} << 10;
+
+/// Whether the peer's `reuse` follows that receive.
+inline bool is_gauged(const engine& worker, const operation& receive) noexcept {
+  return receive.size >= least_counted && receive.multi_send && !receive.packed &&
+         receive.status == success && !worker.ops.any_outgoing() && is_amd();
+}
+
+/// The sender of such a stream is likely to reuse its buffers too.
+inline bool is_reused(const engine& worker, const operation& receive) noexcept {
+  return receive.endpoint->remote.reuse.finds_reuse() && is_gauged(worker, receive);
+}
 
 /// For a receive that has just joined the transfers that are under way with its peer.
 inline void note_rendezvous(peer& from, const operation& receive) noexcept {
@@ -74,9 +88,12 @@ inline void note_rendezvous(peer& from, const operation& receive) noexcept {
   from.bytes_coming = sum;
 }
 
-inline void store_rendezvous_fragment(const engine& worker, const peer& from, operation& op, std::uint64_t at,
+inline void store_rendezvous_fragment(const engine& worker, peer& from, operation& op, std::uint64_t at,
                                       const_bytes bytes) noexcept {
+  const bool gauged = is_gauged(worker, op);
+  if (gauged) from.reuse.look(op.data + at, bytes.size());
   store_fragment(worker, op, at, bytes, op.size >= least_counted ? from.bytes_coming : 0);
+  if (gauged) reuse_gauge::mark(op.data + at, bytes.data(), bytes.size());
 }
 
 }  // namespace ucxx::impl::copy_choice

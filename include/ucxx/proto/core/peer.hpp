@@ -11,6 +11,7 @@
 #include <ucxx/base/list.hpp>
 #include <ucxx/base/pointer_map.hpp>
 #include <ucxx/base/range_set.hpp>
+#include <ucxx/base/reuse_gauge.hpp>
 #include <ucxx/base/vector.hpp>
 #include <ucxx/proto/core/balance.hpp>
 #include <ucxx/proto/core/endpoint_state.hpp>
@@ -91,9 +92,10 @@ struct peer : list_node {
   range_set introduced;    ///< The `serial` of each endpoint that was made through a listener.
   call_marks latest_call;
 
-  std::uint32_t pieces_moved = 0;  ///< Frames, either way, of the transfers that a receiver could also fetch.
-  distance_gauge distance;         ///< As split copies into its mapped blocks have found it.
-  cache_probe caches;              ///< For the buffers of its long messages.
+  std::uint32_t signs_of_work = 0;  ///< On the transfers, either way, that a receiver could also fetch.
+  distance_gauge distance;          ///< As split copies into its mapped blocks have found it.
+  cache_probe caches;               ///< For the buffers of its long messages.
+  reuse_gauge reuse;                ///< For the buffers of its streams.
   std::uint64_t messages_kept = 0;  ///< Unexpected ones, which name it as their source.
   loss_entry loss{{}, *this, static_cast<std::uint64_t>(id)};
 

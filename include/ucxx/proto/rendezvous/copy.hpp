@@ -28,9 +28,9 @@ struct copy_task : operation {
     std::uint64_t size = 0;  ///< 0: none is left.
   };
 
-  piece unsent;               ///< At a sender that answers in frames, the piece that it has taken.
-  std::uint32_t arrived = 0;  ///< At its receiver, the peer's `pieces_moved` when it last looked.
-  time_point heard;           ///< When it first found that unchanged, or zero.
+  piece unsent;                  ///< At a sender that answers in frames, the piece that it has taken.
+  std::uint32_t signs_seen = 0;  ///< At its receiver, the peer's `signs_of_work` when it last looked.
+  time_point heard;              ///< When it first found that unchanged, or zero.
 
   piece next_piece() {
     std::uint64_t start = offset;
@@ -124,30 +124,38 @@ inline step pull(engine& worker, operation& task) {
   return copy.offset == copy.size ? step::finished : step::blocked;
 }
 
+/// For how long the sender may show no sign of work before the receiver reads the message itself.
+inline duration patience_for(const engine& worker, const operation& receive) noexcept {
+  // Enough for one that has come back to answer. Else each of many short messages would wait for the whole.
+  if (receive.endpoint->remote.seems_away) return std::chrono::microseconds(4);
+  // Several pieces' worth of time, so that a sender which is at work is left to it.
+  constexpr duration usual = std::chrono::microseconds(50);
+  if (!copy_choice::is_reused(worker, receive)) return usual;
+  // To read a cached buffer would slow the sender's next writing of it. So it gets the time to make another
+  // such message, and each further offer is a sign of work.
+  constexpr std::uint64_t bytes_per_nanosecond = 10;
+  return usual + std::chrono::nanoseconds(std::min(receive.size, least_overflowing) / bytes_per_nanosecond);
+}
+
 /// The receiver's step while the sender's frames are expected to bring everything.
 inline step pull_if_stalled(engine& worker, operation& task) {
-  // Several pieces' worth of time, so that a sender which is at work is left to it.
-  constexpr duration patience = std::chrono::microseconds(50);
-  // Enough for one that has come back to answer. Else each of many short messages would wait for the whole.
-  constexpr duration patience_if_away = std::chrono::microseconds(4);
   auto& copy = static_cast<copy_task&>(task);
   const operation* op = worker.ops.find(copy.transfer);
   if (op == nullptr || op->phase != phase::fetching) return step::handled;
   // Those of its other messages count too, and so do ours that it takes: this one's turn will come.
   peer& sender = op->endpoint->remote;
-  const std::uint32_t pieces = sender.pieces_moved;
-  if (impl::replace(copy.arrived, pieces) != pieces) {
+  if (impl::replace(copy.signs_seen, sender.signs_of_work) != sender.signs_of_work) {
     copy.heard = {};
     return step::blocked;
   }
   const time_point now = clock::now();
   if (copy.heard == time_point()) copy.heard = now;
-  if (now - copy.heard < (sender.seems_away ? patience_if_away : patience)) return step::blocked;
+  if (now - copy.heard < patience_for(worker, *op)) return step::blocked;
   sender.seems_away = true;
   // A receiver whose answers are not being read would otherwise run ahead, and queue them without limit.
   const bool has_read = sender.control.empty() && pull(worker, copy) != step::handled;
   // A sender that has no room gives its piece back, so it tries for a while before it lets the worker sleep.
-  return has_read || now - copy.heard <= 200 * patience ? step::blocked : step::handled;
+  return has_read || now - copy.heard <= std::chrono::milliseconds(10) ? step::blocked : step::handled;
 }
 
 /// The sender's step when it answers a split in frames. It waits in the peer's queue, like any other send.
@@ -164,7 +172,7 @@ inline step push_frames(engine& worker, operation& task) {
       if (copy.shared.give_back()) copy.unsent = {};
       return step::blocked;
     }
-    ++op->endpoint->remote.pieces_moved;
+    ++op->endpoint->remote.signs_of_work;
     copy.unsent = {};
   }
   return step::finished;

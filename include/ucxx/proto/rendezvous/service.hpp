@@ -58,6 +58,7 @@ class rendezvous_service final : public service {
     op.multi_send |= more_expected || !from.waiting.empty();
     from.waiting.push_back(op);
     copy_choice::note_rendezvous(from, op);
+    if (copy_choice::is_reused(engine_, op)) ++from.signs_of_work;  // See `patience_for`.
     if (op.status != success || op.size == 0) {
       ++engine_.counters.rendezvous_rtr;
       return release_sender(engine_, op);
@@ -148,7 +149,7 @@ class rendezvous_service final : public service {
     if (receive_operation* shared = find_fetching(from, header.owner)) {
       wire::require(header.offset <= shared->size && bytes.size() <= shared->size - header.offset,
                     "data lies outside its message");
-      ++from.pieces_moved;
+      ++from.signs_of_work;
       from.seems_away = false;
       copy_choice::store_rendezvous_fragment(engine_, from, *shared, header.offset, bytes);
       return account_copied(engine_, *shared, bytes.size(), true);
