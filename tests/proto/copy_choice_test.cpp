@@ -58,7 +58,7 @@ TEST_CASE("long messages, puts and gets arrive whole from a near sender and from
   for (const std::string& each : got) CHECK(same(each, data));
 }
 
-TEST_CASE("a stream into reused buffers stays in the cache, and its sender gets longer but not for ever") {
+TEST_CASE("a stream into reused buffers stays in the cache, and a far sender gets longer, but not for ever") {
   if (!ucxx::impl::is_amd()) return skip("only AMD's processors are tuned in this way");
   ucxx::config chosen = patient();
   chosen.uncached_bandwidth = 200e9;
@@ -72,23 +72,30 @@ TEST_CASE("a stream into reused buffers stays in the cache, and its sender gets 
   std::vector<ucxx::request> receives;
   std::vector<ucxx::request> sends;
   for (std::string& each : got) receives.push_back(t.b.recv(ucxx::tag{1}, each));
-  const auto counts_an_offer = [&] {
+  const auto counts_an_offer = [&](bool far) {
     const std::uint32_t before = sender.signs_of_work;
+    receiver.service_soon();
+    receiver.poll();  // The next poll then leaves the flag alone.
+    sender.lane.connection->brings_uncached = far;
     sends.push_back(t.ab.send(ucxx::tag{1}, data));
     receiver.poll();
     return sender.signs_of_work != before;
   };
-  const auto patience_now = [&] { return ucxx::impl::patience_for(receiver, sender.waiting.front()); };
-  CHECK_FALSE(counts_an_offer());
+  const auto patience_now = [&] {
+    sender.seems_away = false;
+    return ucxx::impl::patience_for(receiver, sender.waiting.back());
+  };
+  CHECK_FALSE(counts_an_offer(true));
   const ucxx::impl::duration usual = patience_now();
 
   const auto at_once = [](const ucxx::impl::probed_page&) noexcept { return ucxx::impl::duration(); };
   for (int each = 0; each < 100; ++each)
     sender.reuse.look(std::as_bytes(std::span(data)).data(), data.size(), at_once);
   CHECK(ucxx::impl::copy_choice::for_long_stream(sender, 64 << 20) == ucxx::impl::copy_to_cached);
+  CHECK_FALSE(counts_an_offer(false));
+  CHECK(patience_now() == usual);
+  CHECK(counts_an_offer(true));
   CHECK(patience_now() > 4 * usual);
-  CHECK(counts_an_offer());
-  CHECK(counts_an_offer());
 
   if (GENERATE(false, true)) t.succeed(sends);
   for (ucxx::request& each : receives) REQUIRE(each.wait_for(patience));

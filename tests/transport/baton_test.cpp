@@ -348,7 +348,6 @@ TEST_CASE("a baton that follows a full ring is sound") {
 
 TEST_CASE("a lane learns from the peer's ring whether its long frames bypass the caches") {
   pair_of_parties both(GENERATE(false, true));
-  if (producer_of(*both.one.lane).tuned().max_turnaround == 0) return support::skip("only a Zen 5 looks");
   for (const bool far : {true, false}) {
     producer_of(*both.one.lane).shared().producer_far = far ? 1 : 0;
     for (int frame = 0; frame < 200; ++frame) REQUIRE(both.one.send(slot::capacity));

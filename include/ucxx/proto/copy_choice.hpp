@@ -70,9 +70,11 @@ inline bool is_gauged(const engine& worker, const operation& receive) noexcept {
          receive.status == success && !worker.ops.any_outgoing() && is_amd();
 }
 
-/// The sender of such a stream is likely to reuse its buffers too.
-inline bool is_reused(const engine& worker, const operation& receive) noexcept {
-  return receive.endpoint->remote.reuse.finds_reuse() && is_gauged(worker, receive);
+/// If this side reuses its buffers, the sender is likely to. One on another chiplet writes more slowly to
+/// lines that this core has read.
+inline bool reading_slows_sender(const engine& worker, const operation& receive) noexcept {
+  const peer& from = receive.endpoint->remote;
+  return from.reuse.finds_reuse() && from.lane.connection->brings_uncached && is_gauged(worker, receive);
 }
 
 /// For a receive that has just joined the transfers that are under way with its peer.

@@ -130,9 +130,8 @@ inline duration patience_for(const engine& worker, const operation& receive) noe
   if (receive.endpoint->remote.seems_away) return std::chrono::microseconds(4);
   // Several pieces' worth of time, so that a sender which is at work is left to it.
   constexpr duration usual = std::chrono::microseconds(50);
-  if (!copy_choice::is_reused(worker, receive)) return usual;
-  // To read a cached buffer would slow the sender's next writing of it. So it gets the time to make another
-  // such message, and each further offer is a sign of work.
+  if (!copy_choice::reading_slows_sender(worker, receive)) return usual;
+  // It gets the time to make another such message, and each further offer is a sign of work.
   constexpr std::uint64_t bytes_per_nanosecond = 10;
   return usual + std::chrono::nanoseconds(std::min(receive.size, least_overflowing) / bytes_per_nanosecond);
 }

@@ -58,7 +58,7 @@ class rendezvous_service final : public service {
     op.multi_send |= more_expected || !from.waiting.empty();
     from.waiting.push_back(op);
     copy_choice::note_rendezvous(from, op);
-    if (copy_choice::is_reused(engine_, op)) ++from.signs_of_work;  // See `patience_for`.
+    if (copy_choice::reading_slows_sender(engine_, op)) ++from.signs_of_work;  // See `patience_for`.
     if (op.status != success || op.size == 0) {
       ++engine_.counters.rendezvous_rtr;
       return release_sender(engine_, op);
