@@ -18,7 +18,7 @@ using ucxx::op;
 
 template <class T>
 concept full_transport = ucxx::waking_transport<T> && ucxx::copying_transport<T> &&
-                         ucxx::mapping_transport<T> && ucxx::addressable<T>;
+    ucxx::mapping_transport<T> && ucxx::addressable<T>;
 
 static_assert(full_transport<ucxx::self> && !ucxx::claiming_transport<ucxx::self>);
 static_assert(full_transport<ucxx::shm> && ucxx::claiming_transport<ucxx::shm>);
@@ -121,12 +121,23 @@ TEST_CASE("a poll returns although the peer refills the ring as fast as it is em
   CHECK(events.frames * events.payload.size() == (takes_a_ringful ? 256UL : 128UL) * 1024);
 }
 
-TEST_CASE("the distance gauge follows its readings, though half of the long ones are hidden") {
+TEST_CASE("the distance gauge follows its readings, though a prefetcher hides nearly all the long ones") {
   ucxx::impl::distance_gauge gauge;
   gauge.record(std::chrono::milliseconds(1));
   CHECK_FALSE(gauge.far());
-  for (int count = 0; count < 100; ++count) gauge.record(std::chrono::nanoseconds(count % 2 == 0 ? 150 : 5));
+  for (int count = 0; count < 1000; ++count)
+    gauge.record(std::chrono::nanoseconds(count % 50 == 0 ? 150 : 5));
   CHECK(gauge.far());
   for (int count = 0; count < 8; ++count) gauge.record(std::chrono::nanoseconds(20));
+  CHECK_FALSE(gauge.far());
+}
+
+TEST_CASE(
+    "the distance gauge finds another thread of its own core near, though a few reads are interrupted") {
+  ucxx::impl::distance_gauge gauge;
+  for (int count = 0; count < 10; ++count) gauge.record(std::chrono::nanoseconds(150));
+  REQUIRE(gauge.far());
+  for (int count = 0; count < 1000; ++count)
+    gauge.record(std::chrono::nanoseconds(count % 300 == 0 ? 9000 : 0));
   CHECK_FALSE(gauge.far());
 }

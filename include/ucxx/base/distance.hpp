@@ -51,13 +51,22 @@ class distance_gauge {
 
   /// Takes how long it took to read a line that the other end had just written.
   void record(duration miss) noexcept {
-    if (miss > longest_hit) votes_ = std::min(votes_ + far_weight, max_votes);
-    if (miss <= longest_hit && votes_ > 0) --votes_;
+    if (miss > longest_hit) {
+      votes_ = std::min(votes_ + far_weight, max_votes);
+    } else {
+      votes_ -= std::min(votes_, miss < shortest_miss ? hidden_weight : near_weight);
+    }
   }
 
  private:
-  /// A prefetcher hides up to half of the long misses, while only an interrupt lengthens a short one.
-  static constexpr unsigned far_weight = 3;
+  /// A faster read found the line in this core's own cache.
+  static constexpr duration shortest_miss = std::chrono::nanoseconds(15);
+  /// Either the other end is a thread of this core, or a prefetcher has brought the line. In an exchange that
+  /// happens to as many as 49 reads in 50, however far the line has come.
+  static constexpr unsigned hidden_weight = 1;
+  static constexpr unsigned near_weight = 32;
+  /// A prefetch that is under way shortens a long miss, while only an interrupt lengthens a short one.
+  static constexpr unsigned far_weight = 3 * near_weight;
   /// So that one interrupted reading changes nothing.
   static constexpr unsigned max_votes = 5 * far_weight;
 
