@@ -184,7 +184,7 @@ TEST_CASE("a producer says in the ring whether its consumer is far, whenever tha
   CHECK_FALSE(says_far());
   for (const bool far : {true, false, true}) {
     for (int reads = 0; reads < 16; ++reads) {
-      note_miss(tested.out, std::chrono::nanoseconds(far ? 1000 : 1));
+      note_miss(tested.out, std::chrono::nanoseconds(far ? 1000 : 25));
       REQUIRE(says_far() == tested.out.distance().far());
     }
     CHECK(says_far() == far);
