@@ -30,7 +30,8 @@ void check_copy(ucxx::impl::copy_function copy, std::size_t size) {
 }
 
 void copy_with_new_probe(std::byte* to, const std::byte* from, std::size_t size) noexcept {
-  ucxx::impl::cache_probe().choose(to, size)(to, from, size);
+  (ucxx::impl::cache_probe().finds(to, size) ? ucxx::impl::copy_to_cached : ucxx::impl::copy_around_cache)(
+      to, from, size);
 }
 
 /// The byte that is read says how many nanoseconds that takes.
@@ -57,12 +58,12 @@ TEST_CASE("a copy around the cache") {
     check_copy(ucxx::impl::copy_around_cache, size);
 }
 
-TEST_CASE("a long copy stays in the cache if its buffer is there") {
+TEST_CASE("a probe finds a buffer that is in the cache, and looks again only now and then") {
   const std::vector close(512 << 10, std::byte{20});
   const std::vector distant(512 << 10, std::byte{130});
   ucxx::impl::cache_probe probe;
   const auto stays = [&](const std::vector<std::byte>& to, std::size_t size) {
-    return probe.choose(to.data(), size, time_as_written) == ucxx::impl::copy_to_cached;
+    return probe.finds(to.data(), size, time_as_written);
   };
   CHECK(stays(close, close.size()));
   CHECK(stays(distant, distant.size() / 2));  // It is too soon for another look.

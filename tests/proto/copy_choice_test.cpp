@@ -7,6 +7,15 @@
 using namespace support;
 using ucxx::impl::traffic_balance;
 
+namespace {
+
+ucxx::impl::duration at_once(const ucxx::impl::probed_page& /*page*/) noexcept { return {}; }
+ucxx::impl::duration slowly(const ucxx::impl::probed_page& /*page*/) noexcept {
+  return std::chrono::microseconds(1);
+}
+
+}  // namespace
+
 TEST_CASE("messages are a stream unless the worker has sent something for each") {
   constexpr std::uint64_t size = 8192;
   traffic_balance balance;
@@ -88,7 +97,6 @@ TEST_CASE("a stream into reused buffers stays in the cache, and a far sender get
   CHECK_FALSE(counts_an_offer(true));
   const ucxx::impl::duration usual = patience_now();
 
-  const auto at_once = [](const ucxx::impl::probed_page&) noexcept { return ucxx::impl::duration(); };
   for (int each = 0; each < 100; ++each)
     sender.reuse.look(std::as_bytes(std::span(data)).data(), data.size(), at_once);
   CHECK(ucxx::impl::copy_choice::for_long_stream(sender, 64 << 20) == ucxx::impl::copy_to_cached);
@@ -101,4 +109,32 @@ TEST_CASE("a stream into reused buffers stays in the cache, and a far sender get
   for (ucxx::request& each : receives) REQUIRE(each.wait_for(patience));
   for (const std::string& each : got) CHECK(same(each, data));
   t.succeed(sends);
+}
+
+TEST_CASE("a mapped buffer comes in frames if it has just been written on another chiplet") {
+  const std::string unless = GENERATE("nothing", "near", "unchanged", "cold", "short");
+  const bool sender_stays = GENERATE(false, true);
+  CAPTURE(unless, sender_stays);
+  ucxx::config chosen = patient();
+  chosen.uncached_bandwidth = 200e9;
+  linked t(setups[1], chosen);
+  t.transfer(t.ab, t.b, 1);
+  t.transfer(t.ba, t.a, 1);
+  const std::string data = pattern(unless == "short" ? 12'000 : 100'000);
+  const ucxx::region source = t.a.allocate(data.size());
+  std::ranges::copy(std::as_bytes(std::span(data)), source.data());
+  std::string got = blank(data.size());
+
+  ucxx::request receive = t.b.recv(ucxx::tag{1}, got);
+  ucxx::impl::peer& sender = *ucxx::impl::request_access::engine_of(receive).peers.find(t.a.id());
+  sender.lane.connection->is_far = unless != "near";
+  // Each probe repeats this answer for the message.
+  sender.sources.finds(source.data(), data.size(), unless == "unchanged" ? at_once : slowly);
+  sender.destinations.finds(source.data(), data.size(), unless == "cold" ? slowly : at_once);
+  ucxx::request send = t.ab.send(ucxx::tag{1}, source.bytes());
+  if (sender_stays) t.succeed(send);
+  REQUIRE(receive.wait_for(patience));
+  CHECK(same(got, data));
+  if (!sender_stays) t.succeed(send);
+  CHECK(t.b.counters().rendezvous_mapped == (unless == "nothing" ? 0 : 1));
 }

@@ -6,8 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include <ucxx/base/cpu.hpp>
 #include <ucxx/base/distance.hpp>
-#include <ucxx/base/far_copy.hpp>
 
 namespace ucxx::impl {
 
@@ -40,28 +40,26 @@ class probed_page {
   const std::byte* start_;
 };
 
-/// For the lone messages of one sender.
+/// For one kind of buffer of one sender's.
 class cache_probe {
  public:
-  /// For each stretch that is about to be written. Most get the answer of an earlier one. Going around the
-  /// cache saves reading the destination, but evicts what is there already, and a program that has just read
-  /// a buffer will soon read it again.
-  copy_function choose(const std::byte* to, std::size_t size,
-                       probed_page::timer time = probed_page::time_read) noexcept {
+  /// For each stretch that is about to be copied. Most get the answer of an earlier one.
+  bool finds(const std::byte* stretch, std::size_t size,
+             probed_page::timer time = probed_page::time_read) noexcept {
     passed_ += size;
     if (passed_ >= probed_page::interval && size >= 2 * probed_page::size) {
       passed_ = 0;
       // In the middle, as a prefetcher may have run on from the previous stretch.
-      const std::byte* const middle = to + size / 2;
+      const std::byte* const middle = stretch + size / 2;
       const probed_page page(middle - reinterpret_cast<std::uintptr_t>(middle) % probed_page::size);
-      stays_ = time(page) < longest_hit;
+      found_ = time(page) < longest_hit;
     }
-    return stays_ ? copy_to_cached : copy_around_cache;
+    return found_;
   }
 
  private:
   std::size_t passed_ = probed_page::interval;
-  bool stays_ = false;
+  bool found_ = false;
 };
 
 }  // namespace ucxx::impl

@@ -9,6 +9,7 @@
 #include <cstdint>
 
 #include <ucxx/base/cache_probe.hpp>
+#include <ucxx/base/far_copy.hpp>
 
 namespace ucxx::impl {
 

@@ -51,10 +51,11 @@ UCXX_FLATTENED inline void store_fragment(const engine& worker, operation& op, s
     if (worker.ops.any_outgoing()) return op.store(at, bytes, copy_around_cache);
     peer& from = op.endpoint->remote;
     if (all > op.size) return op.store(at, bytes, for_long_stream(from, all));
-    // The destination alone may still fit.
-    if (overflows_cache(all / 2) || op.packed || op.status != success)
-      return op.store(at, bytes, copy_around_cache);
-    return op.store(at, bytes, from.caches.choose(op.data + at, bytes.size()));
+    // The destination alone may still fit. Going around the cache saves reading it, but evicts what is there
+    // already, and a program that has just read a buffer will soon read it again.
+    const bool stays = !overflows_cache(all / 2) && !op.packed && op.status == success &&
+                       from.destinations.finds(op.data + at, bytes.size());
+    return op.store(at, bytes, stays ? copy_to_cached : copy_around_cache);
   }
   // Streams both ways take turns, and so are like lone messages.
   const bool in_stream = op.multi_send && (op.is_outgoing() || !worker.ops.any_outgoing());

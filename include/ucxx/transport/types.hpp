@@ -68,6 +68,8 @@ struct connection_base {
   bool favours_frames = false;
   /// Set by a transport, on a peer's first connection, while that peer's long frames bypass the caches.
   bool brings_uncached = false;
+  /// Likewise, while the peer's processor shares no cache with this one.
+  bool is_far = false;
 
   // Set by a transport with several rails, before `connect` returns or `accepted` is called.
   bool auxiliary = false;           ///< As its dialer asked, at both ends.
@@ -221,7 +223,7 @@ class call_failed : public std::runtime_error {
 
 /// Where a stock client or server is to find this worker. The views last as long as the call.
 struct stock_meeting {
-  interface_address interface{};
+  interface_address interface {};
   const_bytes endpoint{};
 };
 

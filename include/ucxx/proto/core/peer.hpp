@@ -94,7 +94,8 @@ struct peer : list_node {
 
   std::uint32_t signs_of_work = 0;  ///< On the transfers, either way, that a receiver could also fetch.
   distance_gauge distance;          ///< As split copies into its mapped blocks have found it.
-  cache_probe caches;               ///< For the buffers of its long messages.
+  cache_probe destinations;         ///< Of its long messages.
+  cache_probe sources;              ///< Of the messages that it offers from mapped blocks.
   reuse_gauge reuse;                ///< For the buffers of its streams.
   std::uint64_t messages_kept = 0;  ///< Unexpected ones, which name it as their source.
   loss_entry loss{{}, *this, static_cast<std::uint64_t>(id)};

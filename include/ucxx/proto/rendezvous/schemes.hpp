@@ -122,7 +122,7 @@ struct messages_or_get_scheme {
 
   static step advance(engine& worker, operation& op) {
     ++worker.counters.rendezvous_rtr;
-    copy_task& copy = scheme::fetch(worker, op, false);
+    copy_task& copy = scheme::fetch(worker, op, true);
     scheme::share(worker, op, copy, fragment_size(op.endpoint->remote, op.size), {});
     if (copy.shared) {
       copy.advance = pull_if_stalled;

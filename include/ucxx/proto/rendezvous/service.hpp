@@ -68,11 +68,13 @@ class rendezvous_service final : public service {
       // A lone exchange, such as a halo's, is of bytes still in cache, and for those frames stay ahead.
       const bool both_ways = more_expected && from.path->link.can_claim &&
                              !from.lane.connection->favours_frames && engine_.ops.any_outgoing();
-      const selection_key key{.operation = op::rendezvous_receive,
-                              .multi_send = op.multi_send,
-                              .local = engine_.kind_of(op),
-                              .remote = kind_of(from, message),
-                              .both_ways = both_ways};
+      selection_key key{.operation = op::rendezvous_receive,
+                        .multi_send = op.multi_send,
+                        .local = engine_.kind_of(op),
+                        .remote = kind_of(from, message),
+                        .both_ways = both_ways};
+      if (key.remote == buffer_kind::shared && is_better_in_frames(from, op, message))
+        key.local = key.remote = buffer_kind::contiguous;
       engine_.protocols.choose(*from.path, key, op.size)(engine_, op);
     } catch (const std::exception&) {
       engine_.peers.fail_for_exception(from);
@@ -92,6 +94,23 @@ class rendezvous_service final : public service {
     }
     if (map_buffer(from, message.buffer.place, message.size) != nullptr) return buffer_kind::shared;
     return message.buffer.address != 0 ? buffer_kind::contiguous : buffer_kind::packed;
+  }
+
+  /// For a sender's buffer that is mapped. If it has just been written on another chiplet, frames bring it
+  /// faster than this core can read it, unless the destination has left the caches.
+  bool is_better_in_frames(peer& from, const operation& op, const offer& message) const {
+    // In a shorter buffer, a look would find what was prefetched for its neighbour.
+    constexpr std::uint64_t least_probed = 4 * probed_page::size;
+    // Beyond this, a split copy overlaps better with the other messages.
+    constexpr std::uint64_t max_in_burst = std::uint64_t{256} << 10;
+    if (!from.lane.connection->is_far || op.packed || op.size < least_probed) return false;
+    if (op.multi_send && op.size > max_in_burst) return false;
+    // Only "messages or get" lets the receiver finish without the sender, as a mapped copy does.
+    if (!from.path->link.can_copy || !from.path->link.can_claim ||
+        engine_.protocols.settings().scheme != rendezvous_scheme::automatic)
+      return false;
+    return from.destinations.finds(op.data, op.size) &&
+           !from.sources.finds(map_buffer(from, message.buffer.place, message.size), op.size);
   }
 
   /// The receive of a copy that the sender may have a share in, or null if the id is not that of one.

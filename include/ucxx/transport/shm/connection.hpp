@@ -162,7 +162,7 @@ class connection : public connection_base, public list_node {
   void review_distance() noexcept {
     // Relaxed: it guards no data.
     replies_->brings_uncached = in_.shared().producer_far.load(std::memory_order_relaxed) != 0;
-    if (out_.tuned().max_turnaround != 0 && pulse_.is_due(in_.traffic())) measure_distance();
+    if (out_.tuned().has_chiplets && pulse_.is_due(in_.traffic())) measure_distance();
   }
 
   /// Within a chiplet, slots are faster than the baton.
@@ -200,7 +200,9 @@ class connection : public connection_base, public list_node {
  private:
   [[gnu::noinline, gnu::flatten]] void measure_distance() noexcept {
     pulse_.beat(in_.shared(), replies_->out_.shared(), in_.traffic());
-    adapt_to_distance(pulse_.far(), std::chrono::nanoseconds(out_.tuned().max_turnaround));
+    replies_->is_far = pulse_.far();
+    if (out_.tuned().max_turnaround != 0)
+      adapt_to_distance(pulse_.far(), std::chrono::nanoseconds(out_.tuned().max_turnaround));
   }
 
   /// Does nothing the second time. With two connections, both sides choose the file with the lower number.
