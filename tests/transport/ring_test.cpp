@@ -160,14 +160,30 @@ TEST_CASE("the gaps and claims between frames harm none that is in flight, and l
     const std::size_t longest = tested.random() % 2 == 0 ? 5000 : max_frame;
     for (std::size_t count = tested.random() % 4; count > 0; --count) tested.push(tested.random() % longest);
     if (tested.random() % 2 == 0) tested.out.expect_long_push(max_frame);
-    if (tested.random() % 4 != 0) tested.out.use_idle_time();
+    for (std::size_t polls = tested.random() % 8; polls > 0; --polls) tested.out.use_idle_time();
     for (std::size_t count = tested.random() % 4; count > 0 && !tested.model.empty(); --count) tested.pop();
     if (tested.model.empty()) REQUIRE(tested.push(max_frame));
   }
 }
 
+TEST_CASE("an idle poll takes only some of a long frame's lines, and later polls take the rest") {
+  modelled_ring tested(processor::zen3);
+  constexpr std::size_t size = 60'000;
+  REQUIRE(tested.push(size));
+  tested.pop();
+  std::ranges::fill(tested.shared->bulk, std::byte{1});
+  const auto lines_taken = [&] {
+    return static_cast<std::size_t>(std::ranges::count(tested.shared->bulk, std::byte{}));
+  };
+  tested.out.use_idle_time();
+  CHECK(lines_taken() == 12 * 1024 / 64);
+  for (int polls = 0; polls < 20; ++polls) tested.out.use_idle_time();
+  CHECK(lines_taken() >= size / 64);
+  CHECK(lines_taken() <= size / 64 + 3);
+}
+
 TEST_CASE("frames for a distant consumer go around the caches, and harm none beside them") {
-  modelled_ring tested(processor::zen5);
+  modelled_ring tested(GENERATE(processor::zen3, processor::zen5));
   if (GENERATE(false, true)) tested.out.use(*tested.more);
   for (int round = 0; round < 3000; ++round) {
     move_apart(tested.out);

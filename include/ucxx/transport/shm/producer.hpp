@@ -72,7 +72,7 @@ class producer {
   /// For a poll that has found nothing to do.
   UCXX_FAST_PATH void use_idle_time() noexcept {
     slots_.use_idle_time();
-    if (burst_.frames != 0) [[unlikely]]
+    if ((burst_.frames | burst_.to_prepare) != 0) [[unlikely]]
       prepare();
   }
 
@@ -102,14 +102,14 @@ class producer {
   [[nodiscard]] UCXX_TRIVIAL const tuning& tuned() const noexcept { return slots_.tuned(); }
 
  private:
-  /// From this size, a payload for a distant consumer goes around the caches.
-  static constexpr std::uint32_t least_uncached = 2048;
   /// The consumer's prefetcher reads this far past even the shortest frame.
   static constexpr std::uint32_t least_gap = 512;
   /// Enough for the fragments of one message. In a stream the consumer's prefetcher would undo the work.
   static constexpr std::uint32_t max_prepared_frames = 5;
   /// Beyond this, going around the caches is faster.
   static constexpr std::uint32_t max_prepared_far = 12 * 1024;
+  /// Taking this much lasts about as long as a short round trip.
+  static constexpr std::uint32_t max_step = 12 * 1024;
   /// How many frames ahead `push_pipelined` asks for lines. More gain nothing.
   static constexpr std::uint32_t pipeline_depth = 3;
 
@@ -194,7 +194,7 @@ class producer {
 
     areas_.note_frame(start, length);
     const bool prepared = burst_.is_prepared(start + length / 2);
-    const bool uncached = !prepared && out.payload.size() >= least_uncached && distance_.far();
+    const bool uncached = !prepared && out.payload.size() >= tuned().least_uncached && distance_.far();
     const bool usual = !prepared && !uncached;
     const bool claimed = usual && length < tuned().claim_below;
     area target = prepared ? prepared_area(start, length) : areas_.pick(start, length);
@@ -240,14 +240,14 @@ class producer {
   }
 
   /// Writing to the next burst's lines now takes them from the consumer's cache while nobody waits for that.
-  /// An AMD processor would drop most of so many prefetches.
+  /// An AMD processor would drop most of so many prefetches. Each poll takes a step, as an answer may come.
   [[gnu::noinline]] void prepare() noexcept {
-    const std::uint32_t length = begin_burst();
-    burst_.prepared = length;
-    const std::uint32_t start = bytes_;
-    const std::uint32_t to_wrap = std::min(length, bulk_size - start % bulk_size);
-    take_lines(prepared_area(start, length), start, to_wrap);
-    take_lines(prepared_area(start + to_wrap, length), start + to_wrap, length - to_wrap);
+    if (burst_.frames != 0) burst_.to_prepare = begin_burst();
+    const std::uint32_t start = burst_.start + burst_.prepared;
+    const std::uint32_t step = std::min(std::min(burst_.to_prepare, max_step), bulk_size - start % bulk_size);
+    take_lines(prepared_area(start, burst_.prepared + burst_.to_prepare), start, step);
+    burst_.prepared += step;
+    burst_.to_prepare -= step;
   }
 
   /// The bytes must not wrap.

@@ -29,6 +29,8 @@ struct tuning {
   // nothing.
   std::uint16_t claim_below = least_long_frame;
   std::uint16_t prefetch_below = least_long_frame;
+  /// From this size, a payload for another chiplet goes around the caches.
+  std::uint16_t least_uncached = 2048;
   /// Shorter frames go to a new area each. Unless it is 0, prepared ones go to the annex too.
   std::uint16_t spread_below = 0;
   /// The longest frame whose lines are asked for several frames early, in a stream to another chiplet.
@@ -52,6 +54,7 @@ constexpr tuning tuning_for(processor kind) noexcept {
     chosen.has_chiplets = true;
     chosen.claim_below = least_long_copy;
     chosen.prefetch_below = 1024;
+    if (kind == processor::zen3) chosen.least_uncached = 1280;
   }
   if (kind >= processor::zen4) {
     chosen.claims_by_stores = kind == processor::zen4;
