@@ -191,8 +191,9 @@ class slot_writer {
     target.word.store(word, std::memory_order_release);
   }
 
+  /// Whole frames. With 7 slots, a Zen 3's stream to another chiplet takes up to twice as long.
   [[nodiscard]] std::uint32_t wide_distance(std::uint32_t width) const noexcept {
-    return tuned_.wide_lead == 0 ? prefetch_distance : tuned_.wide_lead * width;
+    return (width == 2 ? tuned_.narrowest_lead : 2U) * width;
   }
 
   [[nodiscard]] bool goes_wide(std::size_t size, bool is_lone) const noexcept {

@@ -19,8 +19,8 @@ struct tuning {
   /// A reply to another chiplet takes the baton if it follows within so many nanoseconds, one reading of the
   /// clock included.
   std::uint8_t max_turnaround = 0;
-  /// How many wide frames ahead the producer prefetches. With 0 it is as many slots as for a short frame.
-  std::uint8_t wide_lead = 0;
+  /// How many frames ahead the producer prefetches, if they take two slots each. For wider ones it is 2.
+  std::uint8_t narrowest_lead = 4;
   /// Whether the first frame after a receive may be wider than others, and asks for no later slots.
   bool widens_lone_frames = false;
   /// A shorter frame loses more to the annex's TLB misses than it gains.
@@ -64,7 +64,7 @@ constexpr tuning tuning_for(processor kind) noexcept {
   if (kind >= processor::zen5) {
     chosen.fetches_ahead = false;
     chosen.max_turnaround = 70;
-    chosen.wide_lead = 2;
+    chosen.narrowest_lead = 2;
     chosen.widens_lone_frames = true;
     chosen.spread_below = least_long_frame + max_small_frame;  // Room for a whole segment's header.
     chosen.max_pipelined = 3072 + cache_line;
