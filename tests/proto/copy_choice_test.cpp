@@ -83,8 +83,6 @@ TEST_CASE("a stream into reused buffers stays in the cache, and a far sender get
   for (std::string& each : got) receives.push_back(t.b.recv(ucxx::tag{1}, each));
   const auto counts_an_offer = [&](bool far) {
     const std::uint32_t before = sender.signs_of_work;
-    receiver.service_soon();
-    receiver.poll();  // The next poll then leaves the flag alone.
     sender.lane.connection->brings_uncached = far;
     sends.push_back(t.ab.send(ucxx::tag{1}, data));
     receiver.poll();
@@ -104,6 +102,7 @@ TEST_CASE("a stream into reused buffers stays in the cache, and a far sender get
   CHECK(patience_now() == usual);
   CHECK(counts_an_offer(true));
   CHECK(patience_now() > 4 * usual);
+  CHECK(patience_now() < std::chrono::milliseconds(1));
 
   if (GENERATE(false, true)) t.succeed(sends);
   for (ucxx::request& each : receives) REQUIRE(each.wait_for(patience));
@@ -113,8 +112,8 @@ TEST_CASE("a stream into reused buffers stays in the cache, and a far sender get
 
 TEST_CASE("a mapped buffer comes in frames if it has just been written on another chiplet") {
   const std::string unless = GENERATE("nothing", "near", "unchanged", "cold", "short");
-  const bool sender_stays = GENERATE(false, true);
-  CAPTURE(unless, sender_stays);
+  const std::string sender_is = GENERATE("at work", "away", "away with a full ring");
+  CAPTURE(unless, sender_is);
   ucxx::config chosen = patient();
   chosen.uncached_bandwidth = 200e9;
   linked t(setups[1], chosen);
@@ -125,6 +124,10 @@ TEST_CASE("a mapped buffer comes in frames if it has just been written on anothe
   std::ranges::copy(std::as_bytes(std::span(data)), source.data());
   std::string got = blank(data.size());
 
+  std::vector<ucxx::request> others;
+  while (sender_is == "away with a full ring" && others.size() < 10'000 &&
+         (others.empty() || others.back().ended()))
+    others.push_back(t.ba.send(ucxx::tag{2}, {}));
   ucxx::request receive = t.b.recv(ucxx::tag{1}, got);
   ucxx::impl::peer& sender = *ucxx::impl::request_access::engine_of(receive).peers.find(t.a.id());
   sender.lane.connection->is_far = unless != "near";
@@ -132,9 +135,11 @@ TEST_CASE("a mapped buffer comes in frames if it has just been written on anothe
   sender.sources.finds(source.data(), data.size(), unless == "unchanged" ? at_once : slowly);
   sender.destinations.finds(source.data(), data.size(), unless == "cold" ? slowly : at_once);
   ucxx::request send = t.ab.send(ucxx::tag{1}, source.bytes());
-  if (sender_stays) t.succeed(send);
+  if (sender_is == "at work") t.succeed(send);
   REQUIRE(receive.wait_for(patience));
   CHECK(same(got, data));
-  if (!sender_stays) t.succeed(send);
+  t.succeed(send);
+  t.succeed(others);
+  for (std::size_t each = 0; each < others.size(); ++each) t.succeed(t.a.recv(ucxx::tag{2}, {}));
   CHECK(t.b.counters().rendezvous_mapped == (unless == "nothing" ? 0 : 1));
 }

@@ -348,6 +348,7 @@ TEST_CASE("a baton that follows a full ring is sound") {
 
 TEST_CASE("a lane learns from the peer's ring whether its long frames bypass the caches") {
   pair_of_parties both(GENERATE(false, true));
+  if (!producer_of(*both.one.lane).tuned().has_chiplets) return support::skip("only an AMD processor looks");
   for (const bool far : {true, false}) {
     producer_of(*both.one.lane).shared().producer_far = far ? 1 : 0;
     for (int frame = 0; frame < 200; ++frame) REQUIRE(both.one.send(slot::capacity));

@@ -131,7 +131,7 @@ inline duration patience_for(const engine& worker, const operation& receive) noe
   // Several pieces' worth of time, so that a sender which is at work is left to it.
   constexpr duration usual = std::chrono::microseconds(50);
   if (!copy_choice::reading_slows_sender(worker, receive)) return usual;
-  // It gets the time to make another such message, and each further offer is a sign of work.
+  // It gets the time to make another such message, and each further one that is matched is a sign of work.
   constexpr std::uint64_t bytes_per_nanosecond = 10;
   return usual + std::chrono::nanoseconds(std::min(receive.size, least_overflowing) / bytes_per_nanosecond);
 }
@@ -152,7 +152,9 @@ inline step pull_if_stalled(engine& worker, operation& task) {
   if (now - copy.heard < patience_for(worker, *op)) return step::blocked;
   sender.seems_away = true;
   // A receiver whose answers are not being read would otherwise run ahead, and queue them without limit.
-  const bool has_read = sender.control.empty() && pull(worker, copy) != step::handled;
+  // Programs count on a mapped buffer needing nothing of its owner, though.
+  const bool may_read = sender.control.empty() || copy.far_end.place.nonce != 0;
+  const bool has_read = may_read && pull(worker, copy) != step::handled;
   // A sender that has no room gives its piece back, so it tries for a while before it lets the worker sleep.
   return has_read || now - copy.heard <= std::chrono::milliseconds(10) ? step::blocked : step::handled;
 }

@@ -109,8 +109,10 @@ class rendezvous_service final : public service {
     if (!from.path->link.can_copy || !from.path->link.can_claim ||
         engine_.protocols.settings().scheme != rendezvous_scheme::automatic)
       return false;
-    return from.destinations.finds(op.data, op.size) &&
-           !from.sources.finds(map_buffer(from, message.buffer.place, message.size), op.size);
+    // The sender may have released its block this very moment.
+    const std::byte* const source = map_buffer(from, message.buffer.place, message.size);
+    return source != nullptr && from.destinations.finds(op.data, op.size) &&
+           !from.sources.finds(source, op.size);
   }
 
   /// The receive of a copy that the sender may have a share in, or null if the id is not that of one.

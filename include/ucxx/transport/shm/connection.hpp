@@ -160,8 +160,6 @@ class connection : public connection_base, public list_node {
   idleness review_idleness() noexcept { return idleness_.review(in_.traffic(), out_.slots_used()); }
 
   void review_distance() noexcept {
-    // Relaxed: it guards no data.
-    replies_->brings_uncached = in_.shared().producer_far.load(std::memory_order_relaxed) != 0;
     if (out_.tuned().has_chiplets && pulse_.is_due(in_.traffic())) measure_distance();
   }
 
@@ -200,6 +198,8 @@ class connection : public connection_base, public list_node {
  private:
   [[gnu::noinline, gnu::flatten]] void measure_distance() noexcept {
     pulse_.beat(in_.shared(), replies_->out_.shared(), in_.traffic());
+    // Relaxed: it guards no data.
+    replies_->brings_uncached = in_.shared().producer_far.load(std::memory_order_relaxed) != 0;
     replies_->is_far = pulse_.far();
     if (out_.tuned().max_turnaround != 0)
       adapt_to_distance(pulse_.far(), std::chrono::nanoseconds(out_.tuned().max_turnaround));
