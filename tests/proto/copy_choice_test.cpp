@@ -80,6 +80,7 @@ TEST_CASE("a stream into reused buffers stays in the cache, and a far sender get
   std::vector<std::string> got(3, blank(data.size()));
   std::vector<ucxx::request> receives;
   std::vector<ucxx::request> sends;
+  receives.reserve(got.size());
   for (std::string& each : got) receives.push_back(t.b.recv(ucxx::tag{1}, each));
   const auto counts_an_offer = [&](bool far) {
     const std::uint32_t before = sender.signs_of_work;

@@ -18,7 +18,7 @@ using ucxx::op;
 
 template <class T>
 concept full_transport = ucxx::waking_transport<T> && ucxx::copying_transport<T> &&
-    ucxx::mapping_transport<T> && ucxx::addressable<T>;
+                         ucxx::mapping_transport<T> && ucxx::addressable<T>;
 
 static_assert(full_transport<ucxx::self> && !ucxx::claiming_transport<ucxx::self>);
 static_assert(full_transport<ucxx::shm> && ucxx::claiming_transport<ucxx::shm>);

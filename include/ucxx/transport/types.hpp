@@ -223,7 +223,7 @@ class call_failed : public std::runtime_error {
 
 /// Where a stock client or server is to find this worker. The views last as long as the call.
 struct stock_meeting {
-  interface_address interface {};
+  interface_address interface{};
   const_bytes endpoint{};
 };
 

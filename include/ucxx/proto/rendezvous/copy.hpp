@@ -6,6 +6,7 @@
 
 #include <ucxx/base/far_copy.hpp>
 #include <ucxx/base/replace.hpp>
+#include <ucxx/proto/copy_choice.hpp>
 #include <ucxx/proto/rendezvous/claim.hpp>
 #include <ucxx/proto/rendezvous/sender.hpp>
 #include <ucxx/proto/rendezvous/transfer.hpp>

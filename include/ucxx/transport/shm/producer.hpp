@@ -244,7 +244,8 @@ class producer {
   [[gnu::noinline]] void prepare() noexcept {
     if (burst_.frames != 0) burst_.to_prepare = begin_burst();
     const std::uint32_t start = burst_.start + burst_.prepared;
-    const std::uint32_t step = std::min(std::min(burst_.to_prepare, max_step), bulk_size - start % bulk_size);
+    const std::uint32_t to_wrap = std::min(burst_.to_prepare, bulk_size - start % bulk_size);
+    const std::uint32_t step = std::min(to_wrap, max_step);
     take_lines(prepared_area(start, burst_.prepared + burst_.to_prepare), start, step);
     burst_.prepared += step;
     burst_.to_prepare -= step;
