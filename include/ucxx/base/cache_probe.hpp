@@ -2,6 +2,7 @@
 // on who else wants them.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -46,8 +47,8 @@ class cache_probe {
   /// For each stretch that is about to be copied. Most get the answer of an earlier one.
   bool finds(const std::byte* stretch, std::size_t size,
              probed_page::timer time = probed_page::time_read) noexcept {
-    passed_ += size;
-    if (passed_ >= probed_page::interval && size >= 2 * probed_page::size) {
+    passed_ = static_cast<std::uint32_t>(std::min(passed_ + size, probed_page::interval));
+    if (passed_ == probed_page::interval && size >= 2 * probed_page::size) {
       passed_ = 0;
       // In the middle, as a prefetcher may have run on from the previous stretch.
       const std::byte* const middle = stretch + size / 2;
@@ -58,7 +59,7 @@ class cache_probe {
   }
 
  private:
-  std::size_t passed_ = probed_page::interval;
+  std::uint32_t passed_ = probed_page::interval;
   bool found_ = false;
 };
 

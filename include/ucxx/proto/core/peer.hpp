@@ -65,9 +65,10 @@ struct peer : list_node {
   bool has_failed_put = false;  ///< One into device memory here, since its last atomic on such memory.
   bool is_departing = false;    ///< It has refused a message, which a worker does only in its destructor.
   bool seems_away = false;  ///< It has sent no piece of a rendezvous since this worker last read one for it.
-  bool may_be_calling = false;     ///< This worker has dialed it, and has yet to take a call of its.
-  std::uint64_t bytes_coming = 0;  ///< For the receives in `waiting`, when the last long one joined them.
-  link_set holding = 0;            ///< Those that have answered `posted` since they last reported `flushed`.
+  bool may_be_calling = false;      ///< This worker has dialed it, and has yet to take a call of its.
+  std::uint32_t signs_of_work = 0;  ///< On the transfers, either way, that a receiver could also fetch.
+  std::uint64_t bytes_coming = 0;   ///< For the receives in `waiting`, when the last long one joined them.
+  link_set holding = 0;             ///< Those that have answered `posted` since they last reported `flushed`.
   mutable link_set unconfirmed = 0;  ///< Those that said no to the last `confirm`.
   bool lane_buffers = false;         ///< What the lane has taken is not safe until it has confirmed that.
   bool lost_data = false;            ///< It failed before the lane had done so.
@@ -92,7 +93,6 @@ struct peer : list_node {
   range_set introduced;    ///< The `serial` of each endpoint that was made through a listener.
   call_marks latest_call;
 
-  std::uint32_t signs_of_work = 0;  ///< On the transfers, either way, that a receiver could also fetch.
   distance_gauge distance;          ///< As split copies into its mapped blocks have found it.
   cache_probe destinations;         ///< Of its long messages.
   cache_probe sources;              ///< Of the messages that it offers from mapped blocks.
