@@ -201,9 +201,7 @@ TEST_CASE("the table of thresholds drives each send") {
 TEST_CASE("a receiver amid streams both ways fetches a long message itself, and otherwise takes frames") {
   const bool both_ways = GENERATE(false, true);
   const bool favours_frames = GENERATE(false, true);
-  ucxx::config chosen = patient();
-  chosen.uncached_bandwidth = 200e9;
-  linked t(setups[1], chosen);
+  linked t(setups[1], patient(preferring_frames()));
   t.transfer(t.ab, t.b, 1);
   t.transfer(t.ba, t.a, 1);
   ucxx::impl::engine& receiver = ucxx::impl::request_access::engine_of(t.ba.flush());
@@ -223,9 +221,7 @@ TEST_CASE("a receiver amid streams both ways fetches a long message itself, and 
 }
 
 TEST_CASE("a long message comes from the front in frames, and from the back once its sender has left off") {
-  ucxx::config chosen = patient();
-  chosen.uncached_bandwidth = 200e9;
-  linked t(setups[1], chosen);
+  linked t(setups[1], patient(preferring_frames()));
   t.transfer(t.ab, t.b, 1);
   const std::string data = pattern((std::size_t{4} << 20) + 77);
   std::string got = blank(data.size());
@@ -246,9 +242,7 @@ TEST_CASE("a long message comes from the front in frames, and from the back once
 TEST_CASE("a sender is taken for stalled only while it neither sends frames nor has room for its peer's") {
   const std::string sender_does = GENERATE("nothing", "send", "receive");
   CAPTURE(sender_does);
-  ucxx::config chosen = patient();
-  chosen.uncached_bandwidth = 200e9;
-  linked t(setups[1], chosen);
+  linked t(setups[1], patient(preferring_frames()));
   t.transfer(t.ab, t.b, 1);
   t.transfer(t.ba, t.a, 1);
   const std::string data = pattern((std::size_t{4} << 20) + 77);

@@ -69,9 +69,7 @@ TEST_CASE("long messages, puts and gets arrive whole from a near sender and from
 
 TEST_CASE("a stream into reused buffers stays in the cache, and a far sender gets longer, but not for ever") {
   if (!ucxx::impl::is_amd()) return skip("only AMD's processors are tuned in this way");
-  ucxx::config chosen = patient();
-  chosen.uncached_bandwidth = 200e9;
-  linked t(setups[1], chosen);
+  linked t(setups[1], patient(preferring_frames()));
   t.transfer(t.ab, t.b, 1);
   t.transfer(t.ba, t.a, 1);
   ucxx::impl::engine& receiver = ucxx::impl::request_access::engine_of(t.ba.flush());
@@ -115,9 +113,7 @@ TEST_CASE("a mapped buffer comes in frames if it has just been written on anothe
   const std::string unless = GENERATE("nothing", "near", "unchanged", "cold", "short");
   const std::string sender_is = GENERATE("at work", "away", "away with a full ring");
   CAPTURE(unless, sender_is);
-  ucxx::config chosen = patient();
-  chosen.uncached_bandwidth = 200e9;
-  linked t(setups[1], chosen);
+  linked t(setups[1], patient(preferring_frames()));
   t.transfer(t.ab, t.b, 1);
   t.transfer(t.ba, t.a, 1);
   const std::string data = pattern(unless == "short" ? 12'000 : 100'000);

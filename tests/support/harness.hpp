@@ -97,6 +97,12 @@ inline ucxx::config rendezvous_from(ucxx::threshold size, ucxx::config chosen = 
   return chosen;
 }
 
+/// The cost model then prefers frames to a direct copy on any processor, as it does on AMD's.
+inline ucxx::config preferring_frames(ucxx::config chosen = quick()) {
+  chosen.uncached_bandwidth = 200e9;
+  return chosen;
+}
+
 inline ucxx::config always_eager() { return rendezvous_from(ucxx::threshold::infinite); }
 
 inline ucxx::config over(const setup& how, ucxx::config chosen = quick()) {
